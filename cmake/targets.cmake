@@ -1,0 +1,41 @@
+# The build tree is laid out like an installation, so that `repro` finds its libraries in one way.
+set(REPRO_SUPPORT_DIR ${CMAKE_INSTALL_LIBDIR}/repro)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
+function(repro_compile_options target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+  target_compile_definitions(${target} PRIVATE REPRO_VERSION="${PROJECT_VERSION}")
+  target_compile_options(${target} PRIVATE -Wall -Wextra $<$<BOOL:${REPRO_WARNINGS_AS_ERRORS}>:-Werror>)
+  set_target_properties(${target} PROPERTIES
+    CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+endfunction()
+
+# One layer of the code. It sees the headers of third parties only where it links them.
+function(repro_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
+  add_library(${name} STATIC ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_LINKS})
+  repro_compile_options(${name})
+endfunction()
+
+# For targets whose headers (LibTorch's, CLI11's, Catch2's) take far longer to compile than their own code.
+function(repro_compile_together target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
+function(repro_use_torch target)
+  target_link_libraries(${target} PRIVATE ${TORCH_LIBRARIES})
+  # RecordFunction has another layout without NDEBUG than in LibTorch's own build.
+  target_compile_definitions(${target} PRIVATE NDEBUG)
+  repro_compile_together(${target})
+endfunction()
+
+# A library that is loaded into someone else's process: it exports nothing of its parts, and since it leaves fork and
+# exit handlers behind, it is never unloaded.
+function(repro_guest_library target folder)
+  repro_compile_options(${target})
+  target_link_options(${target} PRIVATE LINKER:--as-needed LINKER:--exclude-libs,ALL LINKER:-z,nodelete LINKER:-z,defs)
+  set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}/${folder}>)
+endfunction()

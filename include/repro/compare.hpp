@@ -1,0 +1,141 @@
+// Compares recorded runs. This is what `repro-diff` calls, and it needs no LibTorch.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "repro/error.hpp"
+
+namespace repro {
+
+struct DiffOptions {
+  /// Each is a channel ("rng"), a name pattern ("*.running_var") or both ("buffer:norm.*").
+  std::vector<std::string> ignore{};
+  /// Step N of run B is step N + offset of run A. By default, resumed runs align themselves.
+  std::optional<std::int64_t> offset{};
+  /// Runs of other lengths may count as identical.
+  bool common_steps = false;
+  /// Compare only this stream of A with this stream of B.
+  std::optional<std::pair<std::string, std::string>> streams{};
+  /// Called now and then during long work, with a fraction from 0 to 1.
+  std::function<void(std::string_view task, double fraction)> progress{};
+};
+
+enum class Verdict : std::uint8_t { identical, diverged, inconclusive };
+
+/// One run's side of a difference.
+struct Observation {
+  std::string dtype;
+  std::string shape;                   ///< Such as "16,128".
+  std::string layout;                  ///< The device and strides, where they are not plain.
+  std::optional<std::string> value{};  ///< Of a number or a text; otherwise there is a digest.
+  std::optional<std::uint64_t> digest{};
+  std::optional<std::uint64_t> seed{};  ///< Of a generator.
+};
+
+struct Difference {
+  enum class Moment : std::uint8_t {
+    step,
+    restored,  ///< In the state that a resumed run began this step with.
+    end,       ///< After this step, which was the last.
+  };
+  enum class Kind : std::uint8_t { values, sample_order, shape, dtype, only_in_a, only_in_b };
+
+  std::string stream;
+  std::string stream_b;
+  std::int64_t step = 0;
+  std::int64_t step_b = 0;
+  Moment moment = Moment::step;
+  std::uint32_t optimizer = 0;      ///< Which optimizer made this step in run A,
+  std::int64_t optimizer_step = 0;  ///< and its own count.
+  std::string label;                ///< The program's own name for the step.
+  std::string channel;
+  std::string name;
+  Kind kind = Kind::values;
+  std::optional<Observation> a;
+  std::optional<Observation> b;
+  std::optional<double> relative;          ///< Exact for a number; for a tensor, an estimate from its sketch.
+  std::optional<double> channel_relative;  ///< An estimate for all of the channel's tensors in this step.
+  std::optional<std::uint64_t> ulps;       ///< For a floating-point number.
+};
+
+/// How the entries of one channel compare.
+struct Tally {
+  std::string channel;
+  std::int64_t equal = 0;
+  std::vector<std::string> differing{};
+};
+
+/// How far apart the runs are at a step of run A, as relative distances.
+struct DriftPoint {
+  std::int64_t step = 0;
+  bool weights_equal = false;
+  std::optional<double> weights{};
+  std::optional<double> gradients{};
+  std::optional<double> loss{};
+};
+
+/// Two streams that were compared.
+struct StreamPair {
+  enum class Alignment : std::uint8_t { none, weights, optimizer_step, given };
+
+  std::string a;
+  std::string b;
+  std::int64_t steps_a = 0;
+  std::int64_t steps_b = 0;
+  std::int64_t offset = 0;
+  Alignment alignment = Alignment::none;
+  std::int64_t steps_compared = 0;
+  bool end_compared = false;
+  std::optional<std::int64_t> first_differing_step{};
+};
+
+struct EnvironmentDifference {
+  std::string key;
+  std::optional<std::string> a;
+  std::optional<std::string> b;
+};
+
+struct Remark {
+  std::string id;  ///< Stable, unlike the message.
+  std::string message;
+
+  bool operator==(const Remark&) const = default;
+};
+
+struct Report {
+  Verdict verdict = Verdict::inconclusive;
+  std::string path_a;
+  std::string path_b;
+  std::int64_t steps_compared = 0;  ///< Up to the first difference, without step 0; the most of any pair of streams.
+  std::int64_t values_compared = 0;
+  std::vector<std::string> channels_compared;
+  std::vector<StreamPair> streams;
+
+  std::optional<Difference> first;
+  std::optional<Difference> first_tensor;  ///< The first that is in no generator, setting or config.
+  std::vector<Tally> state_before;         ///< The state that the first differing step began with.
+  std::vector<Tally> first_step;           ///< That step itself.
+  std::vector<DriftPoint> drift;
+
+  std::vector<Remark> reasons;   ///< Why equality is not shown.
+  std::vector<Remark> left_out;  ///< What was not compared.
+  std::vector<Remark> warnings;
+  std::vector<EnvironmentDifference> environment;
+};
+
+/// Each path is a log or a folder of logs. Throws an Error where one cannot be read or an option makes no sense.
+REPRO_API Report diff(const std::filesystem::path& a, const std::filesystem::path& b, const DiffOptions& options = {});
+
+REPRO_API std::string to_text(const Report& report, bool colour = false);
+REPRO_API std::string to_json(const Report& report);
+REPRO_API std::string_view name_of(Verdict verdict);
+/// 0 for identical, 1 for diverged and 2 for inconclusive.
+REPRO_API int exit_code(Verdict verdict);
+
+}  // namespace repro

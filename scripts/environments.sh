@@ -1,0 +1,50 @@
+# shellcheck shell=bash disable=SC2154
+# Installs the environments of env/ into $home. Sourced by ./dev, which sets $root and $home.
+
+micromamba_release=2.3.3-0
+
+say() { echo "dev: $*" >&2; }
+
+fetch_micromamba() {
+  local platform url
+  case $(uname -sm) in
+    "Linux x86_64") platform=linux-64 ;;
+    "Linux aarch64") platform=linux-aarch64 ;;
+    *) say "$(uname -sm) is not supported: repro-audit runs on Linux"; return 1 ;;
+  esac
+  url=https://github.com/mamba-org/micromamba-releases/releases/download/$micromamba_release/micromamba-$platform
+  say "no micromamba, mamba or conda on PATH: fetching $url"
+  mkdir -p "$home/bin"
+  if command -v curl >/dev/null; then
+    curl --fail --silent --show-error --location --output "$1.part" "$url"
+  else
+    wget --quiet --output-document "$1.part" "$url"
+  fi || { say "the download failed. Put micromamba, mamba or conda on PATH and run this again."; return 1; }
+  chmod +x "$1.part"
+  mv "$1.part" "$1"
+}
+
+find_installer() {
+  local name fetched=$home/bin/micromamba
+  for name in micromamba mamba conda; do
+    type -P "$name" && return
+  done
+  [[ -x $fetched ]] || fetch_micromamba "$fetched" || return 1
+  echo "$fetched"
+}
+
+# An environment holds its own path, so it is made anew when the checkout moves, as when its pins change.
+install_environment() {
+  local pins=$root/env/$1.yml prefix=$home/$1 installer wanted
+  wanted=$(echo "# $prefix"; cat "$pins")
+  [[ -f $prefix/installed.yml && $(<"$prefix/installed.yml") == "$wanted" ]] && return
+  installer=$(find_installer)
+  say "installing the $1 environment into $prefix"
+  rm -rf "$prefix"
+  mkdir -p "$home"
+  case $installer in
+    */micromamba) "$installer" create --yes --prefix "$prefix" --file "$pins" ;;
+    *) CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$installer" env create --prefix "$prefix" --file "$pins" ;;
+  esac </dev/null >"$prefix.log" 2>&1 || { tail -n 30 "$prefix.log" >&2; say "the installation failed"; return 1; }
+  echo "$wanted" >"$prefix/installed.yml"
+}

@@ -1,0 +1,94 @@
+repro_layer(repro_common
+  SOURCES common/secrets.cpp common/system.cpp common/text.cpp
+  LINKS fmt::fmt Threads::Threads)
+
+repro_layer(repro_digest
+  SOURCES digest/digest.cpp digest/dtype.cpp digest/kernel.cpp digest/kernel_scalar.cpp digest/sketch.cpp)
+
+# Fused multiply-adds would make the sketch depend on the processor. It is optimized in every build type.
+function(repro_digest_options target)
+  target_include_directories(${target} SYSTEM PRIVATE ${REPRO_XXHASH_INCLUDE_DIR})
+  target_compile_options(${target} PRIVATE -O3 -ffp-contract=off -fno-fast-math -Wno-psabi)
+endfunction()
+
+function(repro_digest_kernel name)
+  add_library(repro_kernel_${name} OBJECT digest/kernel_vector.cpp)
+  repro_compile_options(repro_kernel_${name})
+  repro_digest_options(repro_kernel_${name})
+  target_compile_definitions(repro_kernel_${name} PRIVATE REPRO_KERNEL=${name}_kernel REPRO_KERNEL_NAME="${name}")
+  target_compile_options(repro_kernel_${name} PRIVATE ${ARGN})
+  target_sources(repro_digest PRIVATE $<TARGET_OBJECTS:repro_kernel_${name}>)
+endfunction()
+
+repro_digest_options(repro_digest)
+repro_digest_kernel(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  repro_digest_kernel(avx2 -mavx2)
+endif()
+
+repro_layer(repro_log
+  SOURCES log/driver.cpp log/folder.cpp log/format.cpp log/hdf5.cpp log/input_file.cpp log/launch.cpp
+          log/output_file.cpp log/pack.cpp log/pattern.cpp log/run.cpp log/segment.cpp log/table.cpp log/writer.cpp
+  LINKS repro_common repro_digest HDF5::HDF5 fmt::fmt nlohmann_json::nlohmann_json)
+
+repro_layer(repro_record
+  SOURCES record/generator.cpp record/options.cpp record/process.cpp record/step.cpp record/stream.cpp
+  LINKS repro_log fmt::fmt)
+
+repro_layer(repro_compare
+  SOURCES compare/align.cpp compare/diff.cpp compare/health.cpp compare/ignore.cpp compare/measure.cpp
+          compare/overview.cpp compare/pairing.cpp compare/records.cpp compare/streams.cpp compare/timeline.cpp
+  LINKS repro_log fmt::fmt)
+
+repro_layer(repro_report
+  SOURCES report/json.cpp report/overview.cpp report/page.cpp report/phrases.cpp report/text.cpp
+  LINKS repro_compare fmt::fmt nlohmann_json::nlohmann_json)
+
+repro_layer(repro_launch
+  SOURCES launch/child.cpp launch/injection.cpp launch/recording.cpp launch/witness.cpp
+  LINKS repro_record repro_compare fmt::fmt)
+file(RELATIVE_PATH support_from_bin /${CMAKE_INSTALL_BINDIR} /${REPRO_SUPPORT_DIR})
+target_compile_definitions(repro_launch PRIVATE REPRO_SUPPORT_FOLDER="${support_from_bin}")
+
+# repro::compare, for include/repro/compare.hpp.
+add_library(repro_diff SHARED $<TARGET_OBJECTS:repro_compare> $<TARGET_OBJECTS:repro_report>)
+add_library(repro::compare ALIAS repro_diff)
+repro_guest_library(repro_diff ${CMAKE_INSTALL_LIBDIR})
+target_link_libraries(repro_diff PRIVATE repro_log)
+target_include_directories(repro_diff PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+set_target_properties(repro_diff PROPERTIES EXPORT_NAME compare OUTPUT_NAME repro_compare LINKER_LANGUAGE CXX)
+
+if(NOT Torch_FOUND)
+  return()
+endif()
+
+repro_layer(repro_torch
+  SOURCES torch/models.cpp torch/operators.cpp torch/optimizers.cpp torch/outline.cpp torch/runtime.cpp
+          torch/session.cpp torch/tensors.cpp torch/turn.cpp
+  LINKS repro_record ${CMAKE_DL_LIBS})
+repro_use_torch(repro_torch)
+
+# repro::recorder, for include/repro/recorder.hpp. A program links it beside its own LibTorch.
+add_library(repro_recorder SHARED torch/recorder.cpp torch/update_finder.cpp)
+add_library(repro::recorder ALIAS repro_recorder)
+repro_guest_library(repro_recorder ${CMAKE_INSTALL_LIBDIR})
+repro_use_torch(repro_recorder)
+target_link_libraries(repro_recorder PRIVATE repro_torch)
+target_include_directories(repro_recorder PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+set_target_properties(repro_recorder PROPERTIES EXPORT_NAME recorder)
+
+add_library(repro_attach MODULE attach/attach.cpp attach/catalog.cpp attach/tracker.cpp)
+repro_guest_library(repro_attach ${REPRO_SUPPORT_DIR})
+repro_use_torch(repro_attach)
+target_link_libraries(repro_attach PRIVATE repro_torch)
+
+# This lands in every child of a recorded command, so it must bring no library along.
+function(repro_preload_library target folder torch_version)
+  add_library(${target} MODULE ${PROJECT_SOURCE_DIR}/src/attach/loader.cpp ${PROJECT_SOURCE_DIR}/src/attach/preload.cpp)
+  repro_guest_library(${target} ${folder})
+  target_compile_definitions(${target} PRIVATE REPRO_TORCH_VERSION="${torch_version}")
+  target_compile_options(${target} PRIVATE -fno-exceptions -fasynchronous-unwind-tables)
+  target_link_options(${target} PRIVATE -static-libstdc++ LINKER:--gc-sections)
+  target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
+endfunction()
+repro_preload_library(repro_preload ${REPRO_SUPPORT_DIR} ${Torch_VERSION})

@@ -1,0 +1,208 @@
+// The recording library's entry point: guards each hook, and follows the process through fork() and exit.
+#include <pthread.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <memory>
+
+#include "attach/hooks.hpp"
+#include "attach/tracker.hpp"
+#include "common/system.hpp"
+#include "repro/error.hpp"
+#include "torch/turn.hpp"
+
+namespace repro::attach {
+namespace {
+
+using libtorch::Optimizer;
+using libtorch::Turn;
+
+struct Process {
+  record::Wrapper wrapper;
+  Catalog catalog{};
+  std::unique_ptr<Tracker> tracker{};
+  bool paused = false;
+  bool ended = false;
+  bool exit_is_handled = false;
+  pid_t writer = 0;  // the process that has a log open
+};
+
+// Never destroyed, since it is needed while the program exits.
+Process* process = nullptr;
+
+// Threads that only load data never wait for a turn.
+thread_local bool thread_trains = false;
+thread_local sigset_t usual_signal_mask;
+
+void end_stream(bool ok) {
+  const auto tracker = std::move(process->tracker);
+  if (tracker && tracker->session().stream().is_open()) tracker->session().finish(ok);
+}
+
+void on_process_exit(int status, void* /*argument*/) {
+  const Turn turn;
+  if (!turn) return;
+  process->ended = true;
+  end_stream(status == 0);
+}
+
+/// Runs `action` on the catalog. Nothing that it throws reaches the program.
+template <typename Action>
+void note(Action action) noexcept {
+  const Turn turn;
+  if (!turn || process->ended) return;
+  thread_trains = true;
+  try {
+    action();
+  } catch (const std::exception& error) {
+    process->ended = true;
+    warn(std::string("recording stopped: ") + error.what());
+    process->wrapper.folder.leave(log::Note::gap, error.what());
+  }
+}
+
+template <typename Action>
+void track(Action action) noexcept {
+  note([&] {
+    if (process->paused) return;
+    if (!process->tracker || process->tracker->session().stream().inherited()) {
+      record::Setup setup;
+      setup.method = "attached";
+      setup.wrapper = process->wrapper;
+      process->tracker = std::make_unique<Tracker>(process->catalog, std::move(setup));
+    }
+    auto& session = process->tracker->session();
+    session.attempt([&] { action(*process->tracker); });
+    if (!session.stream().recording()) session.models() = {};
+    if (!session.stream().is_open()) return;
+    // Registered after HDF5's own exit handler, so that it runs before it.
+    if (!std::exchange(process->exit_is_handled, true)) on_exit(on_process_exit, nullptr);
+  });
+}
+
+bool on_operator(const libtorch::Operator& call) noexcept {
+  if (!thread_trains) {
+    for (const auto& input : call.inputs) {
+      libtorch::for_each_tensor(input, [](const at::Tensor& tensor) { thread_trains |= tensor.requires_grad(); });
+    }
+  }
+  if (thread_trains) track([&](Tracker& tracker) { tracker.on_operator(call); });
+  return false;
+}
+
+void saw_module(const void* module) noexcept {
+  note([&] { process->catalog.add(*static_cast<const torch::nn::Module*>(module)); });
+}
+
+void set_training(const void* module, bool training) noexcept {
+  note([&] { process->catalog.add(*static_cast<const torch::nn::Module*>(module)).set_training(training); });
+}
+
+void adding_group(const void* optimizer, const void* group) noexcept {
+  note([&] {
+    process->catalog.add(*static_cast<const Optimizer*>(optimizer),
+                         *static_cast<const torch::optim::OptimizerParamGroup*>(group));
+    if (process->tracker) process->tracker->leave_forward();
+  });
+}
+
+void note_writer() {
+  process->writer = getpid();
+  pthread_sigmask(SIG_BLOCK, nullptr, &usual_signal_mask);
+}
+
+void on_loss(const at::Tensor& loss) noexcept {
+  // A backward pass that another one starts is a recomputation.
+  if (libtorch::within_operator()) return;
+  track([&](Tracker& tracker) {
+    tracker.on_backward(loss);
+    note_writer();
+  });
+}
+
+// Tensor::backward calls autograd::backward, and whether we see that depends on how LibTorch was linked.
+thread_local const void* announced_loss = nullptr;
+
+void tensor_backward(const void* tensor) noexcept {
+  const auto& loss = *static_cast<const at::Tensor*>(tensor);
+  announced_loss = loss.unsafeGetTensorImpl();
+  on_loss(loss);
+}
+
+void backward(const void* tensors) noexcept {
+  const auto* announced = std::exchange(announced_loss, nullptr);
+  for (const auto& loss : *static_cast<const std::vector<at::Tensor>*>(tensors)) {
+    if (loss.unsafeGetTensorImpl() != announced) on_loss(loss);
+  }
+}
+
+void before_step(const void* address, void* closure_address) noexcept {
+  const auto& optimizer = *static_cast<const Optimizer*>(address);
+  auto& closure = *static_cast<Optimizer::LossClosure*>(closure_address);
+  track([&](Tracker& tracker) {
+    tracker.before_step(optimizer);
+    if (!closure) {
+      tracker.on_gradients(optimizer);
+      return;
+    }
+    closure = [&optimizer, original = closure] {
+      auto loss = original();
+      track([&](Tracker& later) { later.on_gradients(optimizer); });
+      return loss;
+    };
+  });
+}
+
+void after_step(const void* optimizer) noexcept {
+  track([&](Tracker& tracker) {
+    tracker.after_step(*static_cast<const Optimizer*>(optimizer));
+    note_writer();
+  });
+}
+
+void set_paused(bool paused) noexcept {
+  note([&] {
+    process->paused = paused;
+    if (!paused || !process->tracker) return;
+    // A trial pass before the Recorder was made is no training.
+    if (auto& stream = process->tracker->session().stream(); stream.steps() == 0) stream.discard();
+    end_stream(true);
+  });
+}
+
+/// A signal handler blocks its own signal, and may have interrupted malloc. A child of vfork() shares our memory.
+bool may_write_before_exit() {
+  if (process->writer != getpid() || !thread_trains) return false;
+  sigset_t mask;
+  pthread_sigmask(SIG_BLOCK, nullptr, &mask);
+  for (int signal = 1; signal < NSIG; ++signal) {
+    if (sigismember(&mask, signal) != sigismember(&usual_signal_mask, signal)) return false;
+  }
+  return true;
+}
+
+void exiting(int status) noexcept {
+  if (may_write_before_exit()) on_process_exit(status, nullptr);
+}
+
+}  // namespace
+}  // namespace repro::attach
+
+extern "C" REPRO_API const repro::attach::Hooks* repro_attach_v1() noexcept {
+  using namespace repro::attach;  // NOLINT(google-build-using-namespace)
+  static constexpr Hooks hooks{saw_module,  set_training, adding_group, tensor_backward, backward,
+                               before_step, after_step,   set_paused,   exiting};
+  try {
+    const auto wrapper = repro::record::find_wrapper();
+    if (!wrapper) return nullptr;
+    process = new Process{*wrapper};
+    wrapper->folder.leave(repro::log::Note::hint,
+                          "the program used LibTorch, and took no step with an optimizer of torch::optim");
+    repro::libtorch::observe_operators(on_operator, nullptr);
+    return &hooks;
+  } catch (const std::exception& error) {
+    repro::warn(error.what());
+    return nullptr;
+  }
+}

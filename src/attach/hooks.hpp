@@ -1,0 +1,23 @@
+// What the preloaded library calls in the one that does the recording. The pointers are LibTorch's objects.
+#pragma once
+
+namespace repro::attach {
+
+struct Hooks {
+  void (*saw_module)(const void* module) noexcept;
+  void (*set_training)(const void* module, bool training) noexcept;
+  void (*adding_group)(const void* optimizer, const void* group) noexcept;
+  void (*tensor_backward)(const void* tensor) noexcept;
+  void (*backward)(const void* tensors) noexcept;
+  void (*before_step)(const void* optimizer, void* closure) noexcept;
+  void (*after_step)(const void* optimizer) noexcept;
+  /// While the program has a Recorder of its own, that one records.
+  void (*set_paused)(bool paused) noexcept;
+  /// For _exit(), which runs no handlers.
+  void (*exiting)(int status) noexcept;
+};
+
+/// The recording library's one exported function, a `const Hooks* ()`. It returns null outside `repro record`.
+inline constexpr const char* entry_point = "repro_attach_v1";
+
+}  // namespace repro::attach

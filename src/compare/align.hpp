@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+
+#include "compare/timeline.hpp"
+#include "repro/compare.hpp"
+
+namespace repro::compare {
+
+struct Alignment {
+  std::int64_t offset = 0;  // step N of b is step N + offset of a
+  StreamPair::Alignment by = StreamPair::Alignment::none;
+};
+
+/// Finds whether either stream resumes from a step of the other.
+Alignment align(const Timeline& a, const Timeline& b);
+
+}  // namespace repro::compare

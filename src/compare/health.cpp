@@ -1,0 +1,81 @@
+#include "compare/health.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "common/text.hpp"
+
+namespace repro::compare {
+
+std::string subject(const log::Run& run, const std::string& stream) {
+  return run.streams.size() > 1 ? fmt::format("{} of {}", stream, run.path.string()) : run.path.string();
+}
+
+std::vector<Remark> launch_problems(const log::Run& run) {
+  std::set<std::string> have_last_word;
+  for (const auto& stream : run.streams) have_last_word.insert(stream.segments.back()->header("launch"));
+  std::vector<Remark> problems;
+  for (const auto& launch : run.launches) {
+    // A job that was killed and then continued has not failed.
+    const bool continued = &launch != &run.launches.back() && !have_last_word.contains(launch.id);
+    if (launch.failed() && !continued) {
+      problems.push_back({"command-failed", fmt::format("the command of {} {}", run.path.string(), launch.outcome())});
+    }
+    for (const auto& gap : launch.gaps) {
+      problems.push_back({"not-recorded", fmt::format("{} lacks part of the run: {}", run.path.string(), gap)});
+    }
+  }
+  return problems;
+}
+
+std::optional<Remark> ending_problem(const log::Run& run, const Timeline& stream) {
+  const auto who = subject(run, stream.name());
+  const auto when = stream.last_step() < 1 ? "before its first step" : fmt::format("after step {}", stream.last_step());
+  switch (stream.last().ending()) {
+    case log::Ending::ok:
+      return std::nullopt;
+    case log::Ending::failed:
+      return Remark{"failed", fmt::format("{} failed {}", who, when)};
+    case log::Ending::damaged:
+      return Remark{"damaged", fmt::format("{} is damaged or cut short {}", who, when)};
+    default:
+      return Remark{"unfinished", log::is_being_written(stream.last())
+                                      ? fmt::format("{} is still being recorded, {}", who, when)
+                                      : fmt::format("{} stops {} with no end record: it was killed, or its log could "
+                                                    "not be written",
+                                                    who, when)};
+  }
+}
+
+std::optional<Remark> emptiness(const log::Run& run) {
+  std::set<std::string> causes;
+  for (const auto& stream : run.streams) {
+    for (const auto& segment : stream.segments) {
+      if (segment->last_step() > 0) return std::nullopt;
+      if (!segment->has_end_record()) {
+        causes.insert("the program stopped before its first update");
+      } else if (segment->header("method") == "recorder") {
+        causes.insert("the program's Recorder saw no update");
+      } else {
+        causes.insert(
+            "the program computed gradients, and took no step with a stock optimizer. A hand-written update "
+            "or an optimizer of your own can be seen only by a Recorder in the program");
+      }
+    }
+  }
+  for (const auto& launch : run.launches) {
+    if (!launch.gaps.empty()) causes.insert("its training could not be recorded");
+    if (causes.empty()) causes.insert(launch.hints.begin(), launch.hints.end());
+  }
+  if (causes.empty()) {
+    causes.insert(
+        "no process was seen to use LibTorch. One that links it statically, or clears LD_PRELOAD for its "
+        "children, can be seen only by a Recorder in the program");
+  }
+  return Remark{"no-steps",
+                fmt::format("{} has no steps: {}", run.path.string(), join({causes.begin(), causes.end()}, "; "))};
+}
+
+}  // namespace repro::compare

@@ -1,0 +1,25 @@
+// What keeps one run, whatever it is compared with, from being shown identical.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compare/timeline.hpp"
+#include "log/run.hpp"
+#include "repro/compare.hpp"
+
+namespace repro::compare {
+
+/// "a.h5", or "rank1 of a.h5" where the run has several streams.
+std::string subject(const log::Run& run, const std::string& stream);
+
+/// A command that failed, or training that could not be recorded.
+std::vector<Remark> launch_problems(const log::Run& run);
+
+/// Nothing where the stream ended well.
+std::optional<Remark> ending_problem(const log::Run& run, const Timeline& stream);
+
+/// Why the run has no steps; nothing where it has some.
+std::optional<Remark> emptiness(const log::Run& run);
+
+}  // namespace repro::compare

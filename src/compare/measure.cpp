@@ -1,0 +1,146 @@
+#include "compare/measure.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "digest/dtype.hpp"
+
+namespace repro::compare {
+namespace {
+
+using log::Channel;
+using log::Entry;
+using log::Kind;
+using log::Record;
+
+/// The record's own copy of the entry; null for one that was carried over from an earlier step.
+const Entry* locate(const Record& record, const Entry& entry) {
+  const auto found = std::ranges::find_if(record.entries, [&](const Entry& own) {
+    return own.key == entry.key && own.repeat == entry.repeat && own.value == entry.value;
+  });
+  return found == record.entries.end() ? nullptr : &*found;
+}
+
+std::optional<std::uint64_t> detail(const Record& record, const Entry& entry, Kind kind) {
+  const auto* own = locate(record, entry);
+  const auto* found = own ? record.detail(*own, kind) : nullptr;
+  return found ? std::optional(found->value) : std::nullopt;
+}
+
+std::optional<double> number(const Entry& entry) {
+  const auto dtype = digest::find_dtype(entry.key->dtype);
+  return entry.key->kind == Kind::value && dtype ? digest::as_number(*dtype, entry.value) : std::nullopt;
+}
+
+/// With as many digits as tell it from its neighbours.
+std::optional<std::string> value_text(const Entry& entry) {
+  if (entry.key->kind == Kind::text || entry.key->kind == Kind::unhashed) return std::string(entry.key->text);
+  const auto value = number(entry);
+  const auto dtype = digest::find_dtype(entry.key->dtype);
+  if (!value || !dtype) return std::nullopt;
+  if (dtype->encoding == digest::Encoding::boolean) return entry.value ? "true" : "false";
+  if (dtype->name == "int64") return std::to_string(static_cast<std::int64_t>(entry.value));
+  if (dtype->name == "uint64") return std::to_string(entry.value);
+  if (std::isnan(*value)) return fmt::format("nan ({:#x})", entry.value);
+  return dtype->is_floating() && dtype->size < 8 ? fmt::format("{}", static_cast<float>(*value))
+                                                 : fmt::format("{}", *value);
+}
+
+std::optional<double> relative(std::optional<double> a, std::optional<double> b) {
+  if (!a || !b || !std::isfinite(*a) || !std::isfinite(*b)) return std::nullopt;
+  return *a == *b ? 0 : std::abs(*a - *b) / std::max(std::abs(*a), std::abs(*b));
+}
+
+std::optional<double> relative(const log::SketchRow* a, const log::SketchRow* b) {
+  if (!a || !b || a->members != b->members || a->sketch.non_finite > 0 || b->sketch.non_finite > 0) return std::nullopt;
+  return digest::relative_distance(a->sketch, b->sketch);
+}
+
+/// Floats of one sign are ordered as their bits are.
+std::optional<std::uint64_t> ulps(const Entry& a, const Entry& b) {
+  const auto dtype = digest::find_dtype(a.key->dtype);
+  if (!dtype || !dtype->is_floating() || a.key->dtype != b.key->dtype) return std::nullopt;
+  const auto sign = std::uint64_t{1} << (8 * dtype->size - 1);
+  if ((a.value ^ b.value) & sign) return std::nullopt;
+  return std::max(a.value, b.value) - std::min(a.value, b.value);
+}
+
+Difference::Kind kind_of(const RecordDiff& diff, const Entry& a, const Entry& b) {
+  if (a.key->shape != b.key->shape) return Difference::Kind::shape;
+  if (a.key->dtype != b.key->dtype) return Difference::Kind::dtype;
+  const auto samples = detail(diff.a, a, Kind::samples);
+  return samples && samples == detail(diff.b, b, Kind::samples) ? Difference::Kind::sample_order
+                                                                : Difference::Kind::values;
+}
+
+std::optional<double> first_loss(const Record& record) {
+  const auto found =
+      std::ranges::find(record.entries, Channel::loss, [](const Entry& entry) { return entry.key->channel; });
+  return found == record.entries.end() ? std::nullopt : number(*found);
+}
+
+}  // namespace
+
+Observation observe(const Record& record, const Entry& entry) {
+  const auto& key = *entry.key;
+  Observation seen{std::string(key.dtype), std::string(key.shape), std::string(key.layout), value_text(entry)};
+  if (!seen.value) seen.digest = entry.value;
+  seen.seed = detail(record, entry, Kind::seed);
+  return seen;
+}
+
+Difference measure(const RecordDiff& diff, const Mismatch& mismatch) {
+  const auto& [a, b] = mismatch;
+  const auto channel = mismatch.either().key->channel;
+  Difference result;
+  result.channel = log::name_of(channel);
+  result.name = mismatch.either().label();
+  if (a) result.a = observe(diff.a, *a);
+  if (b) result.b = observe(diff.b, *b);
+  if (!a || !b) {
+    result.kind = a ? Difference::Kind::only_in_a : Difference::Kind::only_in_b;
+    return result;
+  }
+  result.kind = kind_of(diff, *a, *b);
+  result.channel_relative = relative(diff.a.sketch(channel), diff.b.sketch(channel));
+  result.relative = relative(number(*a), number(*b));
+  const auto* own_a = locate(diff.a, *a);
+  const auto* own_b = locate(diff.b, *b);
+  if (result.relative) {
+    result.ulps = ulps(*a, *b);
+  } else if (own_a && own_b) {
+    result.relative = relative(diff.a.sketch(*own_a), diff.b.sketch(*own_b));
+  }
+  return result;
+}
+
+std::vector<Tally> tallies(const RecordDiff& diff) {
+  std::vector<Tally> all;
+  for (std::size_t i = 0; i < log::compared_channels; ++i)
+    all.push_back({std::string(log::channel_names[i]), diff.equal[i]});
+  for (const auto& mismatch : diff.mismatches) {
+    all[static_cast<std::size_t>(mismatch.either().key->channel)].differing.push_back(mismatch.either().label());
+  }
+  std::erase_if(all, [](const Tally& tally) { return tally.equal == 0 && tally.differing.empty(); });
+  return all;
+}
+
+std::vector<DriftPoint> drift(const Timeline& a, const Timeline& b, std::int64_t offset, std::int64_t onset,
+                              std::int64_t last) {
+  std::vector<DriftPoint> points;
+  for (std::int64_t distance = 0; points.empty() || points.back().step < last;
+       distance = std::max<std::int64_t>(1, 2 * distance)) {
+    const auto step = std::min(onset + distance, last);
+    const auto in_a = a.record(step);
+    const auto in_b = b.record(step - offset);
+    points.push_back({step, in_a.commit.weights != 0 && in_a.commit.weights == in_b.commit.weights,
+                      relative(in_a.sketch(Channel::weight), in_b.sketch(Channel::weight)),
+                      relative(in_a.sketch(Channel::gradient), in_b.sketch(Channel::gradient)),
+                      relative(first_loss(in_a), first_loss(in_b))});
+  }
+  return points;
+}
+
+}  // namespace repro::compare

@@ -1,0 +1,87 @@
+#include "compare/overview.hpp"
+
+#include <fmt/format.h>
+
+#include "compare/health.hpp"
+#include "compare/measure.hpp"
+#include "compare/pairing.hpp"
+
+namespace repro::compare {
+namespace {
+
+std::optional<std::string> loss_at(const Timeline& timeline, std::int64_t step) {
+  if (timeline.last_step() < 1) return std::nullopt;
+  const auto record = timeline.record(step);
+  for (const auto& entry : record.entries) {
+    if (entry.key->channel == log::Channel::loss) return observe(record, entry).value;
+  }
+  return std::nullopt;
+}
+
+std::int64_t last_record(const Timeline& timeline) {
+  return timeline.last_step() + (timeline.last().has_end_record() ? 1 : 0);
+}
+
+std::vector<ListedEntry> list_entries(const log::Record& record) {
+  std::vector<ListedEntry> entries;
+  for (const auto& entry : record.entries) {
+    const auto& key = *entry.key;
+    if (key.kind > log::Kind::unhashed || key.channel == log::Channel::environment) continue;
+    entries.push_back({std::string(log::name_of(key.channel)), entry.label(), key.lead, key.kind != log::Kind::unhashed,
+                       observe(record, entry)});
+  }
+  return entries;
+}
+
+void warn_of_unhashed(const Timeline& timeline, const std::string& who, std::vector<Remark>& warnings) {
+  for (std::int64_t step = 0; step <= last_record(timeline); ++step) {
+    if (!(timeline.commit(step).flags & log::has_unhashed)) continue;
+    for (const auto& entry : list_entries(timeline.record(step))) {
+      if (entry.hashed) continue;
+      warnings.push_back({"unhashed", fmt::format("{} {} of {} could not be hashed at step {}: {}", entry.channel,
+                                                  entry.name, who, step, entry.seen.value.value_or(""))});
+    }
+    return;
+  }
+}
+
+StreamOverview describe_stream(const log::Run& run, const Timeline& timeline, const OverviewOptions& options) {
+  StreamOverview result;
+  result.name = timeline.name();
+  result.steps = std::max<std::int64_t>(timeline.last_step(), 0);
+  result.ending = timeline.last().ending();
+  result.header = timeline.last().header();
+  result.environment = timeline.environment_at(0);
+  for (const auto& [step, key, value] : timeline.last().environment_changes()) {
+    if (step > 0) result.environment_changes.push_back(fmt::format("{} became {} at step {}", key, value, step));
+  }
+  result.first_loss = loss_at(timeline, 1);
+  result.last_loss = loss_at(timeline, timeline.last_step());
+  result.listed_step = options.step.value_or(std::min<std::int64_t>(1, timeline.last_step()));
+  if (result.listed_step >= 0 && result.listed_step <= last_record(timeline)) {
+    result.entries = list_entries(timeline.record(result.listed_step));
+  } else if (options.step) {
+    throw Error(fmt::format("{} has no step {}. Choose one from 0 to {}.", subject(run, timeline.name()), *options.step,
+                            result.steps));
+  }
+  return result;
+}
+
+}  // namespace
+
+Overview overview(const log::Run& run, const OverviewOptions& options) {
+  Overview result{run.path.string(), run.launches, {}, launch_problems(run)};
+  if (auto problem = emptiness(run)) result.warnings.push_back(std::move(*problem));
+  const auto* chosen = options.stream ? &named_stream(run, *options.stream) : nullptr;
+  for (const auto& stream : run.streams) {
+    if (chosen && chosen != &stream) continue;
+    const Timeline timeline(stream.name, *stream.segments.back());
+    result.streams.push_back(describe_stream(run, timeline, options));
+    result.streams.back().segments = stream.segments.size();
+    if (auto problem = ending_problem(run, timeline)) result.warnings.push_back(std::move(*problem));
+    warn_of_unhashed(timeline, subject(run, stream.name), result.warnings);
+  }
+  return result;
+}
+
+}  // namespace repro::compare

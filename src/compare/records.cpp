@@ -1,0 +1,184 @@
+#include "compare/records.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "digest/mix.hpp"
+
+namespace repro::compare {
+namespace {
+
+using log::Channel;
+using log::Entry;
+
+constexpr std::size_t most_listed_omissions = 1000;
+
+std::string full_name(const Entry& entry) {
+  return std::string(log::name_of(entry.key->channel)) + " " + std::string(entry.key->name);
+}
+
+void list(std::set<std::string>& names, std::string name) {
+  if (names.size() < most_listed_omissions) names.insert(std::move(name));
+}
+
+std::unordered_map<std::uint64_t, std::uint32_t> occurrences(const log::Record& record) {
+  std::unordered_map<std::uint64_t, std::uint32_t> counts;
+  for (const auto& entry : record.entries) {
+    if (!entry.key->lead) ++counts[entry.key->place];
+  }
+  return counts;
+}
+
+}  // namespace
+
+std::int64_t RecordDiff::compared() const {
+  return std::accumulate(equal.begin(), equal.end(), std::ssize(mismatches));
+}
+
+std::uint32_t RecordDiff::channels() const {
+  std::uint32_t bits = 0;
+  for (std::size_t i = 0; i < equal.size(); ++i) bits |= equal[i] > 0 ? 1U << i : 0;
+  for (const auto& mismatch : mismatches) bits |= 1U << static_cast<unsigned>(mismatch.either().key->channel);
+  return bits;
+}
+
+std::vector<std::string> unlike_options(const Timeline& a, const Timeline& b) {
+  std::vector<std::string> unlike;
+  for (const char* option : {"detail"}) {
+    if (a.last().header(option) != b.last().header(option)) unlike.push_back(std::string("--") + option);
+  }
+  return unlike;
+}
+
+RecordComparer::RecordComparer(const Timeline& a, const Timeline& b, std::int64_t offset, IgnoreList& ignore,
+                               Omissions& omissions)
+    : a_(&a), b_(&b), offset_(offset), ignore_(&ignore), omissions_(&omissions) {}
+
+bool RecordComparer::counts(const Entry& entry, Scope scope) {
+  const auto& key = *entry.key;
+  if (key.lead || ignore_->ignores(key)) return false;
+  return scope != Scope::cut_short || !(log::is_state(key.channel) || key.channel == Channel::rng);
+}
+
+bool RecordComparer::judge(RecordDiff& diff, const Mismatch& pair) {
+  for (const auto& side : {pair.a, pair.b}) {
+    if (!side || side->key->kind != log::Kind::unhashed) continue;
+    if (omissions_->unhashed.size() < most_listed_omissions)
+      omissions_->unhashed.emplace(full_name(*side), side->key->text);
+    return false;
+  }
+  const auto& key = *pair.either().key;
+  if (pair.a && pair.b && pair.a->value == pair.b->value && pair.a->key->identity == pair.b->key->identity) {
+    ++diff.equal[static_cast<std::size_t>(key.channel)];
+    return false;
+  }
+  if (key.channel != Channel::rng || a_->draws_from(key.name) || b_->draws_from(key.name)) return true;
+  list(omissions_->idle_generators, std::string(key.name));
+  return false;
+}
+
+bool RecordComparer::judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t step, Scope scope) {
+  const auto entry = lone.either();
+  const auto& key = *entry.key;
+  const bool in_a = lone.a.has_value();
+  if (key.frozen && scope != Scope::end) {
+    (in_a ? lone.b : lone.a) = in_a ? b_->latest(key, step - offset_) : a_->latest(key, step);
+    return judge(diff, lone);
+  }
+  // Where both runs record a name, and one does so more often, they did different things.
+  const bool only_one_has_it = entry.repeat == 0 || scope == Scope::after_resume;
+  // An optimizer may be gone by the end.
+  const bool excused = (log::is_optional(key.channel) && only_one_has_it) || scope == Scope::cut_short ||
+                       (scope == Scope::end && key.channel == Channel::optimizer);
+  if (!excused) return judge(diff, lone);
+  if (log::is_optional(key.channel)) list(omissions_->only_in[in_a ? 0 : 1], full_name(entry));
+  return false;
+}
+
+void RecordComparer::compare(RecordDiff& diff, std::int64_t step, Scope scope) {
+  const auto counts_a = scope == Scope::after_resume ? occurrences(diff.a) : decltype(occurrences(diff.a)){};
+  const auto counts_b = scope == Scope::after_resume ? occurrences(diff.b) : decltype(occurrences(diff.b)){};
+  // After a resume, the user's values pair from the back: the first ones may date from before the checkpoint.
+  const auto slot = [&](const Entry& entry, const auto& counts) {
+    const bool from_back = scope == Scope::after_resume && log::is_optional(entry.key->channel);
+    return digest::fold(entry.key->place, from_back ? counts.at(entry.key->place) - 1 - entry.repeat : entry.repeat);
+  };
+
+  std::vector<std::pair<std::size_t, Mismatch>> pairs;  // with their place in execution order
+  std::unordered_map<std::uint64_t, std::size_t> in_a(diff.a.entries.size());
+  for (const auto& entry : diff.a.entries) {
+    if (!counts(entry, scope)) continue;
+    in_a.emplace(slot(entry, counts_a), pairs.size());
+    pairs.emplace_back(2 * pairs.size() + 1, Mismatch{entry, std::nullopt});
+  }
+  std::size_t position = 0;
+  for (const auto& entry : diff.b.entries) {
+    if (!counts(entry, scope)) continue;
+    if (const auto found = in_a.find(slot(entry, counts_b)); found != in_a.end()) {
+      pairs[found->second].second.b = entry;
+      position = pairs[found->second].first + 1;
+    } else {
+      pairs.emplace_back(position, Mismatch{std::nullopt, entry});
+    }
+  }
+  std::ranges::stable_sort(pairs, {}, [](const auto& item) { return item.first; });
+  for (auto& [order, pair] : pairs) {
+    if (pair.a && pair.b ? judge(diff, pair) : judge_lone(diff, pair, step, scope)) diff.mismatches.push_back(pair);
+  }
+}
+
+RecordDiff RecordComparer::step(std::int64_t step) {
+  RecordDiff diff{a_->record(step), b_->record(step - offset_)};
+  auto scope = offset_ != 0 && step == start() + 1 ? Scope::after_resume : Scope::whole;
+  if (step > a_->last_step()) {
+    const bool both_ok = a_->last().ending() == log::Ending::ok && b_->last().ending() == log::Ending::ok;
+    scope = both_ok ? Scope::end : Scope::cut_short;
+  }
+  compare(diff, step, scope);
+  return diff;
+}
+
+// The generators stay out: the first step holds them as they were on entering its forward, in both runs.
+RecordDiff RecordComparer::restored_state() {
+  const bool b_resumes = offset_ >= 0;
+  const auto& whole = b_resumes ? *a_ : *b_;
+  const auto& resumed = b_resumes ? *b_ : *a_;
+  const auto from = std::abs(offset_);
+  RecordDiff diff{a_->record(b_resumes ? from : 0), b_->record(b_resumes ? 0 : from)};
+  const auto& restored = b_resumes ? diff.b : diff.a;
+
+  std::unordered_map<std::uint64_t, Entry> known;
+  for (const auto& entry : whole.record(0).entries) {
+    if (entry.key->channel == Channel::config && entry.repeat == 0) known.emplace(entry.key->place, entry);
+  }
+  for (const auto& entry : (b_resumes ? diff.a : diff.b).entries) {
+    if (log::is_state(entry.key->channel)) known.emplace(entry.key->place, entry);
+  }
+  const auto in_whole = [&](const Entry& entry) -> std::optional<Entry> {
+    if (const auto found = known.find(entry.key->place); found != known.end()) return found->second;
+    return log::is_state(entry.key->channel) ? whole.latest(*entry.key, from) : std::nullopt;
+  };
+  const auto judge_pair = [&](const std::optional<Entry>& earlier, const std::optional<Entry>& later) {
+    const auto pair = b_resumes ? Mismatch{earlier, later} : Mismatch{later, earlier};
+    if (judge(diff, pair)) diff.mismatches.push_back(pair);
+  };
+
+  std::unordered_set<std::uint64_t> done;
+  for (const auto& entry : restored.entries) {
+    const bool is_config = entry.key->channel == Channel::config;
+    if (!(is_config || log::is_state(entry.key->channel)) || !counts(entry, Scope::whole)) continue;
+    if (!done.insert(entry.key->place).second) continue;
+    if (const auto earlier = in_whole(entry); earlier || !is_config) judge_pair(earlier, entry);
+  }
+  // What was not restored matters only where the next update uses it.
+  if (resumed.last_step() < 1) return diff;
+  for (const auto& entry : resumed.record(1).entries) {
+    if (!log::is_state(entry.key->channel) || !counts(entry, Scope::whole) || done.contains(entry.key->place)) continue;
+    if (const auto earlier = in_whole(entry)) judge_pair(earlier, std::nullopt);
+  }
+  return diff;
+}
+
+}  // namespace repro::compare

@@ -1,0 +1,79 @@
+// Pairing the entries of two records, and finding those that differ.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "compare/ignore.hpp"
+#include "compare/timeline.hpp"
+
+namespace repro::compare {
+
+/// An entry that differs, or that one run lacks.
+struct Mismatch {
+  std::optional<log::Entry> a;
+  std::optional<log::Entry> b;
+
+  [[nodiscard]] const log::Entry& either() const { return a ? *a : b.value(); }
+};
+
+struct RecordDiff {
+  log::Record a;
+  log::Record b;
+  std::vector<Mismatch> mismatches{};  // in execution order
+  std::array<std::int64_t, log::compared_channels> equal{};
+
+  [[nodiscard]] std::int64_t compared() const;
+  [[nodiscard]] std::uint32_t channels() const;
+};
+
+/// What could not be compared, over all steps.
+struct Omissions {
+  std::array<std::set<std::string>, 2> only_in;  // "channel name", for A and for B
+  std::set<std::string> idle_generators;
+  std::map<std::string, std::string> unhashed;  // with the reason
+};
+
+/// Compares records of two aligned streams. Steps are run A's.
+class RecordComparer {
+ public:
+  RecordComparer(const Timeline& a, const Timeline& b, std::int64_t offset, IgnoreList& ignore, Omissions& omissions);
+
+  /// An ordinary step, step 0, or the end.
+  RecordDiff step(std::int64_t step);
+  /// The state with which the resumed stream starts, against the other's at that step.
+  RecordDiff restored_state();
+
+  /// The step at which the later stream starts.
+  [[nodiscard]] std::int64_t start() const { return std::max<std::int64_t>(offset_, 0); }
+
+ private:
+  enum class Scope : std::uint8_t {
+    whole,
+    after_resume,  // the first run's record also has what came before its checkpoint
+    end,
+    cut_short,  // a failed run's end, which holds part of a step
+  };
+
+  void compare(RecordDiff& diff, std::int64_t step, Scope scope);
+  bool counts(const log::Entry& entry, Scope scope);
+  /// Returns whether the two differ.
+  bool judge(RecordDiff& diff, const Mismatch& pair);
+  bool judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t step, Scope scope);
+
+  const Timeline* a_;
+  const Timeline* b_;
+  std::int64_t offset_;
+  IgnoreList* ignore_;
+  Omissions* omissions_;
+};
+
+/// The recording options in which two streams differ, such as "--detail".
+std::vector<std::string> unlike_options(const Timeline& a, const Timeline& b);
+
+}  // namespace repro::compare

@@ -1,0 +1,30 @@
+// Walking two streams, step by step, to their first difference.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "compare/align.hpp"
+#include "compare/records.hpp"
+#include "repro/compare.hpp"
+
+namespace repro::compare {
+
+struct StreamDiff {
+  StreamPair pair;
+  std::int64_t values = 0;
+  std::uint32_t channels = 0;
+  std::optional<Difference> first;
+  std::optional<Difference> first_tensor;
+  std::vector<Tally> state_before;
+  std::vector<Tally> first_step;
+  std::vector<DriftPoint> drift;
+  /// How the restored state differs, where the step taken from it agrees all the same.
+  std::optional<Difference> harmless_restore;
+};
+
+StreamDiff diff_streams(const Timeline& a, const Timeline& b, const Alignment& alignment, IgnoreList& ignore,
+                        Omissions& omissions, const log::Progress& progress);
+
+}  // namespace repro::compare

@@ -1,0 +1,67 @@
+#include "compare/timeline.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+namespace repro::compare {
+namespace {
+
+// A step holds the state of the one optimizer that made it, so another's lies a few steps back.
+constexpr std::int64_t most_steps_back = 64;
+
+}  // namespace
+
+void Timeline::continue_with(const log::Segment& segment, std::int64_t from) {
+  std::erase_if(pieces_, [&](const Piece& piece) { return piece.from >= from; });
+  pieces_.push_back({&segment, from});
+  frozen_.clear();
+  frozen_until_ = -1;
+}
+
+const Timeline::Piece& Timeline::piece_at(std::int64_t step) const {
+  const auto after = std::ranges::find_if(pieces_, [&](const Piece& piece) { return piece.from >= step; });
+  return after == pieces_.begin() ? *after : *(after - 1);
+}
+
+log::CommitRow Timeline::commit(std::int64_t step) const {
+  const auto& piece = piece_at(step);
+  return piece.segment->commit(step - piece.from);
+}
+
+log::Record Timeline::record(std::int64_t step) const {
+  const auto& piece = piece_at(step);
+  return piece.segment->record(step - piece.from);
+}
+
+log::Properties Timeline::environment_at(std::int64_t step) const {
+  const auto& piece = piece_at(step);
+  return piece.segment->environment_at(step - piece.from);
+}
+
+bool Timeline::draws_from(std::string_view generator) const {
+  return std::ranges::any_of(pieces_, [&](const Piece& piece) { return piece.segment->draws_from(generator); });
+}
+
+std::optional<log::Entry> Timeline::latest(const log::StoredKey& key, std::int64_t step) const {
+  if (!key.frozen) {
+    for (auto earlier = step; earlier >= std::max<std::int64_t>(0, step - most_steps_back); --earlier) {
+      for (const auto& entry : record(earlier).entries) {
+        if (entry.key->place == key.place && !entry.key->lead) return entry;
+      }
+    }
+  }
+  if (step < frozen_until_) {
+    frozen_.clear();
+    frozen_until_ = -1;
+  }
+  while (frozen_until_ < step) {
+    if (!(commit(++frozen_until_).flags & log::has_frozen)) continue;
+    for (const auto& entry : record(frozen_until_).entries) {
+      if (entry.key->frozen) frozen_[entry.key->place] = entry;
+    }
+  }
+  const auto found = frozen_.find(key.place);
+  return found == frozen_.end() ? std::nullopt : std::optional(found->second);
+}
+
+}  // namespace repro::compare

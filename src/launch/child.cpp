@@ -1,0 +1,111 @@
+#include "launch/child.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+
+#include "launch/witness.hpp"
+
+namespace repro::launch {
+namespace {
+
+/// All but those for job control, which stop us together with the command, and our own faults.
+sigset_t relayed_signals() {
+  sigset_t signals;
+  sigfillset(&signals);
+  for (const int own : {SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&signals, own);
+  return signals;
+}
+
+[[noreturn]] void become(const std::vector<std::string>& command, const Variables& variables, pid_t parent,
+                         int errors) {
+  // SIGKILL cannot be relayed, and whoever sends it means the command.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) std::raise(SIGKILL);
+  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const auto& argument : command) arguments.push_back(const_cast<char*>(argument.c_str()));
+  arguments.push_back(nullptr);
+  execvp(arguments[0], arguments.data());
+  const int error = errno;
+  [[maybe_unused]] const auto written = write(errors, &error, sizeof error);
+  _exit(127);
+}
+
+int relay_until_exit(pid_t child, const sigset_t& signals, Witness& witness) {
+  while (true) {
+    siginfo_t sent{};
+    if (sigwaitinfo(&signals, &sent) < 0) continue;
+    if (int status = 0; waitpid(child, &status, WNOHANG) == child) return status;
+    if (sent.si_signo == SIGCHLD || sent.si_pid == getpid()) continue;
+    const bool reached_the_group = witness.also_got(sent.si_signo);
+    if (!reached_the_group || getpgid(child) != getpgrp()) kill(child, sent.si_signo);
+  }
+}
+
+}  // namespace
+
+Outcome run_child(const std::vector<std::string>& command, const Variables& variables,
+                  const std::function<void()>& started) {
+  // Signals are blocked and waited for, never handled, so that the command inherits what we inherited.
+  const auto signals = relayed_signals();
+  sigset_t inherited_mask;
+  sigprocmask(SIG_BLOCK, &signals, &inherited_mask);
+  const auto inherited_child_handling = std::signal(SIGCHLD, SIG_DFL);
+
+  Outcome outcome;
+  std::array<int, 2> errors{-1, -1};
+  const pid_t parent = getpid();
+  const pid_t child = pipe2(errors.data(), O_CLOEXEC) == 0 ? fork() : -1;
+  if (child == 0) {
+    std::signal(SIGCHLD, inherited_child_handling);
+    sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
+    become(command, variables, parent, errors[1]);
+  }
+  if (child < 0) outcome.start_error = errno;
+  close(errors[1]);
+  if (child > 0) {
+    Witness witness;
+    if (read(errors[0], &outcome.start_error, sizeof outcome.start_error) <= 0) started();
+    const int status = relay_until_exit(child, signals, witness);
+    if (WIFSIGNALED(status)) {
+      outcome.signal = WTERMSIG(status);
+    } else {
+      outcome.exit_code = WEXITSTATUS(status);
+    }
+  }
+  close(errors[0]);
+
+  // What was meant for the command must not end us before the log is packed.
+  for (const timespec now{}; sigtimedwait(&signals, nullptr, &now) > 0;) {
+  }
+  sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
+  return outcome;
+}
+
+void exit_like(const Outcome& outcome) {
+  std::fflush(nullptr);
+  if (outcome.start_error != 0) std::exit(outcome.start_error == ENOENT ? 127 : 126);
+  if (!outcome.signal) std::exit(outcome.exit_code.value_or(0));
+  // Our own core file would replace the command's.
+  const rlimit none{};
+  setrlimit(RLIMIT_CORE, &none);
+  prctl(PR_SET_DUMPABLE, 0);
+  std::signal(*outcome.signal, SIG_DFL);
+  sigset_t all;
+  sigfillset(&all);
+  sigprocmask(SIG_UNBLOCK, &all, nullptr);
+  std::raise(*outcome.signal);
+  std::exit(128 + *outcome.signal);
+}
+
+}  // namespace repro::launch

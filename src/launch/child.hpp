@@ -1,0 +1,28 @@
+// Running a command as if nothing stood between it and the caller.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace repro::launch {
+
+using Variables = std::map<std::string, std::string>;
+
+struct Outcome {
+  std::optional<int> exit_code;
+  std::optional<int> signal;
+  int start_error = 0;  // the error number, where the command could not be started
+};
+
+/// Runs the command with our standard streams and these extra variables, and waits for it. A signal sent to us
+/// reaches it exactly once, and it dies if we are killed. `started` is called once it runs.
+Outcome run_child(const std::vector<std::string>& command, const Variables& variables,
+                  const std::function<void()>& started);
+
+/// Ends this process as the command ended.
+[[noreturn]] void exit_like(const Outcome& outcome);
+
+}  // namespace repro::launch

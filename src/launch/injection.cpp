@@ -1,0 +1,52 @@
+#include "launch/injection.hpp"
+
+#include "common/system.hpp"
+
+namespace repro::launch {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Relative to the program, so that a build or an installation can be moved.
+fs::path support_folder() {
+  return (fs::read_symlink("/proc/self/exe").parent_path() / REPRO_SUPPORT_FOLDER).lexically_normal();
+}
+
+std::string with_ours_last(const char* variable, const std::string& ours) {
+  const auto theirs = environment_variable(variable);
+  if (theirs.find(ours) != std::string::npos) return theirs;
+  return theirs.empty() ? ours : theirs + ":" + ours;
+}
+
+}  // namespace
+
+Injection::Injection(const record::Wrapper& wrapper) {
+  for (auto& [name, value] : wrapper.as_variables()) variables_[name] = std::move(value);
+  const auto folder = support_folder();
+  if (!exists(folder / "librepro_preload.so")) {
+    wrapper.folder.leave(
+        log::Note::hint,
+        "this repro-audit was built without LibTorch, so it records only programs that have a Recorder");
+    return;
+  }
+  variables_["REPRO_RECORD_LIBRARY"] = folder / "librepro_attach.so";
+  variables_["LD_PRELOAD"] = with_ours_last("LD_PRELOAD", preloadable(folder / "librepro_preload.so"));
+  // AddressSanitizer refuses to start behind a preloaded library.
+  variables_["ASAN_OPTIONS"] = with_ours_last("ASAN_OPTIONS", "verify_asan_link_order=0");
+}
+
+Injection::~Injection() {
+  std::error_code ignored;
+  if (!scratch_.empty()) fs::remove_all(scratch_, ignored);
+}
+
+/// LD_PRELOAD has no way to quote a space or a colon.
+fs::path Injection::preloadable(const fs::path& library) {
+  if (library.string().find_first_of(" :") == std::string::npos) return library;
+  scratch_ = "/tmp/repro-" + random_id();
+  fs::create_directory(scratch_);
+  fs::create_symlink(library, scratch_ / library.filename());
+  return scratch_ / library.filename();
+}
+
+}  // namespace repro::launch

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "launch/child.hpp"
+#include "log/segment.hpp"
+#include "record/options.hpp"
+
+namespace repro::launch {
+
+struct RecordRequest {
+  std::vector<std::string> command;
+  std::filesystem::path output;
+  bool overwrite = false;
+  record::Options options;
+  log::Progress progress;
+};
+
+struct Recording {
+  Outcome outcome;
+  std::vector<std::string> warnings;
+  std::string summary;  // empty where there is nothing to compare
+};
+
+/// Runs the command with the recorder in it, and packs what that wrote.
+/// Throws only before the command starts; afterwards its outcome must reach the caller.
+Recording record_command(const RecordRequest& request);
+
+}  // namespace repro::launch

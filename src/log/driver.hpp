@@ -1,0 +1,32 @@
+// An HDF5 file driver that is safe inside someone else's process. The files are ordinary HDF5.
+//
+// The stock driver is not: a forked child's exit() flushes the parent's file, the descriptor and its lock leak into
+// programs that the host starts, and after a failed write HDF5 cannot close the file and may crash at exit. Here only
+// the process that opened a file writes to it, nothing is locked, and failures are kept from HDF5.
+#pragma once
+
+#include <sys/types.h>
+
+#include <memory>
+
+#include "log/hdf5.hpp"
+
+namespace repro::log {
+
+/// An open file, and the first error that writing to it met. After an error nothing more is written, so the file
+/// stays as a kill at that moment would have left it.
+struct Sink {
+  explicit Sink(int open_descriptor);
+  ~Sink();
+  Sink(const Sink&) = delete;
+  Sink& operator=(const Sink&) = delete;
+
+  int descriptor;
+  pid_t owner;
+  int error = 0;
+};
+
+/// Creates an HDF5 file on the sink.
+Handle create_file(const std::shared_ptr<Sink>& sink, const char* name);
+
+}  // namespace repro::log

@@ -1,0 +1,33 @@
+// The folder that `repro record` and the recorded processes share. It holds, for a launch with the id ID:
+//
+//   ROLE-*.h5         a live log for each stream
+//   launch-ID.json    the command, and its exit status once it has one
+//   launch-ID.whole   empty; a process that cannot even write a note removes it, which works on a full disk
+//   gap-ID-*.txt      notes: training that could not be recorded
+//   hint-ID-*.txt     notes: why a process may have left no steps
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace repro::log {
+
+enum class Note : std::uint8_t { gap, hint };
+
+struct LaunchFolder {
+  std::filesystem::path path;
+  std::string launch;
+
+  [[nodiscard]] std::filesystem::path launch_file() const { return path / ("launch-" + launch + ".json"); }
+  [[nodiscard]] std::filesystem::path whole_marker() const { return path / ("launch-" + launch + ".whole"); }
+  [[nodiscard]] std::string note_prefix(Note note) const;
+
+  void leave(Note note, std::string_view text) const noexcept;
+};
+
+/// Where `repro record -o OUTPUT` records until it can pack.
+std::filesystem::path parts_folder(const std::filesystem::path& output);
+
+}  // namespace repro::log

@@ -1,0 +1,38 @@
+#include "log/format.hpp"
+
+#include <algorithm>
+
+#include "digest/digest.hpp"
+#include "digest/mix.hpp"
+
+namespace repro::log {
+
+using digest::fold;
+using digest::hash_bytes;
+using digest::hash_text;
+
+std::optional<Channel> find_channel(std::string_view name) {
+  const auto index = std::ranges::find(channel_names, name) - channel_names.begin();
+  if (static_cast<std::size_t>(index) >= compared_channels) return std::nullopt;
+  return static_cast<Channel>(index);
+}
+
+std::uint64_t identity_of(const Key& key) {
+  auto hash = fold(static_cast<std::uint64_t>(key.channel), static_cast<std::uint64_t>(key.kind));
+  for (const auto part : {key.name, key.dtype, key.shape}) hash = fold(hash, hash_text(part));
+  return hash;
+}
+
+std::uint64_t checksum_of(const CommitRow& row, std::uint64_t previous) {
+  return fold(hash_bytes(std::as_bytes(std::span(&row, 1)).first(offsetof(CommitRow, checksum))), previous);
+}
+
+std::uint64_t checksum_of(std::span<const KeyRow> keys, std::string_view text) {
+  return fold(hash_bytes(std::as_bytes(keys)), hash_text(text));
+}
+
+std::uint64_t checksum_of(std::span<const EntryRow> entries, std::span<const SketchRow> sketches) {
+  return fold(hash_bytes(std::as_bytes(entries)), hash_bytes(std::as_bytes(sketches)));
+}
+
+}  // namespace repro::log

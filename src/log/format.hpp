@@ -1,0 +1,145 @@
+// The rows of a log, as they lie in the file. docs/log-format.md describes them for readers.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "digest/sketch.hpp"
+
+namespace repro::log {
+
+inline constexpr std::int64_t format_version = 1;
+
+/// Limits that bound a reader's memory. The recorder stays within them.
+inline constexpr std::uint64_t most_entries_per_record = 1 << 21;
+inline constexpr std::uint64_t most_keys = 1 << 24;
+inline constexpr std::uint64_t most_text_bytes = 1 << 30;
+
+enum class Channel : std::uint8_t {
+  rng,
+  setting,
+  batch,
+  loss,
+  gradient,
+  weight,
+  buffer,
+  optimizer,
+  output,
+  config,
+  metric,
+  environment,  // leads only
+  header,       // who wrote the stream, and how; leads only
+};
+
+inline constexpr std::array<std::string_view, 13> channel_names = {
+    "rng",       "setting", "batch",  "loss",   "gradient",    "weight", "buffer",
+    "optimizer", "output",  "config", "metric", "environment", "header"};
+inline constexpr std::size_t compared_channels = static_cast<std::size_t>(Channel::environment);
+
+constexpr std::string_view name_of(Channel channel) { return channel_names[static_cast<std::size_t>(channel)]; }
+std::optional<Channel> find_channel(std::string_view name);
+
+/// What a checkpoint restores.
+constexpr bool is_state(Channel channel) { return channel >= Channel::weight && channel <= Channel::optimizer; }
+/// What one run may have and the other lack, without that being a difference.
+constexpr bool is_optional(Channel channel) { return channel >= Channel::output && channel <= Channel::metric; }
+
+/// What an entry's 64 bits are.
+enum class Kind : std::uint8_t {
+  digest,
+  value,     // the bits of a single element
+  text,      // the hash of the key's text
+  unhashed,  // nothing; the key's text says why
+  // The rest are leads that describe the entry before them.
+  samples,   // the sum of a batch's per-sample digests
+  seed,      // a generator's
+  position,  // a generator's
+  state,     // the hash of the key's text, which is a generator's whole state
+  drawn,     // nothing; the generator has been drawn from since it was first seen
+};
+
+/// What entries are about. Each distinct key is stored once, and entries refer to it.
+struct Key {
+  Channel channel = Channel::rng;
+  Kind kind = Kind::digest;
+  bool lead = false;    // evidence only: never decides a verdict
+  bool frozen = false;  // recorded only when it changes, so the last value stands
+  std::string_view name;
+  std::string_view dtype;
+  std::string_view shape;   // such as "16,128"
+  std::string_view layout;  // device and strides, where not plain; a lead
+  std::string_view text;
+};
+
+/// The hash of those parts of a key that two runs must agree on.
+std::uint64_t identity_of(const Key& key);
+
+struct KeyRow {
+  std::uint64_t text_offset;  // name, dtype, shape, layout and text follow one another from here
+  std::uint32_t name_size;
+  std::uint32_t dtype_size;
+  std::uint32_t shape_size;
+  std::uint32_t layout_size;
+  std::uint32_t text_size;
+  std::uint8_t channel;
+  std::uint8_t kind;
+  std::uint8_t lead;
+  std::uint8_t frozen;
+};
+
+#pragma pack(push, 4)
+struct EntryRow {
+  std::uint32_t key;
+  std::uint64_t value;
+};
+#pragma pack(pop)
+
+inline constexpr std::uint32_t whole_channel = 0xFFFFFFFF;
+
+struct SketchRow {
+  digest::Sketch sketch;
+  std::uint64_t members;  // equal in two runs where the same names and shapes were sketched
+  std::uint32_t entry;    // the index within the record, or `whole_channel`
+  std::uint32_t channel;
+};
+
+/// A stream is a header, step 0, its steps and an end. Zero is no kind, so that a row of zeros is invalid.
+enum class RecordKind : std::uint16_t { header = 1, start, step, end_ok, end_failed };  // NOLINT(performance-enum-size)
+
+/// Flags that tell a reader which records it cannot skip.
+inline constexpr std::uint16_t has_notes = 1;     // environment or `drawn` entries
+inline constexpr std::uint16_t has_unhashed = 2;  // entries of that kind
+inline constexpr std::uint16_t has_frozen = 4;    // frozen entries
+
+/// Closes a record. The rows of the other tables up to the `_end` fields belong to it and its predecessors.
+struct CommitRow {
+  std::int64_t step;
+  std::int64_t optimizer_step;  // the count of the optimizer that made this update
+  std::uint64_t summary;        // of all entries but leads, in order
+  std::uint64_t weights;        // of all weights, in any order
+  std::uint64_t entries_end;
+  std::uint64_t sketches_end;
+  std::uint64_t keys_end;
+  std::uint64_t text_end;
+  std::uint32_t compared;  // how many entries are not leads
+  std::uint32_t channels;  // a bit for each channel that those are in
+  std::uint32_t optimizer;
+  RecordKind kind;
+  std::uint16_t flags;
+  std::uint64_t keys_checksum;     // of the keys and text that this record adds
+  std::uint64_t entries_checksum;  // of its entries and sketches
+  std::uint64_t checksum;          // of the fields above, and the previous row's checksum
+};
+
+static_assert(sizeof(KeyRow) == 32 && sizeof(EntryRow) == 12 && sizeof(SketchRow) == 96 && sizeof(CommitRow) == 104,
+              "rows have no padding, since checksums cover their bytes");
+
+std::uint64_t checksum_of(const CommitRow& row, std::uint64_t previous);
+std::uint64_t checksum_of(std::span<const KeyRow> keys, std::string_view text);
+std::uint64_t checksum_of(std::span<const EntryRow> entries, std::span<const SketchRow> sketches);
+
+}  // namespace repro::log

@@ -1,0 +1,117 @@
+#include "log/input_file.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <cerrno>
+#include <fstream>
+
+#include "common/system.hpp"
+#include "digest/digest.hpp"
+#include "digest/mix.hpp"
+#include "log/table.hpp"
+#include "repro/error.hpp"
+
+namespace repro::log {
+namespace {
+
+constexpr std::uint64_t most_launch_bytes = 64 << 20;
+constexpr std::size_t metadata_cache_bytes = 128 << 10;
+constexpr std::string_view how_to_get_one = "Give a log that `repro record` or a Recorder wrote.";
+
+void check_signature(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw Error(fmt::format("cannot read {}: {}. Check its permissions.", path.string(), error_text(errno)));
+  std::array<char, 8> bytes{};
+  file.read(bytes.data(), bytes.size());
+  const std::string_view start(bytes.data(), static_cast<std::size_t>(file.gcount()));
+  if (start == "\x89HDF\r\n\x1a\n") return;
+  const bool checkpoint = start.starts_with("PK\x03\x04") || start.starts_with("\x80\x02");
+  const auto* what = start.empty() ? "is empty"
+                     : checkpoint  ? "looks like a checkpoint, not a log"
+                                   : "is not a log: it is not an HDF5 file";
+  throw Error(fmt::format("{} {}. {}", path.string(), what, how_to_get_one));
+}
+
+Handle open_for_reading(const std::filesystem::path& path) {
+  const Handle access(H5Pcreate(H5P_FILE_ACCESS));
+#if H5_VERSION_GE(1, 12, 1) || (H5_VERS_MAJOR == 1 && H5_VERS_MINOR == 10 && H5_VERS_RELEASE >= 7)
+  check(H5Pset_file_locking(access, false, true));
+#endif
+  // A live writer can tear a read; a few tries cover that without waiting minutes on a damaged file.
+  check(H5Pset_metadata_read_attempts(access, 20));
+  // Tables are read front to back, and a run may have hundreds of files.
+  H5AC_cache_config_t cache{};
+  cache.version = H5AC__CURR_CACHE_CONFIG_VERSION;
+  check(H5Pget_mdc_config(access, &cache));
+  cache.set_initial_size = true;
+  cache.initial_size = cache.min_size = cache.max_size = metadata_cache_bytes;
+  check(H5Pset_mdc_config(access, &cache));
+  // A killed writer's file opens only in SWMR mode, and a file of HDF5's older formats only without it.
+  const hid_t file = H5Fopen(path.c_str(), H5F_ACC_RDONLY | H5F_ACC_SWMR_READ, access);
+  return Handle(file >= 0 ? file : H5Fopen(path.c_str(), H5F_ACC_RDONLY, access));
+}
+
+herr_t collect_name(hid_t /*group*/, const char* name, const H5L_info_t* /*link*/, void* names) {
+  static_cast<std::vector<std::string>*>(names)->emplace_back(name);
+  return 0;
+}
+
+Handle open_group(hid_t parent, const std::string& name) {
+  if (!has_child(parent, name)) throw Error(fmt::format("the group \"{}\" is missing", name));
+  return Handle(H5Gopen2(parent, name.c_str(), H5P_DEFAULT));
+}
+
+std::vector<Launch> read_launches(hid_t file, const std::vector<std::string>& groups) {
+  const auto checksum = read_attribute(file, "contents_checksum");
+  if (!checksum && !has_child(file, "launches")) {
+    if (groups.size() != 1) throw Error("a live log must have one stream");
+    return {};
+  }
+  const Table<char> table(file, "launches");
+  if (table.size() > most_launch_bytes) throw Error("the list of launches is too long");
+  const auto bytes = table.read(0, table.size());
+  const std::string_view text(bytes.data(), bytes.size());
+  if (checksum != contents_checksum(text, groups)) throw Error("its streams are not those that were packed");
+  return launches_from_json(text);
+}
+
+}  // namespace
+
+std::int64_t contents_checksum(std::string_view launches, const std::vector<std::string>& groups) {
+  auto sum = digest::hash_text(launches);
+  for (const auto& group : groups) sum += digest::mix(digest::hash_text(group));
+  return static_cast<std::int64_t>(sum);
+}
+
+FileContents read_log_file(const std::filesystem::path& path, const Progress& progress) {
+  check_signature(path);
+  FileContents contents;
+  std::optional<std::int64_t> version;
+  std::vector<std::unique_ptr<Tables>> tables;
+  try {
+    const Hdf5Scope scope;
+    const auto file = open_for_reading(path);
+    version = read_attribute(file, "repro_audit_format");
+    if (version == format_version) {
+      const auto streams = open_group(file, "streams");
+      std::vector<std::string> groups;
+      check(H5Literate(streams, H5_INDEX_NAME, H5_ITER_INC, nullptr, collect_name, &groups));
+      contents.launches = read_launches(file, groups);
+      for (const auto& group : groups) tables.push_back(std::make_unique<Tables>(open_group(streams, group)));
+    }
+  } catch (const Error& error) {
+    throw_damaged(path, error.what());
+  }
+  if (!version || *version < 1) {
+    throw Error(fmt::format("{} is an HDF5 file, but not a repro-audit log. {}", path.string(), how_to_get_one));
+  }
+  if (*version > format_version) {
+    throw Error(fmt::format("{} has log format {}, and this repro-audit reads up to format {}. Upgrade repro-audit.",
+                            path.string(), *version, format_version));
+  }
+  for (auto& one : tables) contents.segments.push_back(std::make_shared<Segment>(path, std::move(one), progress));
+  return contents;
+}
+
+}  // namespace repro::log

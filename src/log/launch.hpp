@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace repro::log {
+
+/// One use of `repro record`.
+struct Launch {
+  std::string id;
+  std::int64_t started = 0;  // nanoseconds since 1970
+  std::string command;       // with secrets masked
+  std::optional<int> exit_code;
+  std::optional<int> signal;
+  std::vector<std::string> gaps;   // training that could not be recorded; rules out `identical`
+  std::vector<std::string> hints;  // why a process may have left no steps
+
+  [[nodiscard]] bool finished() const { return exit_code || signal; }
+  [[nodiscard]] bool failed() const { return signal || exit_code.value_or(0) != 0; }
+  /// Such as "exited with status 1" or "was ended by SIGKILL".
+  [[nodiscard]] std::string outcome() const;
+};
+
+std::string launches_to_json(const std::vector<Launch>& launches);
+/// Throws an Error, with the cause only, where the text is not what `launches_to_json` writes.
+std::vector<Launch> launches_from_json(std::string_view text);
+
+}  // namespace repro::log

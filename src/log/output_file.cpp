@@ -1,0 +1,73 @@
+#include "log/output_file.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "common/system.hpp"
+#include "log/driver.hpp"
+#include "log/format.hpp"
+#include "repro/error.hpp"
+
+namespace repro::log {
+namespace {
+
+/// Where the program has closed a standard stream, its prints must not land in the log.
+int create_above_standard_streams(const std::filesystem::path& path) {
+  const int descriptor = open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (descriptor < 0 || descriptor > STDERR_FILENO) return descriptor;
+  const int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  close(descriptor);
+  return moved;
+}
+
+}  // namespace
+
+OutputFile::OutputFile(const std::filesystem::path& path) : temporary_(temporary_beside(absolute(path))) {
+  const int descriptor = create_above_standard_streams(temporary_);
+  if (descriptor < 0) throw Error(error_text(errno));
+  sink_ = std::make_shared<Sink>(descriptor);
+  try {
+    const Hdf5Scope scope;
+    file_ = create_file(sink_, temporary_.c_str());
+    write_attribute(file_, "repro_audit_format", format_version);
+    streams_ = create_group(file_, "streams");
+  } catch (...) {
+    unlink(temporary_.c_str());
+    throw;
+  }
+}
+
+OutputFile::~OutputFile() {
+  if (!temporary_.empty() && sink_->owner == getpid()) unlink(temporary_.c_str());
+}
+
+void OutputFile::start_live_writing() {
+  const Hdf5Scope scope;
+  streams_ = {};
+  // Starting SWMR rereads what it wrote, so a full disk must be noticed first.
+  check(H5Fflush(file_, H5F_SCOPE_LOCAL));
+  check_writes();
+  check(H5Fstart_swmr_write(file_));
+  check_writes();
+}
+
+bool OutputFile::publish(const std::filesystem::path& path, bool overwrite) {
+  if (!move_into_place(temporary_, path, overwrite)) return false;
+  temporary_.clear();
+  return true;
+}
+
+void OutputFile::check_writes() const {
+  if (sink_->error != 0) throw Error(error_text(sink_->error));
+}
+
+void OutputFile::close(bool durable) {
+  streams_ = {};
+  file_ = {};
+  if (durable && sink_->error == 0 && fsync(sink_->descriptor) != 0 && errno != EINVAL) sink_->error = errno;
+  check_writes();
+}
+
+}  // namespace repro::log

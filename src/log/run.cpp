@@ -1,0 +1,167 @@
+#include "log/run.hpp"
+
+#include <fmt/format.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "common/system.hpp"
+#include "log/folder.hpp"
+#include "log/input_file.hpp"
+#include "repro/error.hpp"
+
+namespace repro::log {
+namespace {
+
+namespace fs = std::filesystem;
+using SegmentPtr = std::shared_ptr<const Segment>;
+
+/// Every file of a run stays open, and there may be more than a process may open by default.
+void make_room_for(std::size_t files) {
+  constexpr std::size_t surely_fits = 100;
+  rlimit limit{};
+  if (files < surely_fits || getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::min<rlim_t>(limit.rlim_cur + files, limit.rlim_max);
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+/// Gathers files. A stream or launch that is met twice, as in a folder beside its packed copy, counts once.
+struct Gathered {
+  std::map<std::string, SegmentPtr> segments;
+  std::map<std::string, Launch> launches;
+
+  void add(Launch launch) {
+    const auto [known, is_new] = launches.try_emplace(launch.id, launch);
+    if (!is_new && !known->second.finished()) known->second = std::move(launch);
+  }
+
+  void add_file(const fs::path& path, const Progress& progress) {
+    auto contents = read_log_file(path, progress);
+    for (auto& launch : contents.launches) add(std::move(launch));
+    for (const auto& segment : contents.segments) {
+      const auto length = [](const SegmentPtr& one) { return std::pair(one->last_step(), one->has_end_record()); };
+      auto& known = segments[segment->header("id")];
+      if (!known || length(segment) > length(known)) known = segment;
+    }
+  }
+
+  void add_launch_file(const fs::path& path, const std::vector<fs::path>& files) {
+    std::vector<Launch> listed;
+    try {
+      listed = launches_from_json(read_file(path));
+    } catch (const Error& error) {
+      throw_damaged(path, error.what());
+    }
+    for (auto& launch : listed) {
+      const LaunchFolder folder{path.parent_path(), launch.id};
+      for (const auto& file : files) {
+        const auto name = file.filename().string();
+        if (name.starts_with(folder.note_prefix(Note::gap))) launch.gaps.push_back(read_file(file));
+        if (name.starts_with(folder.note_prefix(Note::hint))) launch.hints.push_back(read_file(file));
+      }
+      if (!exists(folder.whole_marker())) launch.gaps.emplace_back("a process could not write its log");
+      add(std::move(launch));
+    }
+  }
+
+  void add_folder(const fs::path& folder, const Progress& progress) {
+    std::vector<fs::path> files;
+    for (const auto& item : fs::recursive_directory_iterator(folder)) {
+      if (item.is_regular_file()) files.push_back(item.path());
+    }
+    std::ranges::sort(files);
+    make_room_for(files.size());
+    bool found = false;
+    for (const auto& file : files) {
+      const bool is_launch = file.extension() == ".json" && file.filename().string().starts_with("launch-");
+      if (is_launch) add_launch_file(file, files);
+      if (file.extension() == ".h5") add_file(file, progress);
+      found = found || is_launch || file.extension() == ".h5";
+    }
+    if (found) return;
+    throw Error(fmt::format("the folder {} holds no logs. Give one that `repro record` wrote into.", folder.string()));
+  }
+
+  void add_path(const fs::path& path, const Progress& progress) try {
+    if (is_directory(path)) {
+      add_folder(path, progress);
+    } else if (is_regular_file(path)) {
+      add_file(path, progress);
+    } else if (exists(path)) {
+      throw Error(fmt::format("{} is neither a file nor a folder. Save the log to a file first.", path.string()));
+    } else if (is_directory(parts_folder(path))) {
+      add_folder(parts_folder(path), progress);
+    } else {
+      throw Error(fmt::format("{0} does not exist. Check the path, or record it: repro record -o {0} -- COMMAND",
+                              path.string()));
+    }
+  } catch (const fs::filesystem_error& error) {
+    throw Error(fmt::format("cannot read {}: {}. Check its permissions.", path.string(), error.code().message()));
+  }
+};
+
+/// Compares numbers by value, so that rank2 comes before rank10.
+bool comes_before(const Stream& a, const Stream& b) {
+  const auto parts = [](std::string_view name) {
+    const auto digits = name.find_last_not_of("0123456789") + 1;
+    return std::tuple(name.substr(0, digits), name.size(), name);
+  };
+  return parts(a.name) < parts(b.name);
+}
+
+/// Streams of one role are numbered in the order that their processes started, which two runs of a program share
+/// even when their children race. Those that took no step come last.
+std::vector<Stream> name_streams(const Gathered& gathered) {
+  std::map<std::string, std::vector<SegmentPtr>> by_launch;
+  for (const auto& [id, segment] : gathered.segments) by_launch[segment->header("launch")].push_back(segment);
+
+  std::map<std::string, std::vector<SegmentPtr>> by_name;
+  for (auto& [launch, segments] : by_launch) {
+    std::ranges::sort(segments, {}, [](const SegmentPtr& segment) {
+      return std::tuple(segment->last_step() < 1, segment->header("host"), segment->header_number("process_start"),
+                        segment->header_number("process"), segment->header_number("started"));
+    });
+    std::map<std::string, int> taken;
+    for (const auto& segment : segments) {
+      const auto role = segment->header("role");
+      auto name = role;
+      while (taken[name]++ > 0) name = fmt::format("{}.{}", role, taken[role]);
+      by_name[name].push_back(segment);
+    }
+  }
+
+  std::vector<Stream> streams;
+  for (auto& [name, segments] : by_name) {
+    std::ranges::sort(segments, {}, [](const SegmentPtr& segment) { return segment->header_number("started"); });
+    streams.push_back({name, std::move(segments)});
+  }
+  std::ranges::sort(streams, comes_before);
+  return streams;
+}
+
+}  // namespace
+
+const Stream* Run::find(std::string_view name) const {
+  const auto found = std::ranges::find(streams, name, &Stream::name);
+  return found == streams.end() ? nullptr : &*found;
+}
+
+Run read_run(const std::vector<fs::path>& paths, const Progress& progress) {
+  Gathered gathered;
+  for (const auto& path : paths) gathered.add_path(path, progress);
+  Run run{paths.at(0), name_streams(gathered), {}};
+  for (auto& [id, launch] : gathered.launches) run.launches.push_back(std::move(launch));
+  std::ranges::sort(run.launches, {}, &Launch::started);
+  return run;
+}
+
+Run read_run(const fs::path& path, const Progress& progress) { return read_run(std::vector{path}, progress); }
+
+bool is_being_written(const Segment& segment) {
+  return !segment.has_end_record() && segment.header("host") == host_name() &&
+         process_start(segment.header_number("process")) == segment.header_number("process_start");
+}
+
+}  // namespace repro::log

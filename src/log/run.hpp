@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "log/launch.hpp"
+#include "log/segment.hpp"
+
+namespace repro::log {
+
+/// One training process or trial.
+struct Stream {
+  std::string name;
+  std::vector<std::shared_ptr<const Segment>> segments;  // one for each launch that ran it, oldest first
+};
+
+struct Run {
+  std::filesystem::path path;
+  std::vector<Stream> streams;
+  std::vector<Launch> launches;  // oldest first; none where a Recorder wrote the log by itself
+
+  [[nodiscard]] const Stream* find(std::string_view name) const;
+};
+
+/// Reads a log file, a folder of them, or the folder that an interrupted `repro record -o PATH` left.
+Run read_run(const std::filesystem::path& path, const Progress& progress = {});
+
+/// Reads several such paths as one run.
+Run read_run(const std::vector<std::filesystem::path>& paths, const Progress& progress = {});
+
+/// Whether the process that writes this segment is still running on this machine.
+bool is_being_written(const Segment& segment);
+
+}  // namespace repro::log

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "log/format.hpp"
+
+namespace repro::log {
+
+struct Tables;
+
+/// Told how far a long task has come, from 0 to 1.
+using Progress = std::function<void(std::string_view task, double fraction)>;
+using Properties = std::map<std::string, std::string, std::less<>>;
+
+struct StoredKey : Key {
+  std::uint64_t identity = 0;
+  std::uint64_t place = 0;  // stands for the channel and name
+};
+
+struct Entry {
+  const StoredKey* key = nullptr;
+  std::uint64_t value = 0;
+  std::uint32_t repeat = 0;  // how many entries of this channel and name come before it in its record
+
+  /// The name, with "#2" and so on for repeats.
+  [[nodiscard]] std::string label() const;
+};
+
+struct Record {
+  CommitRow commit{};
+  std::vector<Entry> entries;  // in execution order, leads among them
+  std::vector<SketchRow> sketches;
+
+  /// The lead of this kind among those that follow `entry` and describe it.
+  [[nodiscard]] const Entry* detail(const Entry& entry, Kind kind) const;
+  /// The lead of this name.
+  [[nodiscard]] const Entry* lead(Channel channel, std::string_view name) const;
+  [[nodiscard]] const SketchRow* sketch(Channel channel) const;
+  [[nodiscard]] const SketchRow* sketch(const Entry& entry) const;
+};
+
+enum class Ending : std::uint8_t { ok, failed, unfinished, damaged };
+
+struct EnvironmentChange {
+  std::int64_t step;
+  std::string_view key;
+  std::string_view value;
+};
+
+/// One stream as one process wrote it, up to its last intact record. Steps are read when asked for.
+class Segment {
+ public:
+  /// The file must stay open. Throws where not even the header is intact.
+  Segment(std::filesystem::path file, std::unique_ptr<Tables> tables, const Progress& progress);
+  ~Segment();
+  Segment(const Segment&) = delete;
+  Segment& operator=(const Segment&) = delete;
+
+  [[nodiscard]] const std::filesystem::path& file() const { return file_; }
+  [[nodiscard]] const Properties& header() const { return header_; }
+  /// Empty where the header has no such key.
+  [[nodiscard]] std::string header(std::string_view key) const;
+  [[nodiscard]] std::int64_t header_number(std::string_view key) const;
+
+  /// -1 where not even step 0 was written.
+  [[nodiscard]] std::int64_t last_step() const { return last_step_; }
+  [[nodiscard]] Ending ending() const { return ending_; }
+  [[nodiscard]] bool has_end_record() const { return ending_ == Ending::ok || ending_ == Ending::failed; }
+
+  /// The header is step -1, and the end record follows the last step.
+  [[nodiscard]] CommitRow commit(std::int64_t step) const;
+  [[nodiscard]] Record record(std::int64_t step) const;
+
+  [[nodiscard]] Properties environment_at(std::int64_t step) const;
+  [[nodiscard]] const std::vector<EnvironmentChange>& environment_changes() const { return changes_; }
+  [[nodiscard]] bool draws_from(std::string_view generator) const { return drawn_.contains(generator); }
+
+  [[nodiscard]] const Tables& tables() const { return *tables_; }
+
+ private:
+  void scan(const Progress& progress);
+  bool accept(const CommitRow& row, const CommitRow& previous, std::uint64_t index);
+  bool load_keys(const CommitRow& row, const CommitRow& previous);
+  void take_notes(std::int64_t step);
+
+  std::filesystem::path file_;
+  std::unique_ptr<Tables> tables_;
+  std::deque<std::string> text_;
+  std::deque<StoredKey> keys_;
+  Properties header_;
+  std::vector<EnvironmentChange> changes_;
+  std::set<std::string_view> drawn_;
+  std::int64_t last_step_ = -1;
+  Ending ending_ = Ending::unfinished;
+  mutable std::uint64_t cached_from_ = 0;
+  mutable std::vector<CommitRow> cached_;
+};
+
+/// The message for a log that cannot be trusted.
+[[noreturn]] void throw_damaged(const std::filesystem::path& file, std::string_view cause);
+
+}  // namespace repro::log

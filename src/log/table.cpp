@@ -1,0 +1,157 @@
+#include "log/table.hpp"
+
+#include <fmt/format.h>
+
+#include <initializer_list>
+#include <type_traits>
+#include <utility>
+
+#include "repro/error.hpp"
+
+namespace repro::log {
+namespace {
+
+constexpr std::size_t live_chunk_bytes = 16 << 10;
+constexpr std::size_t packed_chunk_bytes = 128 << 10;
+constexpr std::size_t largest_chunk_bytes = 4 << 20;
+constexpr unsigned compression_level = 1;
+
+/// Rows have no padding, so each field follows the one before.
+Handle compound(std::size_t size, std::initializer_list<std::pair<const char*, hid_t>> fields) {
+  Handle type(H5Tcreate(H5T_COMPOUND, size));
+  std::size_t offset = 0;
+  for (const auto& [name, field] : fields) {
+    check(H5Tinsert(type, name, offset, field));
+    offset += H5Tget_size(field);
+  }
+  return type;
+}
+
+template <typename Row>
+Handle row_type() {
+  const hid_t u8 = H5T_STD_U8LE;
+  [[maybe_unused]] const hid_t u32 = H5T_STD_U32LE;
+  [[maybe_unused]] const hid_t u64 = H5T_STD_U64LE;
+  // clang-format off
+  if constexpr (std::is_same_v<Row, KeyRow>) {
+    return compound(sizeof(Row), {
+        {"text_offset", u64}, {"name_size", u32}, {"dtype_size", u32}, {"shape_size", u32}, {"layout_size", u32},
+        {"text_size", u32}, {"channel", u8}, {"kind", u8}, {"lead", u8}, {"frozen", u8}});
+  } else if constexpr (std::is_same_v<Row, EntryRow>) {
+    return compound(sizeof(Row), {{"key", u32}, {"value", u64}});
+  } else if constexpr (std::is_same_v<Row, SketchRow>) {
+    const hsize_t count = 8;
+    const Handle sums(H5Tarray_create2(H5T_IEEE_F64LE, 1, &count));
+    return compound(sizeof(Row), {
+        {"sums", sums}, {"squares", H5T_IEEE_F64LE}, {"non_finite", u64}, {"members", u64}, {"entry", u32},
+        {"channel", u32}});
+  } else if constexpr (std::is_same_v<Row, CommitRow>) {
+    return compound(sizeof(Row), {
+        {"step", H5T_STD_I64LE}, {"optimizer_step", H5T_STD_I64LE}, {"summary", u64}, {"weights", u64},
+        {"entries_end", u64}, {"sketches_end", u64}, {"keys_end", u64}, {"text_end", u64},
+        {"compared", u32}, {"channels", u32}, {"optimizer", u32}, {"kind", H5T_STD_U16LE}, {"flags", H5T_STD_U16LE},
+        {"keys_checksum", u64}, {"entries_checksum", u64}, {"checksum", u64}});
+  } else {
+    return Handle(H5Tcopy(u8));
+  }
+  // clang-format on
+}
+
+Handle with_chunk_cache(std::size_t bytes) {
+  Handle access(H5Pcreate(H5P_DATASET_ACCESS));
+  check(H5Pset_chunk_cache(access, 17, bytes, 1.0));
+  return access;
+}
+
+Handle selection(hid_t dataset, hsize_t begin, hsize_t count) {
+  Handle space(H5Dget_space(dataset));
+  check(H5Sselect_hyperslab(space, H5S_SELECT_SET, &begin, nullptr, &count, nullptr));
+  return space;
+}
+
+/// External storage, virtual datasets and filter plugins would each let a file reach outside itself.
+bool is_stored_plainly(hid_t dataset, std::size_t row_size) {
+  const Handle creation(H5Dget_create_plist(dataset));
+  hsize_t chunk = 0;
+  if (H5Pget_layout(creation) != H5D_CHUNKED || H5Pget_external_count(creation) != 0) return false;
+  if (H5Pget_chunk(creation, 1, &chunk) != 1 || chunk > largest_chunk_bytes / row_size) return false;
+  for (int i = 0; i < check(H5Pget_nfilters(creation)); ++i) {
+    const auto filter = H5Pget_filter2(creation, i, nullptr, nullptr, nullptr, 0, nullptr, nullptr);
+    if (filter != H5Z_FILTER_DEFLATE && filter != H5Z_FILTER_SHUFFLE) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+template <typename Row>
+Table<Row>::Table(hid_t group, const char* name, Storage storage) : type_(row_type<Row>()) {
+  const bool live = storage == Storage::live;
+  const hsize_t empty = 0;
+  const hsize_t unlimited = H5S_UNLIMITED;
+  const hsize_t chunk = (live ? live_chunk_bytes : packed_chunk_bytes) / sizeof(Row);
+  const Handle space(H5Screate_simple(1, &empty, &unlimited));
+  const Handle creation(H5Pcreate(H5P_DATASET_CREATE));
+  check(H5Pset_chunk(creation, 1, &chunk));
+  check(H5Pset_obj_track_times(creation, false));
+  if (live) {
+    check(H5Pset_fill_time(creation, H5D_FILL_TIME_NEVER));
+  } else {
+    check(H5Pset_shuffle(creation));
+    check(H5Pset_deflate(creation, compression_level));
+  }
+  // With no cache, a live table writes only its new rows, not the whole chunk at every step.
+  const auto access = with_chunk_cache(live ? 0 : 2 * packed_chunk_bytes);
+  dataset_ = Handle(H5Dcreate2(group, name, type_, space, H5P_DEFAULT, creation, access));
+}
+
+template <typename Row>
+Table<Row>::Table(hid_t group, const char* name) : type_(row_type<Row>()) {
+  if (!has_child(group, name)) throw Error(fmt::format("the table \"{}\" is missing", name));
+  dataset_ = Handle(H5Dopen2(group, name, with_chunk_cache(2 * packed_chunk_bytes)));
+  if (!is_stored_plainly(dataset_, sizeof(Row))) {
+    throw Error(fmt::format("the table \"{}\" uses storage or filters that a log never has", name));
+  }
+  const Handle space(H5Dget_space(dataset_));
+  if (H5Sget_simple_extent_ndims(space) != 1 || H5Tequal(Handle(H5Dget_type(dataset_)), type_) <= 0) {
+    throw Error(fmt::format("the table \"{}\" has other columns than a log's", name));
+  }
+  size_ = static_cast<std::uint64_t>(check(H5Sget_simple_extent_npoints(space)));
+}
+
+template <typename Row>
+void Table<Row>::append(std::span<const Row> rows) {
+  if (rows.empty()) return;
+  const hsize_t count = rows.size();
+  const hsize_t new_size = size_ + count;
+  check(H5Dset_extent(dataset_, &new_size));
+  const Handle memory(H5Screate_simple(1, &count, nullptr));
+  check(H5Dwrite(dataset_, type_, memory, selection(dataset_, size_, count), H5P_DEFAULT, rows.data()));
+  size_ = new_size;
+  unflushed_ = true;
+}
+
+template <typename Row>
+void Table<Row>::flush() {
+  if (std::exchange(unflushed_, false)) check(H5Dflush(dataset_));
+}
+
+template <typename Row>
+std::vector<Row> Table<Row>::read(std::uint64_t begin, std::uint64_t end) const {
+  if (begin > end || end > size_) throw Error("a table is shorter than its commits say");
+  std::vector<Row> rows(end - begin);
+  if (rows.empty()) return rows;
+  const Hdf5Scope scope;
+  const hsize_t count = rows.size();
+  const Handle memory(H5Screate_simple(1, &count, nullptr));
+  check(H5Dread(dataset_, type_, memory, selection(dataset_, begin, count), H5P_DEFAULT, rows.data()));
+  return rows;
+}
+
+template class Table<char>;
+template class Table<KeyRow>;
+template class Table<EntryRow>;
+template class Table<SketchRow>;
+template class Table<CommitRow>;
+
+}  // namespace repro::log

@@ -1,0 +1,55 @@
+// Append-only datasets of fixed-size rows.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "log/format.hpp"
+#include "log/hdf5.hpp"
+
+namespace repro::log {
+
+/// A live table grows in place, unfiltered, as SWMR needs. A packed one is compressed.
+enum class Storage : std::uint8_t { live, packed };
+
+template <typename Row>
+class Table {
+ public:
+  /// Creates the table.
+  Table(hid_t group, const char* name, Storage storage);
+  /// Opens the table, and refuses one that is laid out otherwise or reaches outside the file.
+  Table(hid_t group, const char* name);
+
+  [[nodiscard]] std::uint64_t size() const { return size_; }
+  void append(std::span<const Row> rows);
+  /// Hands what was appended to the operating system.
+  void flush();
+  [[nodiscard]] std::vector<Row> read(std::uint64_t begin, std::uint64_t end) const;
+
+ private:
+  Handle type_;
+  Handle dataset_;
+  std::uint64_t size_ = 0;
+  bool unflushed_ = false;
+};
+
+/// The tables of one stream.
+struct Tables {
+  template <typename... Creation>
+  explicit Tables(hid_t group, Creation... storage)
+      : text(group, "text", storage...),
+        keys(group, "keys", storage...),
+        entries(group, "entries", storage...),
+        sketches(group, "sketches", storage...),
+        commits(group, "commits", storage...) {}
+
+  Table<char> text;
+  Table<KeyRow> keys;
+  Table<EntryRow> entries;
+  Table<SketchRow> sketches;
+  Table<CommitRow> commits;
+};
+
+}  // namespace repro::log

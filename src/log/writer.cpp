@@ -1,0 +1,134 @@
+#include "log/writer.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "digest/mix.hpp"
+#include "log/output_file.hpp"
+#include "log/table.hpp"
+#include "repro/error.hpp"
+
+namespace repro::log {
+namespace {
+
+// Past this, known keys are forgotten and stored again when they recur, so that memory stays flat.
+constexpr std::size_t most_known_bytes = 8 << 20;
+constexpr std::size_t bytes_per_known_key = 96;
+
+std::uint32_t size_of(std::string_view text) { return static_cast<std::uint32_t>(text.size()); }
+
+}  // namespace
+
+struct Writer::Live {
+  explicit Live(const std::filesystem::path& path) : file(path) {}
+
+  OutputFile file;
+  std::optional<Tables> tables;
+};
+
+Writer::Writer() = default;
+Writer::~Writer() = default;
+
+Writer::Known Writer::intern(const Key& key) {
+  KeyRow row{.text_offset = 0,
+             .name_size = size_of(key.name),
+             .dtype_size = size_of(key.dtype),
+             .shape_size = size_of(key.shape),
+             .layout_size = size_of(key.layout),
+             .text_size = size_of(key.text),
+             .channel = static_cast<std::uint8_t>(key.channel),
+             .kind = static_cast<std::uint8_t>(key.kind),
+             .lead = key.lead,
+             .frozen = key.frozen};
+  scratch_.assign(reinterpret_cast<const char*>(&row), sizeof row);
+  for (const auto part : {key.name, key.dtype, key.shape, key.layout, key.text}) scratch_ += part;
+  if (const auto found = known_.find(scratch_); found != known_.end()) return found->second;
+
+  const auto index = last_.keys_end + new_keys_.size();
+  row.text_offset = last_.text_end + new_text_.size();
+  if (index >= most_keys || row.text_offset + scratch_.size() > most_text_bytes) {
+    throw Error("the run has more distinct names, shapes and texts than a log can hold");
+  }
+  new_keys_.push_back(row);
+  new_text_.append(scratch_, sizeof row);
+  if ((known_bytes_ += scratch_.size() + bytes_per_known_key) > most_known_bytes) {
+    known_.clear();
+    known_bytes_ = 0;
+  }
+  return known_[scratch_] = {static_cast<std::uint32_t>(index), identity_of(key)};
+}
+
+void Writer::add(Draft& draft, const Key& key, std::uint64_t value) {
+  const auto [index, identity] = intern(key);
+  draft.entries.push_back({index, value});
+  auto& commit = draft.commit;
+  if (key.channel == Channel::environment || key.kind == Kind::drawn) commit.flags |= has_notes;
+  if (key.lead) return;
+  if (key.kind == Kind::unhashed) commit.flags |= has_unhashed;
+  if (key.frozen) commit.flags |= has_frozen;
+  commit.summary = digest::fold(digest::fold(commit.summary, identity), value);
+  commit.channels |= 1U << static_cast<unsigned>(key.channel);
+  ++commit.compared;
+}
+
+bool Writer::open(const std::filesystem::path& path, std::string_view role, Draft& header, bool overwrite) {
+  const Hdf5Scope scope;
+  live_ = std::make_unique<Live>(path);
+  live_->tables.emplace(create_group(live_->file.streams(), as_file_name(role)), Storage::live);
+  live_->file.start_live_writing();
+  header.commit.kind = RecordKind::header;
+  commit(header);
+  return live_->file.publish(path, overwrite);
+}
+
+void Writer::commit(Draft& draft) {
+  if (!live_ || !live_->tables) throw Error("the log is not open");
+  CommitRow row = draft.commit;
+  row.step = last_.step + (row.kind == RecordKind::step ? 1 : 0);
+  row.entries_end = last_.entries_end + draft.entries.size();
+  row.sketches_end = last_.sketches_end + draft.sketches.size();
+  row.keys_end = last_.keys_end + new_keys_.size();
+  row.text_end = last_.text_end + new_text_.size();
+  row.keys_checksum = checksum_of(new_keys_, new_text_);
+  row.entries_checksum = checksum_of(draft.entries, draft.sketches);
+  row.checksum = checksum_of(row, last_.checksum);
+
+  const Hdf5Scope scope;
+  const auto write = []<typename Row>(Table<Row>& table, const auto& rows) {
+    table.append(rows);
+    table.flush();
+  };
+  // The commit goes last, so that it never points at rows that a kill has lost.
+  auto& tables = *live_->tables;
+  write(tables.text, new_text_);
+  write(tables.keys, new_keys_);
+  write(tables.entries, draft.entries);
+  write(tables.sketches, draft.sketches);
+  write(tables.commits, std::span<const CommitRow>(&row, 1));
+  live_->file.check_writes();
+
+  last_ = row;
+  new_keys_.clear();
+  new_text_.clear();
+  draft.entries.clear();
+  draft.sketches.clear();
+  draft.commit = {};
+}
+
+void Writer::close() {
+  const auto live = std::move(live_);
+  if (!live) return;
+  live->tables.reset();
+  live->file.close(/*durable=*/false);
+}
+
+void guard_forks() { Hdf5Scope::guard_forks(); }
+
+std::string as_file_name(std::string_view name) {
+  constexpr std::size_t longest = 100;
+  std::string result(name.substr(0, longest));
+  std::ranges::replace_if(result, [](char c) { return c == '/' || c < ' ' || c > '~'; }, '_');
+  return result.empty() || result.front() == '.' ? "_" + result : result;
+}
+
+}  // namespace repro::log

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "log/format.hpp"
+
+namespace repro::log {
+
+/// A record that is still being gathered.
+struct Draft {
+  std::vector<EntryRow> entries;
+  std::vector<SketchRow> sketches;
+  CommitRow commit{};  // `Writer::add` sums the entries up here; the owner sets the kind, optimizer and weights
+};
+
+/// Writes one stream to a live log. Records may be drafted before the file exists.
+class Writer {
+ public:
+  Writer();
+  ~Writer();
+  Writer(const Writer&) = delete;
+  Writer& operator=(const Writer&) = delete;
+
+  void add(Draft& draft, const Key& key, std::uint64_t value);
+
+  /// Creates the file with its header. It appears under `path` only once it can be read.
+  /// Returns false where the name is taken and `overwrite` is not set.
+  bool open(const std::filesystem::path& path, std::string_view role, Draft& header, bool overwrite);
+  /// When this returns, the record survives a kill. The draft is left empty.
+  void commit(Draft& draft);
+  void close();
+
+ private:
+  struct Known {
+    std::uint32_t index;
+    std::uint64_t identity;
+  };
+  struct Live;
+
+  Known intern(const Key& key);
+
+  std::unordered_map<std::string, Known> known_;
+  std::size_t known_bytes_ = 0;
+  std::string scratch_;
+  std::vector<KeyRow> new_keys_;
+  std::string new_text_;
+  CommitRow last_{};
+  std::unique_ptr<Live> live_;
+};
+
+/// Makes fork() wait for any write under way. Writers do this by themselves; call it first where a lock of yours is
+/// held around writing and has a fork handler too, so that the two are taken in the right order.
+void guard_forks();
+
+/// A stream's name as the name of an HDF5 group or a file.
+std::string as_file_name(std::string_view name);
+
+}  // namespace repro::log

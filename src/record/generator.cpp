@@ -1,0 +1,69 @@
+#include "record/generator.hpp"
+
+#include <array>
+#include <cstring>
+
+namespace repro::record {
+namespace {
+
+constexpr std::uint32_t twister_words = 624;
+
+/// How torch has serialised its CPU generator since 1.2.
+struct TorchCpuState {
+  std::uint64_t seed;
+  std::int32_t left;
+  std::int32_t seeded;
+  std::uint64_t next;
+  std::array<std::uint64_t, twister_words> words;
+  double unused_x;
+  double double_normal;
+  double unused_rho;
+  std::int32_t has_double_normal;
+  std::int32_t padding;
+  float float_normal;
+  std::uint8_t has_float_normal;
+};
+static_assert(sizeof(TorchCpuState) == 5056);
+
+struct TorchPhiloxState {
+  std::uint64_t seed;
+  std::uint64_t offset;
+};
+
+template <typename Value>
+Value from_bytes(std::string_view bytes) {
+  Value value{};
+  std::memcpy(&value, bytes.data(), sizeof value);
+  return value;
+}
+
+template <typename Value>
+void append(std::string& bytes, const Value& value) {
+  bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
+// The seed stays out: only its low 32 bits matter, and they are in the words. So does padding, which is garbage.
+Generator from_twister(const TorchCpuState& from) {
+  const auto used = twister_words + 1 - static_cast<std::uint32_t>(from.left);
+  std::array<std::uint32_t, twister_words> words{};
+  for (std::size_t i = 0; i < words.size(); ++i) words[i] = static_cast<std::uint32_t>(from.words[i]);
+  Generator generator{"mt19937", {}, from.seed, used};
+  append(generator.state, words);
+  append(generator.state, used);
+  if (from.has_double_normal) append(generator.state, from.double_normal);
+  if (from.has_float_normal) append(generator.state, from.float_normal);
+  return generator;
+}
+
+}  // namespace
+
+Generator from_torch_state(std::string_view bytes) {
+  if (bytes.size() == sizeof(TorchCpuState)) return from_twister(from_bytes<TorchCpuState>(bytes));
+  if (bytes.size() == sizeof(TorchPhiloxState)) {
+    const auto philox = from_bytes<TorchPhiloxState>(bytes);
+    return {"philox", std::string(bytes), philox.seed, philox.offset};
+  }
+  return {"opaque", std::string(bytes), std::nullopt, std::nullopt};
+}
+
+}  // namespace repro::record

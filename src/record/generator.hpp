@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace repro::record {
+
+/// A random number generator at one moment.
+struct Generator {
+  std::string_view algorithm;  // says how `state` is laid out
+  std::string state;           // all that decides the numbers to come, and nothing else
+  std::optional<std::uint64_t> seed;
+  std::optional<std::uint64_t> position;
+};
+
+/// From the bytes that a torch generator's get_state() returns. A layout that is not known is kept as it is.
+Generator from_torch_state(std::string_view bytes);
+
+}  // namespace repro::record

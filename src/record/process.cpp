@@ -1,0 +1,89 @@
+#include "record/process.hpp"
+
+#include <sched.h>
+#include <sys/utsname.h>
+
+#include <array>
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+#include "common/secrets.hpp"
+#include "common/system.hpp"
+
+namespace repro::record {
+namespace {
+
+// People attach logs to public bug reports, so no other variable is ever read.
+constexpr auto allowed_variables = std::to_array<const char*>({
+    "ATEN_CPU_CAPABILITY",
+    "CUBLAS_WORKSPACE_CONFIG",
+    "CUDA_LAUNCH_BLOCKING",
+    "CUDA_VISIBLE_DEVICES",
+    "DNNL_MAX_CPU_ISA",
+    "MKL_CBWR",
+    "MKL_DYNAMIC",
+    "MKL_ENABLE_INSTRUCTIONS",
+    "MKL_NUM_THREADS",
+    "NCCL_ALGO",
+    "NCCL_PROTO",
+    "NVIDIA_TF32_OVERRIDE",
+    "OMP_DYNAMIC",
+    "OMP_NUM_THREADS",
+    "ONEDNN_DEFAULT_FPMATH_MODE",
+    "ONEDNN_MAX_CPU_ISA",
+    "OPENBLAS_CORETYPE",
+    "OPENBLAS_NUM_THREADS",
+    "PYTHONHASHSEED",
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
+    "WORLD_SIZE",
+});
+
+std::string command_line() {
+  std::istringstream packed(read_file("/proc/self/cmdline"));
+  std::vector<std::string> arguments;
+  for (std::string argument; std::getline(packed, argument, '\0');) arguments.push_back(argument);
+  return masked_command(arguments);
+}
+
+std::string processor() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    const auto colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  utsname system{};
+  uname(&system);
+  return system.machine;
+}
+
+}  // namespace
+
+Facts process_environment() {
+  Facts facts{{"command", command_line()}, {"host", host_name()}, {"processor", processor()}};
+  if (cpu_set_t usable; sched_getaffinity(0, sizeof usable, &usable) == 0) {
+    facts.emplace_back("cores", std::to_string(CPU_COUNT(&usable)));
+  }
+  for (const char* name : allowed_variables) {
+    if (const char* value = std::getenv(name)) facts.emplace_back(std::string("$") + name, value);
+  }
+  return facts;
+}
+
+bool flushes_denormals() {
+#ifdef __x86_64__
+  return _MM_GET_FLUSH_ZERO_MODE() == _MM_FLUSH_ZERO_ON;
+#elif defined(__aarch64__)
+  std::uint64_t control = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(control));
+  return (control >> 24) & 1U;
+#else
+  return false;
+#endif
+}
+
+}  // namespace repro::record

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace repro::record {
+
+using Facts = std::vector<std::pair<std::string, std::string>>;
+
+/// The machine, the command line and the variables that bear on arithmetic. Holds no secrets.
+Facts process_environment();
+
+/// Whether this thread treats subnormal numbers as zero.
+bool flushes_denormals();
+
+}  // namespace repro::record

@@ -1,0 +1,214 @@
+#include "record/step.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <exception>
+#include <utility>
+
+#include "digest/mix.hpp"
+
+namespace repro::record {
+namespace {
+
+using digest::fold;
+using digest::hash_text;
+using log::Kind;
+
+// A program that never updates must not grow without bound. Further entries are folded into one for each channel.
+constexpr std::size_t most_entries = 1 << 19;
+constexpr std::size_t most_sketches = 1 << 16;
+constexpr std::size_t longest_text = 4096;
+constexpr std::int64_t generator_state_interval = 1024;
+
+std::string join_numbers(digest::Shape numbers) {
+  std::string text;
+  for (const auto number : numbers) text += (text.empty() ? "" : ",") + std::to_string(number);
+  return text;
+}
+
+log::Key make_key(Channel channel, Kind kind, std::string_view name, Role role) {
+  log::Key key;
+  key.channel = channel;
+  key.kind = kind;
+  key.lead = role == Role::lead;
+  key.frozen = role == Role::frozen || role == Role::frozen_final;
+  key.name = name.substr(0, longest_text);
+  return key;
+}
+
+/// Steps 0, 1, 2, 4, 8 and so on, and then at a fixed interval.
+bool keeps_whole_state(std::int64_t step) {
+  return step % generator_state_interval == 0 || std::has_single_bit(static_cast<std::uint64_t>(step));
+}
+
+}  // namespace
+
+std::string describe_strides(digest::Shape shape, digest::Shape strides) {
+  std::int64_t expected = 1;
+  for (std::size_t i = shape.size(); i-- > 0; expected *= shape[i]) {
+    if (shape[i] > 1 && strides[i] != expected) return "strides " + join_numbers(strides);
+  }
+  return {};
+}
+
+Tensor host_tensor(const digest::DType& dtype, const void* data, digest::Shape shape, digest::Shape strides) {
+  return {dtype, {shape.begin(), shape.end()}, describe_strides(shape, strides), 0, [=](digest::Hasher& hasher) {
+            hasher.add(data, shape, strides);
+          }};
+}
+
+void Step::add(const log::Key& key, std::uint64_t value) {
+  if (draft_.entries.size() < most_entries || key.kind == Kind::drawn || key.channel == Channel::environment) {
+    history_->writer.add(draft_, key, value);
+  } else if (!key.lead) {
+    auto& overflow = overflow_[static_cast<std::size_t>(key.channel)];
+    overflow.digest = fold(fold(overflow.digest, log::identity_of(key)), value);
+    overflow.unhashed = overflow.unhashed || key.kind == Kind::unhashed;
+  }
+}
+
+/// Returns whether the weight is new or has changed.
+bool Step::note_weight(std::uint64_t name_hash, std::uint64_t digest) {
+  const auto term = fold(name_hash, digest);
+  const auto previous = std::exchange(history_->weights[name_hash], term);
+  history_->weights_sum += term - previous;
+  draft_.commit.weights = history_->weights_sum;
+  return term != previous;
+}
+
+void Step::tensor(Channel channel, std::string_view name, const Tensor& tensor, Role role) {
+  const auto name_hash = hash_text(name);
+  // Signs are keyed by name and repeat, so that the sketches of a channel's tensors add up.
+  auto sketch_key = name_hash;
+  if (!log::is_state(channel) && channel != Channel::gradient && draft_.entries.size() < most_entries) {
+    sketch_key += repeats_[fold(name_hash, static_cast<std::uint64_t>(channel))]++;
+  }
+  digest::Extras extras{std::nullopt, channel == Channel::batch && tensor.structure == 0};
+  if (role == Role::compared || history_->options.full_detail) extras.sketch_key = digest::mix(sketch_key);
+
+  digest::Summary summary;
+  try {
+    digest::Hasher hasher(tensor.dtype, tensor.shape, extras);
+    tensor.feed(hasher);
+    summary = hasher.finish();
+  } catch (const std::exception& error) {
+    unhashed(channel, name, error.what());
+    return;
+  }
+  if (tensor.structure != 0) {
+    summary.digest = fold(summary.digest, tensor.structure);
+    summary.value.reset();
+  }
+  if (channel == Channel::weight) {
+    const bool changed = note_weight(name_hash, summary.digest);
+    if (role == Role::frozen && !changed && !history_->options.full_detail) return;
+  }
+
+  const auto shape = join_numbers(tensor.shape);
+  auto key = make_key(channel, summary.value ? Kind::value : Kind::digest, name, role);
+  key.dtype = tensor.dtype.name;
+  key.shape = shape;
+  key.layout = tensor.layout;
+  add(key, summary.value.value_or(summary.digest));
+  if (summary.sketch) {
+    add_sketch(channel, *summary.sketch, fold(fold(sketch_key, hash_text(shape)), tensor.structure), role);
+  }
+  if (summary.samples) add(make_key(channel, Kind::samples, name, Role::lead), *summary.samples);
+}
+
+void Step::add_sketch(Channel channel, const digest::Sketch& sketch, std::uint64_t members, Role role) {
+  const auto index = static_cast<std::uint32_t>(channel);
+  // The user's own tensors are few and unrelated, so each keeps its own sketch.
+  const bool own_sketch = history_->options.full_detail || log::is_optional(channel);
+  if (own_sketch && draft_.sketches.size() < most_sketches && draft_.entries.size() < most_entries) {
+    draft_.sketches.push_back({sketch, members, static_cast<std::uint32_t>(draft_.entries.size() - 1), index});
+  }
+  if (role != Role::compared || log::is_optional(channel) || channel == Channel::loss) return;
+  const digest::PlainArithmetic guard;
+  auto& total = totals_[index];
+  total.sketch += sketch;
+  total.members += members;
+  total.entry = log::whole_channel;
+  total.channel = index;
+}
+
+void Step::scalar(Channel channel, std::string_view name, const digest::DType& dtype, std::uint64_t bits, Role role) {
+  auto key = make_key(channel, Kind::value, name, role);
+  key.dtype = dtype.name;
+  add(key, bits);
+}
+
+void Step::real(Channel channel, std::string_view name, double value, Role role) {
+  scalar(channel, name, digest::float64, std::bit_cast<std::uint64_t>(value), role);
+}
+
+void Step::integer(Channel channel, std::string_view name, std::int64_t value, Role role) {
+  scalar(channel, name, digest::int64, static_cast<std::uint64_t>(value), role);
+}
+
+void Step::boolean(Channel channel, std::string_view name, bool value, Role role) {
+  scalar(channel, name, digest::boolean, value ? 1 : 0, role);
+}
+
+void Step::text(Channel channel, std::string_view name, std::string_view value, Role role) {
+  auto key = make_key(channel, Kind::text, name, role);
+  key.text = value.substr(0, longest_text);
+  add(key, hash_text(value));
+}
+
+void Step::bytes(Channel channel, std::string_view name, std::span<const std::byte> value) {
+  const std::array shape{static_cast<std::int64_t>(value.size())};
+  const std::array<std::int64_t, 1> strides{1};
+  tensor(channel, name, host_tensor(digest::uint8, value.data(), shape, strides));
+}
+
+void Step::generator(std::string_view name, const Generator& generator, Role role) {
+  const auto digest = hash_text(generator.state);
+  auto key = make_key(Channel::rng, Kind::digest, name, role);
+  key.dtype = generator.algorithm;
+  add(key, digest);
+
+  const auto detail = [&](Kind kind) { return make_key(Channel::rng, kind, name, Role::lead); };
+  if (generator.seed) add(detail(Kind::seed), *generator.seed);
+  if (generator.position) add(detail(Kind::position), *generator.position);
+  auto found = history_->generators.find(name);
+  if (found == history_->generators.end())
+    found = history_->generators.emplace(name, History::SeenGenerator{digest}).first;
+  auto& seen = found->second;
+  if (digest != seen.first && !std::exchange(seen.drawn, true)) add(detail(Kind::drawn), 0);
+  // Once a step is enough: a reader reaches the other moments by advancing a copy.
+  const bool first_in_step = repeats_[fold(hash_text(name), 0)]++ == 0;
+  if (first_in_step && digest != seen.last_stored && keeps_whole_state(history_->steps + 1)) {
+    auto state = detail(Kind::state);
+    state.text = generator.state;
+    add(state, seen.last_stored = digest);
+  }
+}
+
+void Step::unhashed(Channel channel, std::string_view name, std::string_view reason) {
+  auto key = make_key(channel, Kind::unhashed, name, Role::compared);
+  key.text = reason.substr(0, std::min(reason.find('\n'), longest_text));
+  add(key, 0);
+}
+
+void Step::environment(std::string_view key, std::string_view value) {
+  const auto known = history_->environment.find(key);
+  if (known != history_->environment.end() && known->second == value) return;
+  history_->environment[std::string(key)] = value;
+  text(Channel::environment, key, value, Role::lead);
+}
+
+log::Draft& Step::seal() {
+  for (std::size_t i = 0; i < log::compared_channels; ++i) {
+    if (const auto [digest, unhashed] = std::exchange(overflow_[i], {}); digest != 0) {
+      const auto kind = unhashed ? Kind::unhashed : Kind::digest;
+      history_->writer.add(draft_, make_key(static_cast<Channel>(i), kind, "(further entries)", Role::compared),
+                           digest);
+    }
+    if (totals_[i].entry == log::whole_channel) draft_.sketches.push_back(std::exchange(totals_[i], {}));
+  }
+  repeats_.clear();
+  return draft_;
+}
+
+}  // namespace repro::record

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "digest/digest.hpp"
+#include "log/writer.hpp"
+#include "record/generator.hpp"
+#include "record/options.hpp"
+
+namespace repro::record {
+
+using log::Channel;
+
+/// A tensor of any framework, borrowed for one call.
+struct Tensor {
+  digest::DType dtype;
+  std::vector<std::int64_t> shape;
+  std::string layout;           // device and strides, where they are not plain
+  std::uint64_t structure = 0;  // a digest of what the values leave open, such as a sparse tensor's indices
+  std::function<void(digest::Hasher&)> feed;  // gives the values in logical order; where it throws, they are unhashed
+};
+
+/// A tensor in this process's memory. Strides count elements.
+Tensor host_tensor(const digest::DType& dtype, const void* data, digest::Shape shape, digest::Shape strides);
+
+/// "strides 1,3", or nothing where the layout is row-major.
+std::string describe_strides(digest::Shape shape, digest::Shape strides);
+
+enum class Role : std::uint8_t {
+  compared,
+  frozen,        // a weight that is recorded only when it is new or has changed
+  frozen_final,  // such a weight at its end, where it is recorded in any case
+  lead,
+};
+
+/// What a stream remembers from step to step.
+struct History {
+  struct SeenGenerator {
+    std::uint64_t first = 0;
+    std::uint64_t last_stored = 0;
+    bool drawn = false;
+  };
+
+  Options options;
+  log::Writer writer;
+  std::int64_t steps = 0;
+  std::unordered_map<std::uint64_t, std::uint64_t> weights;  // each one's latest term, by the hash of its name
+  std::uint64_t weights_sum = 0;
+  std::map<std::string, SeenGenerator, std::less<>> generators;
+  std::map<std::string, std::string, std::less<>> environment;
+};
+
+/// The entries of one step, in the order that they are given.
+class Step {
+ public:
+  explicit Step(History& history) : history_(&history) {}
+
+  void tensor(Channel channel, std::string_view name, const Tensor& tensor, Role role = Role::compared);
+  void real(Channel channel, std::string_view name, double value, Role role = Role::compared);
+  void integer(Channel channel, std::string_view name, std::int64_t value, Role role = Role::compared);
+  void boolean(Channel channel, std::string_view name, bool value, Role role = Role::compared);
+  void text(Channel channel, std::string_view name, std::string_view value, Role role = Role::compared);
+  void bytes(Channel channel, std::string_view name, std::span<const std::byte> value);
+  void generator(std::string_view name, const Generator& generator, Role role = Role::compared);
+  /// Says that a value exists and could not be read. The run can then not be shown identical.
+  void unhashed(Channel channel, std::string_view name, std::string_view reason);
+  /// Recorded only where it is new or has changed.
+  void environment(std::string_view key, std::string_view value);
+
+  /// Closes the step's sketches, and hands it over to be committed.
+  log::Draft& seal();
+
+ private:
+  struct Overflow {
+    std::uint64_t digest = 0;
+    bool unhashed = false;
+  };
+
+  void add(const log::Key& key, std::uint64_t value);
+  void scalar(Channel channel, std::string_view name, const digest::DType& dtype, std::uint64_t bits, Role role);
+  void add_sketch(Channel channel, const digest::Sketch& sketch, std::uint64_t members, Role role);
+  bool note_weight(std::uint64_t name_hash, std::uint64_t digest);
+
+  History* history_;
+  log::Draft draft_;
+  std::array<log::SketchRow, log::compared_channels> totals_{};
+  std::array<Overflow, log::compared_channels> overflow_{};
+  std::unordered_map<std::uint64_t, std::uint32_t> repeats_;
+};
+
+}  // namespace repro::record

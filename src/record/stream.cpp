@@ -1,0 +1,135 @@
+#include "record/stream.hpp"
+
+#include <fmt/format.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <chrono>
+
+#include "common/system.hpp"
+#include "repro/error.hpp"
+
+namespace repro::record {
+namespace {
+
+/// Goes up in each forked child. Cheaper than getpid(), which would be called for every operator.
+unsigned fork_depth() {
+  static unsigned depth = 0;
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++depth; });
+  return depth;
+}
+
+Facts header_facts(const Setup& setup, const std::string& id, const std::string& role) {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  Facts facts{{"id", id},
+              {"role", role},
+              {"method", setup.method},
+              {"version", REPRO_VERSION},
+              {"launch", setup.wrapper ? setup.wrapper->folder.launch : ""},
+              {"host", host_name()},
+              {"process", std::to_string(getpid())},
+              {"process_start", std::to_string(process_start(getpid()).value_or(0))},
+              {"started", std::to_string(std::chrono::nanoseconds(now).count())},
+              {"detail", setup.options.full_detail ? "full" : "default"}};
+  facts.insert(facts.end(), setup.header.begin(), setup.header.end());
+  return facts;
+}
+
+}  // namespace
+
+Stream::Stream(Setup setup) : setup_(std::move(setup)), forks_(fork_depth()) {
+  if (setup_.wrapper) setup_.options.full_detail = setup_.options.full_detail || setup_.wrapper->options.full_detail;
+  history_.options = setup_.options;
+}
+
+bool Stream::inherited() const { return forks_ != fork_depth(); }
+
+bool Stream::recording() const { return !stopped_ && !inherited(); }
+
+void Stream::open() {
+  if (opened_) return;
+  const auto id = random_id();
+  const auto role = setup_.role.empty() ? default_role() : setup_.role;
+  if (setup_.wrapper) {
+    setup_.path = setup_.wrapper->folder.path / fmt::format("{}-{}.h5", log::as_file_name(role), id);
+  }
+  refuse_to_replace(setup_.path, setup_.overwrite, "set the option `force`");
+  Step header(history_);
+  for (const auto& [key, value] : header_facts(setup_, id, role)) header.text(Channel::header, key, value, Role::lead);
+  for (const auto& [key, value] : process_environment()) header.environment(key, value);
+  try {
+    opened_ = history_.writer.open(setup_.path, role, header.seal(), setup_.overwrite);
+    if (!opened_) throw Error("another process created it meanwhile");
+  } catch (const Error& error) {
+    throw Error(fmt::format("cannot create {}: {}. Choose a path in a folder that exists, is writable and has space.",
+                            setup_.path.string(), error.what()));
+  }
+}
+
+void Stream::open_or_stop() noexcept {
+  if (opened_ || !recording()) return;
+  try {
+    open();
+  } catch (const std::exception& error) {
+    stop(error.what());
+  }
+}
+
+void Stream::write(Step& step, log::RecordKind kind, Update update) {
+  auto& draft = step.seal();
+  draft.commit.kind = kind;
+  draft.commit.optimizer = update.optimizer;
+  draft.commit.optimizer_step = update.count;
+  if (kind != log::RecordKind::start) draft.commit.weights = history_.weights_sum;
+  history_.writer.commit(draft);
+}
+
+void Stream::commit(Update update) noexcept {
+  open_or_stop();
+  if (!recording()) return;
+  try {
+    begin();
+    if (history_.steps == 0) write(initial_, log::RecordKind::start, {});
+    write(current_, log::RecordKind::step, update);
+    ++history_.steps;
+  } catch (const std::exception& error) {
+    stop(error.what());
+  }
+}
+
+void Stream::end(bool ok) noexcept {
+  open_or_stop();
+  if (!recording()) return;
+  try {
+    if (history_.steps == 0) write(initial_, log::RecordKind::start, {});
+    write(current_, ok ? log::RecordKind::end_ok : log::RecordKind::end_failed, {});
+    history_.writer.close();
+    stopped_ = true;
+  } catch (const std::exception& error) {
+    stop(error.what());
+  }
+}
+
+void Stream::stop(std::string_view cause) noexcept try {
+  if (!recording()) return;
+  stopped_ = true;
+  if (opened_) {
+    warn(fmt::format("recording to {} stopped after step {}: {}. Training goes on; the log will count as unfinished.",
+                     setup_.path.string(), history_.steps, cause));
+  } else {
+    warn(fmt::format("{} Training goes on, unrecorded.", cause));
+    if (setup_.wrapper) setup_.wrapper->folder.leave(log::Note::gap, cause);
+  }
+  history_.writer.close();
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): closing repeats the error that was just reported
+}
+
+void Stream::discard() noexcept try {
+  if (!recording()) return;
+  stopped_ = true;
+  if (opened_) unlink(setup_.path.c_str());
+  history_.writer.close();
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the file is gone, and nothing in it was wanted
+}
+
+}  // namespace repro::record

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "record/options.hpp"
+#include "record/process.hpp"
+#include "record/step.hpp"
+
+namespace repro::record {
+
+struct Setup {
+  std::string role;                // where empty, `default_role` when the log is created
+  std::string method;              // which front end records, such as "c++ api"
+  std::optional<Wrapper> wrapper;  // where there is one, it decides the place
+  std::filesystem::path path;
+  bool overwrite = false;
+  Options options;
+  Facts header;  // anything more that identifies the stream
+};
+
+/// Which optimizer made an update, and its own count of updates.
+struct Update {
+  std::uint32_t optimizer = 0;
+  std::int64_t count = 0;
+};
+
+/// Records one training process or trial. Front ends say what they see, and when.
+///
+/// Only `open` throws. Any later failure warns once and stops the recording, which leaves a log with no end record.
+class Stream {
+ public:
+  explicit Stream(Setup setup);
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+
+  /// Creates the log now, and throws where it cannot. Without this call, the first commit creates it.
+  void open();
+  /// Like `open`, but a failure only stops the recording.
+  void open_or_stop() noexcept;
+
+  /// False after the end or a failure, and in a forked child.
+  [[nodiscard]] bool recording() const;
+  [[nodiscard]] bool is_open() const { return opened_; }
+  /// Whether this is a forked child's copy of its parent's stream.
+  [[nodiscard]] bool inherited() const;
+  [[nodiscard]] std::int64_t steps() const { return history_.steps; }
+  [[nodiscard]] const Setup& setup() const { return setup_; }
+
+  /// Step 0, which stays open until the first update: some of the initial state can be seen only then.
+  Step& initial() { return initial_; }
+  /// Where things go that happen now: step 0 until `begin`, and then the step under way.
+  Step& current() { return begun_ ? current_ : initial_; }
+  /// Call on entering the first forward.
+  void begin() { begun_ = true; }
+  [[nodiscard]] bool begun() const { return begun_; }
+
+  void commit(Update update) noexcept;
+  void end(bool ok) noexcept;
+
+  /// Warns, and stops recording for good.
+  void stop(std::string_view cause) noexcept;
+  /// Removes a log that has no steps, since something else records this process.
+  void discard() noexcept;
+
+ private:
+  void write(Step& step, log::RecordKind kind, Update update);
+
+  Setup setup_;
+  unsigned forks_;
+  History history_;
+  Step initial_{history_};
+  Step current_{history_};
+  bool opened_ = false;
+  bool begun_ = false;
+  bool stopped_ = false;
+};
+
+}  // namespace repro::record

@@ -1,0 +1,116 @@
+#include "report/json.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+
+#include "report/phrases.hpp"
+
+namespace repro {
+namespace report {
+namespace {
+
+template <typename Enum, std::size_t Size>
+const char* word_for(Enum value, const std::array<const char*, Size>& words) {
+  return words.at(static_cast<std::size_t>(value));
+}
+
+template <typename Item, typename Convert>
+Json list_of(const std::vector<Item>& items, Convert convert) {
+  auto list = Json::array();
+  for (const auto& item : items) list.push_back(convert(item));
+  return list;
+}
+
+Json difference_json(const Report& report, const std::optional<Difference>& difference) {
+  if (!difference) return {};
+  const auto& it = *difference;
+  return {{"stream", it.stream},
+          {"stream_b", it.stream_b},
+          {"step", it.step},
+          {"step_b", it.step_b},
+          {"moment", word_for(it.moment, std::array{"step", "restored", "end"})},
+          {"optimizer", it.optimizer},
+          {"optimizer_step", it.optimizer_step},
+          {"label", it.label.empty() ? Json() : Json(it.label)},
+          {"channel", it.channel},
+          {"name", it.name},
+          {"kind", word_for(it.kind, std::array{"values", "sample-order", "shape", "dtype", "only-in-a", "only-in-b"})},
+          {"description", describe(report, it)},
+          {"a", it.a ? as_json(*it.a) : Json()},
+          {"b", it.b ? as_json(*it.b) : Json()},
+          {"relative", or_null(it.relative)},
+          {"channel_relative", or_null(it.channel_relative)},
+          {"ulps", or_null(it.ulps)}};
+}
+
+Json pair_json(const StreamPair& pair) {
+  return {{"a", pair.a},
+          {"b", pair.b},
+          {"steps_a", pair.steps_a},
+          {"steps_b", pair.steps_b},
+          {"offset", pair.offset},
+          {"alignment", word_for(pair.alignment, std::array{"none", "weights", "optimizer-step", "given"})},
+          {"steps_compared", pair.steps_compared},
+          {"end_compared", pair.end_compared},
+          {"first_differing_step", or_null(pair.first_differing_step)}};
+}
+
+Json tally_json(const Tally& tally) {
+  return {{"channel", tally.channel}, {"equal", tally.equal}, {"differing", tally.differing}};
+}
+
+Json drift_json(const DriftPoint& point) {
+  return {{"step", point.step},
+          {"weights_equal", point.weights_equal},
+          {"weights", or_null(point.weights)},
+          {"gradients", or_null(point.gradients)},
+          {"loss", or_null(point.loss)}};
+}
+
+Json environment_json(const EnvironmentDifference& difference) {
+  return {{"key", difference.key}, {"a", or_null(difference.a)}, {"b", or_null(difference.b)}};
+}
+
+}  // namespace
+
+// Digests and seeds are strings, since many JSON readers keep only 53 bits of a number.
+Json as_json(const Observation& seen) {
+  Json json{{"dtype", seen.dtype}, {"shape", seen.shape}, {"layout", seen.layout}};
+  if (seen.value) json["value"] = *seen.value;
+  if (seen.digest) json["digest"] = fmt::format("{:016x}", *seen.digest);
+  if (seen.seed) json["seed"] = std::to_string(*seen.seed);
+  return json;
+}
+
+Json as_json(const std::vector<Remark>& remarks) {
+  return list_of(remarks, [](const Remark& remark) { return Json{{"id", remark.id}, {"message", remark.message}}; });
+}
+
+std::string dump(const Json& json) { return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n"; }
+
+}  // namespace report
+
+std::string to_json(const Report& report) {
+  using namespace report;  // NOLINT(google-build-using-namespace)
+  return dump({{"schema", json_schema},
+               {"verdict", name_of(report.verdict)},
+               {"a", report.path_a},
+               {"b", report.path_b},
+               {"steps_compared", report.steps_compared},
+               {"values_compared", report.values_compared},
+               {"channels_compared", report.channels_compared},
+               {"first", difference_json(report, report.first)},
+               {"first_tensor", difference_json(report, report.first_tensor)},
+               {"state_before", list_of(report.state_before, tally_json)},
+               {"first_step", list_of(report.first_step, tally_json)},
+               {"drift", list_of(report.drift, drift_json)},
+               {"causes", Json::array()},
+               {"reasons", as_json(report.reasons)},
+               {"left_out", as_json(report.left_out)},
+               {"warnings", as_json(report.warnings)},
+               {"environment", list_of(report.environment, environment_json)},
+               {"streams", list_of(report.streams, pair_json)}});
+}
+
+}  // namespace repro

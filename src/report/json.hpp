@@ -1,0 +1,27 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "repro/compare.hpp"
+
+namespace repro::report {
+
+using Json = nlohmann::ordered_json;
+
+inline constexpr int json_schema = 1;
+
+template <typename Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json as_json(const Observation& seen);
+Json as_json(const std::vector<Remark>& remarks);
+
+/// ASCII only, and valid whatever bytes a name holds.
+std::string dump(const Json& json);
+
+}  // namespace repro::report

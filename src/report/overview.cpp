@@ -1,0 +1,109 @@
+#include "report/overview.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+
+#include "common/text.hpp"
+#include "report/json.hpp"
+#include "report/page.hpp"
+#include "report/phrases.hpp"
+
+namespace repro::report {
+namespace {
+
+using compare::StreamOverview;
+
+// With more streams than this, each gets one line.
+constexpr std::size_t most_detailed_streams = 2;
+
+const char* ending_name(log::Ending ending) {
+  return std::array{"ok", "failed", "unfinished", "damaged"}.at(static_cast<std::size_t>(ending));
+}
+
+std::string status(const StreamOverview& stream) {
+  auto text = fmt::format("{}, {}", counted(stream.steps, "step"), ending_name(stream.ending));
+  if (stream.segments > 1) text += fmt::format(", in {} segments", stream.segments);
+  if (stream.first_loss && stream.last_loss)
+    text += fmt::format("; loss from {} to {}", *stream.first_loss, *stream.last_loss);
+  return text;
+}
+
+void add_summary(Page& page, const StreamOverview& stream) {
+  for (const auto channel : log::channel_names) {
+    std::vector<std::string> names;
+    for (const auto& entry : stream.entries) {
+      if (entry.channel == channel && !entry.lead) names.push_back(entry.name);
+    }
+    if (!names.empty()) page.row(channel, join_some(names, 4));
+  }
+  std::vector<std::string> facts;
+  for (const auto& [key, value] : stream.environment) {
+    if (key != "command") facts.push_back(fmt::format("{}={}", key, value));
+  }
+  page.row("environment", join(facts));
+  page.rows("changes", stream.environment_changes);
+}
+
+void add_entries(Page& page, const StreamOverview& stream) {
+  for (const auto& [channel, name, lead, hashed, seen] : stream.entries) {
+    const auto value =
+        seen.value ? *seen.value : fmt::format("{} {:016x}", describe_type(seen), seen.digest.value_or(0));
+    page.row(channel, fmt::format("{}  {}{}{}{}{}", name, hashed ? "" : "not hashed: ", value,
+                                  seen.seed ? fmt::format(", seed {}", *seen.seed) : "",
+                                  seen.layout.empty() ? "" : ", " + seen.layout, lead ? " (lead)" : ""));
+  }
+}
+
+Json stream_json(const StreamOverview& stream) {
+  auto entries = Json::array();
+  for (const auto& entry : stream.entries) {
+    Json item{{"channel", entry.channel}, {"name", entry.name}, {"lead", entry.lead}, {"hashed", entry.hashed}};
+    item.update(as_json(entry.seen));
+    entries.push_back(std::move(item));
+  }
+  return {{"name", stream.name},
+          {"steps", stream.steps},
+          {"segments", stream.segments},
+          {"ending", ending_name(stream.ending)},
+          {"header", stream.header},
+          {"environment", stream.environment},
+          {"environment_changes", stream.environment_changes},
+          {"step", stream.listed_step},
+          {"entries", entries}};
+}
+
+}  // namespace
+
+std::string overview_text(const compare::Overview& overview, bool every_entry, bool colour) {
+  Page page(colour);
+  page.heading(overview.path, ": " + counted(std::ssize(overview.streams), "stream"));
+  page.gap();
+  for (const auto& launch : overview.launches)
+    page.row("command", fmt::format("{} ({})", launch.command, launch.outcome()));
+  for (const auto& warning : overview.warnings) page.row("warning", warning.message);
+  page.gap();
+  for (const auto& stream : overview.streams) {
+    if (!every_entry && overview.streams.size() > most_detailed_streams) {
+      page.row(stream.name, status(stream));
+      continue;
+    }
+    page.gap();
+    page.heading(stream.name, ": " + status(stream));
+    page.gap();
+    every_entry ? add_entries(page, stream) : add_summary(page, stream);
+  }
+  return page.text();
+}
+
+std::string overview_json(const compare::Overview& overview) {
+  auto streams = Json::array();
+  for (const auto& stream : overview.streams) streams.push_back(stream_json(stream));
+  return dump({{"schema", json_schema},
+               {"path", overview.path},
+               {"launches", Json::parse(log::launches_to_json(overview.launches))},
+               {"warnings", as_json(overview.warnings)},
+               {"streams", streams}});
+}
+
+}  // namespace repro::report

@@ -1,0 +1,181 @@
+#include "report/phrases.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "common/text.hpp"
+
+namespace repro::report {
+namespace {
+
+using Kind = Difference::Kind;
+using Moment = Difference::Moment;
+
+// Beyond this, a count of ULPs says less than the relative distance does.
+constexpr std::uint64_t most_telling_ulps = 1000;
+constexpr std::size_t most_drift_points = 4;
+
+std::string plural(const std::string& channel) {
+  static const std::map<std::string, std::string> irregular = {
+      {"rng", "generator states"}, {"batch", "batch tensors"}, {"loss", "losses"}, {"optimizer", "optimizer values"}};
+  const auto found = irregular.find(channel);
+  return found == irregular.end() ? channel + "s" : found->second;
+}
+
+std::string resume_clause(const Report& report, const StreamPair& pair) {
+  if (pair.offset == 0) return "";
+  const auto& resumed = pair.offset > 0 ? report.path_b : report.path_a;
+  const auto& whole = pair.offset > 0 ? report.path_a : report.path_b;
+  const bool guessed = pair.alignment == StreamPair::Alignment::optimizer_step;
+  return fmt::format(" ({} starts from step {} of {}{})", resumed, std::abs(pair.offset), whole,
+                     guessed ? ", by the optimizer's count" : "");
+}
+
+std::string diverged_headline(const Report& report, const Difference& first) {
+  const auto& pair = *std::ranges::find(report.streams, first.stream, &StreamPair::a);
+  auto text = first.moment == Moment::end ? fmt::format(" after the last step, {}", first.step)
+              : first.step == 0           ? std::string(" at step 0, before any training")
+                                          : fmt::format(" at step {}", first.step);
+  if (!first.label.empty()) text += fmt::format(" (\"{}\")", first.label);
+  if (first.optimizer > 0 || (first.optimizer_step != 0 && first.optimizer_step != first.step)) {
+    text += fmt::format(", update {} of optimizer {}", first.optimizer_step, first.optimizer);
+  }
+  if (report.streams.size() > 1) {
+    std::vector<std::string> names;
+    for (const auto& other : report.streams) {
+      if (other.first_differing_step == first.step) names.push_back(other.a);
+    }
+    text += ", in " + join_some(names, 8);
+  }
+  if (pair.offset != 0 && std::min(first.step, first.step_b) == 1 && first.moment != Moment::end) {
+    text += ", the first step after the resume";
+  }
+  return text + resume_clause(report, pair);
+}
+
+std::string shown_value(const Observation& seen) {
+  return seen.dtype.empty() ? fmt::format("\"{}\"", seen.value.value_or("")) : seen.value.value_or(describe_type(seen));
+}
+
+std::string describe_values(const Difference& difference, const Observation& a, const Observation& b) {
+  if (a.value && b.value) {
+    auto text = fmt::format("{} against {}", shown_value(a), shown_value(b));
+    if (difference.ulps && *difference.ulps <= most_telling_ulps) {
+      text += fmt::format(" ({})", counted(static_cast<std::int64_t>(*difference.ulps), "ULP"));
+    }
+    return text;
+  }
+  if (difference.channel == "rng") {
+    if (!a.seed || !b.seed) return "another state";
+    return a.seed == b.seed ? fmt::format("another state, from the same seed ({})", *a.seed)
+                            : fmt::format("seed {} against {}", *a.seed, *b.seed);
+  }
+  auto text =
+      fmt::format("same shape, other {} ({})", difference.channel == "batch" ? "samples" : "values", describe_type(a));
+  const auto layout = [](const Observation& seen) { return seen.layout.empty() ? "plain" : seen.layout; };
+  if (a.layout != b.layout) text += fmt::format("; layout {} against {}", layout(a), layout(b));
+  return text;
+}
+
+std::string estimate(double relative) {
+  return relative == 0 ? "too little to measure" : fmt::format("about {:.1e}", relative);
+}
+
+}  // namespace
+
+std::string describe_type(const Observation& seen) {
+  if (seen.dtype.empty()) return "text";
+  return seen.shape.empty() ? seen.dtype : fmt::format("{}[{}]", seen.dtype, seen.shape);
+}
+
+std::string headline(const Report& report) {
+  if (report.first) return diverged_headline(report, *report.first);
+  const auto steps = counted(report.steps_compared, "step");
+  const auto resume = report.streams.empty() ? "" : resume_clause(report, report.streams.front());
+  if (report.verdict == Verdict::identical) {
+    return fmt::format(" bit for bit over {}{}{}", steps, report.left_out.empty() ? "" : ", in what was compared",
+                       resume);
+  }
+  if (report.steps_compared == 0) return ": no step could be compared" + resume;
+  return fmt::format(": nothing differs in {}, but the runs are not shown to be equal{}", steps, resume);
+}
+
+std::string when(const Difference& difference) {
+  return difference.moment == Moment::end ? "the end" : fmt::format("step {}", difference.step);
+}
+
+std::string describe(const Report& report, const Difference& difference) {
+  const auto& [a, b] = std::tie(difference.a, difference.b);
+  std::string how;
+  if (!a || !b) {
+    how = fmt::format("only {} has it", a ? report.path_a : report.path_b);
+  } else if (difference.kind == Kind::values) {
+    how = describe_values(difference, *a, *b);
+  } else if (difference.kind == Kind::sample_order) {
+    how = "the same samples in another order";
+  } else {
+    how = fmt::format("{} against {}", describe_type(*a), describe_type(*b));
+  }
+  return fmt::format("{} {}{}: {}", difference.channel, difference.name,
+                     difference.moment == Moment::restored ? ", as restored" : "", how);
+}
+
+std::string describe_size(const Difference& difference) {
+  if (difference.relative) {
+    const bool exact = difference.a && difference.a->value;
+    return fmt::format("{} differs by {} (relative)", difference.name,
+                       exact ? fmt::format("{:.1e}", *difference.relative) : estimate(*difference.relative));
+  }
+  if (!difference.channel_relative) return "";
+  return fmt::format("all {} together differ by {} (relative)", plural(difference.channel),
+                     estimate(*difference.channel_relative));
+}
+
+std::string describe_equal(const std::vector<Tally>& tallies) {
+  std::vector<std::string> parts;
+  for (const auto& [channel, equal, differing] : tallies) {
+    if (equal == 0) continue;
+    if (!differing.empty()) {
+      parts.push_back(fmt::format("{} of {} {}", equal, equal + std::ssize(differing), plural(channel)));
+    } else if (channel == "weight" || channel == "buffer" || channel == "gradient") {
+      parts.push_back(counted(equal, channel));
+    } else {
+      parts.push_back(channel == "rng"                          ? "generators"
+                      : channel == "optimizer"                  ? "optimizer state"
+                      : channel == "batch" || channel == "loss" ? channel
+                                                                : plural(channel));
+    }
+  }
+  return join(parts);
+}
+
+std::string describe_drift(const std::vector<DriftPoint>& drift) {
+  if (drift.empty()) return "";
+  const auto& last = drift.back();
+  if (last.weights_equal) return fmt::format("the weights are equal at step {}, the last in common", last.step);
+  std::vector<DriftPoint> known;
+  std::ranges::copy_if(drift, std::back_inserter(known),
+                       [](const auto& point) { return point.weights && !point.weights_equal; });
+  std::vector<std::string> parts;
+  const auto shown = std::min(known.size(), most_drift_points);
+  for (std::size_t i = 0; i < shown; ++i) {
+    const auto& point = known[shown == 1 ? 0 : i * (known.size() - 1) / (shown - 1)];
+    parts.push_back(fmt::format("{:.1e} at step {}", point.weights.value_or(0), point.step));
+  }
+  if (parts.empty()) return "";
+  return "weights differ by about " + join(parts) +
+         (last.weights ? "" : fmt::format("; not measurable at step {}", last.step));
+}
+
+std::string describe_scope(const Report& report) {
+  if (report.values_compared == 0) return "nothing";
+  const bool ends = std::ranges::all_of(report.streams, &StreamPair::end_compared);
+  return fmt::format("{} in {}{}{}: {}", counted(report.values_compared, "value"),
+                     counted(report.steps_compared, "step"), ends ? " and the end" : "",
+                     report.streams.size() > 1 ? fmt::format(", of {} streams", report.streams.size()) : "",
+                     join(report.channels_compared));
+}
+
+}  // namespace repro::report

@@ -1,0 +1,39 @@
+// Seeing the operators that the program itself calls, through RecordFunction.
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <cstdint>
+#include <string_view>
+
+namespace repro::libtorch {
+
+struct Operator {
+  std::string_view name;  // such as "aten::addmm"
+  c10::ArrayRef<const c10::IValue> inputs;
+
+  /// Whether it writes to its first input.
+  [[nodiscard]] bool is_in_place() const { return name.ends_with('_') && !name.ends_with("__"); }
+};
+
+/// Calls `before` ahead of each operator that is not part of another or of a backward pass, on any thread, and
+/// `after` behind those for which `before` returned true. There is one observer, for the rest of the process's life.
+void observe_operators(bool (*before)(const Operator&) noexcept, void (*after)() noexcept);
+
+/// Whether this thread is inside an operator or a backward pass.
+bool within_operator();
+
+/// Goes up during every backward pass that runs while operators are observed.
+std::uint64_t backward_count();
+
+/// Calls `visit` with the input if it is a defined tensor, or with each one in it if it is a list.
+template <typename Visit>
+void for_each_tensor(const c10::IValue& input, Visit visit) {
+  if (input.isTensor() && input.toTensor().defined()) visit(input.toTensor());
+  if (!input.isList()) return;
+  for (const auto& item : input.toListRef()) {
+    if (item.isTensor() && item.toTensor().defined()) visit(item.toTensor());
+  }
+}
+
+}  // namespace repro::libtorch

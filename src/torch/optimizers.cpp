@@ -1,0 +1,183 @@
+#include "torch/optimizers.hpp"
+
+#include <c10/util/Type.h>
+#include <torch/optim/adagrad.h>
+#include <torch/optim/adam.h>
+#include <torch/optim/adamw.h>
+#include <torch/optim/lbfgs.h>
+#include <torch/optim/rmsprop.h>
+#include <torch/optim/sgd.h>
+
+#include <algorithm>
+#include <typeinfo>
+
+namespace repro::libtorch {
+namespace {
+
+namespace optim = torch::optim;
+
+/// Calls `visit` with `base` as the first of the types that it is. Returns whether there was one.
+template <typename... Types, typename Base, typename Visit>
+bool visit_as(const Base& base, Visit visit) {
+  const auto attempt = [&](const auto* derived) { return derived && (visit(*derived), true); };
+  return (attempt(dynamic_cast<const Types*>(&base)) || ...);
+}
+
+template <typename Visit>
+bool visit_state(const optim::OptimizerParamState& state, Visit visit) {
+  return visit_as<optim::AdamParamState, optim::AdamWParamState, optim::SGDParamState, optim::RMSpropParamState,
+                  optim::AdagradParamState, optim::LBFGSParamState>(state, visit);
+}
+
+/// Names values and writes them to one channel.
+struct Fields {
+  record::Step& step;
+  Channel channel;
+  std::string prefix;
+  Held* owner = nullptr;
+
+  void operator()(const std::string& name, double value) const { step.real(channel, prefix + name, value); }
+  void operator()(const std::string& name, std::int64_t value) const { step.integer(channel, prefix + name, value); }
+  void operator()(const std::string& name, bool value) const { step.boolean(channel, prefix + name, value); }
+  void operator()(const std::string& name, const std::string& value) const { step.text(channel, prefix + name, value); }
+  void operator()(const std::string& name, const std::tuple<double, double>& pair) const {
+    (*this)(name + ".0", std::get<0>(pair));
+    (*this)(name + ".1", std::get<1>(pair));
+  }
+  void operator()(const std::string& name, const at::Tensor& value) const {
+    if (!value.defined()) return;
+    owner->optimizer_state.emplace_back(prefix + name, value);
+    record_tensor(step, channel, prefix + name, value);
+  }
+  template <typename Value>
+  void operator()(const std::string& name, const std::optional<Value>& value) const {
+    if (value) (*this)(name, *value);
+  }
+  void operator()(const std::string& name, const std::deque<at::Tensor>& list) const {
+    for (std::size_t i = 0; i < list.size(); ++i) (*this)(name + "." + std::to_string(i), list[i]);
+  }
+};
+
+// The stock types share field names, so one list serves them all: each has those that it has.
+#define REPRO_FIELD(name) \
+  if constexpr (requires { from.name(); }) fields(#name, from.name())
+
+void record_options(const Fields& fields, const auto& from) {
+  REPRO_FIELD(lr);
+  REPRO_FIELD(betas);
+  REPRO_FIELD(eps);
+  REPRO_FIELD(weight_decay);
+  REPRO_FIELD(amsgrad);
+  REPRO_FIELD(momentum);
+  REPRO_FIELD(dampening);
+  REPRO_FIELD(nesterov);
+  REPRO_FIELD(alpha);
+  REPRO_FIELD(centered);
+  REPRO_FIELD(lr_decay);
+  REPRO_FIELD(initial_accumulator_value);
+  REPRO_FIELD(max_iter);
+  REPRO_FIELD(max_eval);
+  REPRO_FIELD(tolerance_grad);
+  REPRO_FIELD(tolerance_change);
+  REPRO_FIELD(history_size);
+  REPRO_FIELD(line_search_fn);
+}
+
+// LBFGS's `al` is scratch space, written before it is read.
+void record_parameter_state(const Fields& fields, const auto& from) {
+  REPRO_FIELD(step);
+  REPRO_FIELD(exp_avg);
+  REPRO_FIELD(exp_avg_sq);
+  REPRO_FIELD(max_exp_avg_sq);
+  REPRO_FIELD(square_avg);
+  REPRO_FIELD(momentum_buffer);
+  REPRO_FIELD(grad_avg);
+  REPRO_FIELD(sum);
+  REPRO_FIELD(func_evals);
+  REPRO_FIELD(n_iter);
+  REPRO_FIELD(t);
+  REPRO_FIELD(prev_loss);
+  REPRO_FIELD(d);
+  REPRO_FIELD(H_diag);
+  REPRO_FIELD(prev_flat_grad);
+  REPRO_FIELD(old_dirs);
+  REPRO_FIELD(old_stps);
+  REPRO_FIELD(ro);
+}
+
+#undef REPRO_FIELD
+
+std::string class_name(const std::type_info& type) {
+  const auto name = c10::demangle(type.name());
+  return name.substr(name.find_last_of(':', name.find('<')) + 1);
+}
+
+}  // namespace
+
+Method method_of(const Optimizer& optimizer) {
+  // Exact types only: a subclass may step in its own way.
+  const auto& type = typeid(optimizer);
+  if (type == typeid(optim::SGD)) return Method::sgd;
+  if (type == typeid(optim::LBFGS)) return Method::lbfgs;
+  const bool counted = type == typeid(optim::Adam) || type == typeid(optim::AdamW) || type == typeid(optim::Adagrad) ||
+                       type == typeid(optim::RMSprop);
+  return counted ? Method::counted : Method::custom;
+}
+
+std::vector<at::Tensor> parameters_of(const Optimizer& optimizer) {
+  std::vector<at::Tensor> all;
+  for (const auto& group : optimizer.param_groups())
+    all.insert(all.end(), group.params().begin(), group.params().end());
+  return all;
+}
+
+Counts counts_of(const Optimizer& optimizer) {
+  Counts counts;
+  for (const auto& [address, state] : optimizer.state()) {
+    if (!state) continue;
+    visit_state(*state, [&](const auto& known) {
+      if constexpr (requires { known.step(); }) {
+        counts.highest = std::max(counts.highest, known.step());
+        counts.total += known.step();
+      }
+    });
+  }
+  return counts;
+}
+
+void record_hyperparameters(record::Step& step, const Optimizer& optimizer) {
+  step.text(Channel::setting, "optimizer", class_name(typeid(optimizer)));
+  const auto& groups = optimizer.param_groups();
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    const Fields fields{step, Channel::setting, i == 0 ? "" : "group" + std::to_string(i) + "."};
+    const auto& options = groups[i].has_options() ? groups[i].options() : optimizer.defaults();
+    const bool known = visit_as<optim::AdamOptions, optim::AdamWOptions, optim::SGDOptions, optim::RMSpropOptions,
+                                optim::AdagradOptions, optim::LBFGSOptions>(
+        options, [&](const auto& from) { record_options(fields, from); });
+    if (known) continue;
+    try {
+      fields("lr", options.get_lr());
+    } catch (const c10::Error&) {
+      step.text(Channel::setting, fields.prefix + "lr", "not exposed by " + class_name(typeid(options)));
+    }
+  }
+}
+
+void record_optimizer_state(record::Step& step, const Optimizer& optimizer, const Models& models) {
+  std::set<const Held*> done;
+  for (const auto& parameter : parameters_of(optimizer)) {
+    auto* held = models.find(parameter);
+    if (!held || !done.insert(held).second) continue;
+    held->optimizer_state.clear();
+    const auto found = optimizer.state().find(parameter.unsafeGetTensorImpl());
+    if (found == optimizer.state().end() || !found->second) continue;
+    const auto& state = *found->second;
+    const Fields fields{step, Channel::optimizer, held->name + ".", held};
+    if (!visit_state(state, [&](const auto& from) { record_parameter_state(fields, from); })) {
+      step.unhashed(Channel::optimizer, held->name + ".state",
+                    "the fields of " + class_name(typeid(state)) + " are not known; give them to Recorder::record");
+    }
+  }
+}
+
+}  // namespace repro::libtorch

@@ -1,0 +1,269 @@
+#include "repro/recorder.hpp"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <exception>
+#include <mutex>
+
+#include "common/system.hpp"
+#include "torch/runtime.hpp"
+#include "torch/turn.hpp"
+#include "torch/update_finder.hpp"
+
+namespace repro {
+
+using libtorch::Turn;
+using log::Channel;
+
+namespace {
+
+/// Tells the preloaded library, if there is one, that a Recorder has begun or ended, so that nothing is recorded twice.
+void tell_preload(int recorders) {
+  if (void* function = dlsym(RTLD_DEFAULT, "repro_preload_recorders"))
+    reinterpret_cast<void (*)(int)>(function)(recorders);
+}
+
+record::Setup make_setup(const std::filesystem::path& path, const RecorderOptions& options) {
+  record::Setup setup;
+  setup.role = options.stream;
+  setup.method = "recorder";
+  setup.wrapper = record::find_wrapper();
+  setup.path = path;
+  setup.overwrite = options.force;
+  setup.options.full_detail = options.full_detail;
+  return setup;
+}
+
+}  // namespace
+
+struct Recorder::Impl {
+  explicit Impl(record::Setup setup) : session(std::move(setup)) {}
+
+  /// Never destroyed, since it is needed while the program exits.
+  static std::vector<Impl*>& live() {
+    static auto* all = new std::vector<Impl*>;
+    return *all;
+  }
+
+  static bool before_operator(const libtorch::Operator& call) noexcept {
+    if (!call.is_in_place() || call.inputs.empty()) return false;
+    const Turn turn;
+    if (!turn) return false;
+    bool any = false;
+    for (auto* impl : live()) {
+      impl->session.attempt([&] {
+        if (impl->updates.before_write(call)) any = impl->ends_with_operator = true;
+      });
+    }
+    return any;
+  }
+
+  static void after_operator() noexcept {
+    const Turn turn;
+    if (!turn) return;
+    for (auto* impl : live()) {
+      if (std::exchange(impl->ends_with_operator, false)) impl->session.attempt([&] { impl->updates.settle(); });
+    }
+  }
+
+  /// exit() runs no destructor of a local Recorder.
+  static void finish_all(int status, void* /*argument*/) {
+    const Turn turn;
+    while (turn && !live().empty()) live().back()->finish(status == 0);
+  }
+
+  template <typename Action>
+  static void run(const std::shared_ptr<Impl>& impl, Action action) noexcept {
+    const Turn turn;
+    if (turn && impl) impl->session.attempt([&] { action(*impl); });
+  }
+
+  /// For the user's own values.
+  template <typename Action>
+  static void add(const std::shared_ptr<Impl>& impl, Use use, Action action) noexcept {
+    run(impl, [&](Impl& self) {
+      if (!self.updates.in_pass()) self.updates.settle();
+      action(self.session.stream().current(), use == Use::output   ? Channel::output
+                                              : use == Use::config ? Channel::config
+                                                                   : Channel::metric);
+    });
+  }
+
+  void finish(bool ok) noexcept {
+    if (std::erase(live(), this) == 0) return;
+    session.attempt([&] {
+      session.return_borrowed();
+      updates.return_borrowed();
+    });
+    session.finish(ok);
+    tell_preload(-1);
+  }
+
+  /// A forked child must not write to its parent's log.
+  void follow_fork() {
+    if (!session.stream().inherited() || std::ranges::count(live(), this) == 0) return;
+    if (session.stream().setup().wrapper) {
+      session.restart_in_child();
+      updates.restart();
+    } else if (!std::exchange(warned_of_fork, true)) {
+      warn(
+          "a forked child trains with its parent's Recorder, and is not recorded. Create a Recorder in the child, "
+          "or run the program under `repro record`.");
+    }
+  }
+
+  std::string generator_name(std::string_view given) {
+    return given.empty() ? "generator" + std::to_string(generators++) : std::string(given);
+  }
+
+  libtorch::Session session;
+  libtorch::UpdateFinder updates{session};
+  std::vector<std::pair<const torch::nn::Module*, std::weak_ptr<libtorch::Outline>>> modules;  // borrowed
+  int generators = 0;
+  int exceptions = std::uncaught_exceptions();
+  bool ends_with_operator = false;
+  bool warned_of_fork = false;
+};
+
+Recorder::Recorder(const std::filesystem::path& path, const RecorderOptions& options) {
+  const Turn turn;
+  impl_ = std::make_shared<Impl>(make_setup(path, options));
+  auto& stream = impl_->session.stream();
+  // Under `repro record` the place is not the program's choice, so trouble with it must not end the program.
+  if (stream.setup().wrapper) {
+    stream.open_or_stop();
+  } else {
+    stream.open();
+  }
+  tell_preload(1);
+  Impl::live().push_back(impl_.get());
+  libtorch::observe_operators(Impl::before_operator, Impl::after_operator);
+  // Registered after HDF5's own exit handler, so that it runs before it.
+  [[maybe_unused]] static const int registered = on_exit(Impl::finish_all, nullptr);
+}
+
+Recorder::~Recorder() {
+  if (impl_) finish(std::uncaught_exceptions() <= impl_->exceptions);
+}
+
+void Recorder::finish(bool succeeded) {
+  const Turn turn;
+  if (turn && impl_) impl_->finish(succeeded);
+}
+
+void Recorder::watch(const torch::nn::Module& model, std::string_view name) {
+  Impl::run(impl_, [&](Impl& self) {
+    auto& models = self.session.models();
+    self.session.retire_dropped_models();
+    const auto same = [&](const libtorch::Model& known) { return known.outline && known.outline->describes(model); };
+    if (std::ranges::any_of(models.all(), same)) return;
+    auto& adopted = models.adopt(std::make_shared<libtorch::Outline>(model), name);
+    adopted.resident = true;
+    self.session.join(adopted);
+    if (!adopted.outline->is_owned()) self.modules.emplace_back(&model, adopted.outline);
+  });
+}
+
+void Recorder::watch(const at::Tensor& weight, std::string_view name) {
+  Impl::run(impl_, [&](Impl& self) {
+    if (!weight.defined() || self.session.models().owner(weight)) return;
+    auto& adopted = self.session.models().adopt(weight, name);
+    adopted.resident = true;
+    self.session.join(adopted);
+  });
+}
+
+void Recorder::watch(const torch::optim::Optimizer& optimizer) {
+  Impl::run(impl_, [&](Impl& self) { self.updates.watch(optimizer); });
+}
+
+void Recorder::watch(const at::Generator& generator, std::string_view name) {
+  Impl::run(impl_, [&](Impl& self) {
+    if (!generator.defined()) return;
+    self.session.add_generator(
+        self.generator_name(name), [generator] { return libtorch::read_generator(generator); }, false);
+  });
+}
+
+void Recorder::watch_engine(std::string_view name, std::function<std::string()> state) {
+  Impl::run(impl_, [&](Impl& self) {
+    auto read = [state = std::move(state)] { return record::Generator{"std", state(), std::nullopt, std::nullopt}; };
+    self.session.add_generator(self.generator_name(name), std::move(read), true);
+  });
+}
+
+void Recorder::unwatch(const torch::nn::Module& model) {
+  Impl::run(impl_, [&](Impl& self) {
+    self.updates.settle();
+    auto& models = self.session.models();
+    const auto found = std::ranges::find_if(
+        models.all(), [&](const libtorch::Model& known) { return known.outline && known.outline->describes(model); });
+    if (found != models.all().end()) models.retire(*found, &self.session.stream().current());
+  });
+}
+
+void Recorder::unwatch(const torch::optim::Optimizer& optimizer) {
+  Impl::run(impl_, [&](Impl& self) { self.updates.unwatch(optimizer); });
+}
+
+Recorder::Step Recorder::step(const std::vector<at::Tensor>& batch) {
+  if (const Turn turn; turn && impl_) impl_->follow_fork();
+  Impl::run(impl_, [&](Impl& self) {
+    self.updates.prepare_pass();
+    std::erase_if(self.modules, [](const auto& item) { return item.second.expired(); });
+    for (const auto& [module, outline] : self.modules) outline.lock()->look(*module);
+    self.session.enter_forward();
+    self.updates.pass_started();
+    for (std::size_t i = 0; i < batch.size(); ++i) self.session.batch("input." + std::to_string(i), batch[i]);
+  });
+  return Step(impl_);
+}
+
+Recorder::Step::Step(std::shared_ptr<Impl> impl) : impl_(std::move(impl)), exceptions_(std::uncaught_exceptions()) {}
+
+Recorder::Step::~Step() {
+  Impl::run(impl_, [&](Impl& self) { self.updates.end_pass(/*completed=*/std::uncaught_exceptions() <= exceptions_); });
+}
+
+at::Tensor Recorder::Step::loss(at::Tensor value, std::string_view name) {
+  Impl::run(impl_, [&](Impl& self) {
+    self.updates.settle_at_loss();
+    libtorch::record_tensor(self.session.stream().current(), Channel::loss, name, value);
+  });
+  return value;
+}
+
+void Recorder::Step::label(std::string_view text) {
+  Impl::run(impl_, [&](Impl& self) {
+    self.session.stream().current().text(Channel::setting, "label", text, record::Role::lead);
+  });
+}
+
+void Recorder::add_boolean(Use use, std::string_view name, bool value) {
+  Impl::add(impl_, use, [&](record::Step& step, Channel channel) { step.boolean(channel, name, value); });
+}
+
+void Recorder::add_integer(Use use, std::string_view name, std::int64_t value) {
+  Impl::add(impl_, use, [&](record::Step& step, Channel channel) { step.integer(channel, name, value); });
+}
+
+void Recorder::add_real(Use use, std::string_view name, double value) {
+  Impl::add(impl_, use, [&](record::Step& step, Channel channel) { step.real(channel, name, value); });
+}
+
+void Recorder::add_text(Use use, std::string_view name, std::string_view value) {
+  Impl::add(impl_, use, [&](record::Step& step, Channel channel) { step.text(channel, name, value); });
+}
+
+void Recorder::add_tensor(Use use, std::string_view name, const at::Tensor& value) {
+  Impl::add(impl_, use,
+            [&](record::Step& step, Channel channel) { libtorch::record_tensor(step, channel, name, value); });
+}
+
+void Recorder::add_bytes(Use use, std::string_view name, std::span<const std::byte> value) {
+  Impl::add(impl_, use, [&](record::Step& step, Channel channel) { step.bytes(channel, name, value); });
+}
+
+}  // namespace repro

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string_view>
+
+#include "record/step.hpp"
+
+namespace repro::libtorch {
+
+using log::Channel;
+using record::Role;
+
+/// Keeps a tensor's address taken, and its memory free to go.
+class WeakTensor {
+ public:
+  explicit WeakTensor(const at::Tensor& tensor) : weak_(tensor.getIntrusivePtr()) {}
+
+  /// Undefined once the tensor is gone.
+  [[nodiscard]] at::Tensor lock() const { return expired() ? at::Tensor() : at::Tensor(weak_.lock()); }
+  [[nodiscard]] bool expired() const { return weak_.expired(); }
+  [[nodiscard]] const c10::TensorImpl* address() const { return weak_._unsafe_get_target(); }
+
+ private:
+  c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> weak_;
+};
+
+/// Python's name for the type, so that a port can be compared with its original.
+std::string_view dtype_name(at::ScalarType type);
+
+/// Records a tensor of any dtype, layout and device, or why it cannot be read.
+void record_tensor(record::Step& step, Channel channel, std::string_view name, const at::Tensor& tensor,
+                   Role role = Role::compared);
+
+/// Throws where the tensor cannot be read.
+std::uint64_t tensor_digest(const at::Tensor& tensor);
+
+/// Undefined where there is none. Unlike Tensor::grad, this never warns.
+at::Tensor gradient_of(const at::Tensor& tensor);
+
+}  // namespace repro::libtorch

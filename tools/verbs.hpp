@@ -1,0 +1,20 @@
+// Each verb adds its options to a command, and returns the function that runs it.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <functional>
+
+namespace repro::tools {
+
+/// Returns the exit code.
+using Action = std::function<int()>;
+
+Action define_record(CLI::App& command);
+Action define_diff(CLI::App& command);
+Action define_show(CLI::App& command);
+Action define_pack(CLI::App& command);
+
+/// Parses the arguments and calls what `choose` then returns. Bad usage and every error exit with 2.
+int run_tool(CLI::App& app, int count, char** arguments, const std::function<Action()>& choose);
+
+}  // namespace repro::tools
