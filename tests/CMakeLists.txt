@@ -1,0 +1,53 @@
+find_package(Catch2 3 REQUIRED)
+find_package(Python COMPONENTS Interpreter)
+include(Catch)
+
+# A stand-in for a training program, quick enough to be killed hundreds of times.
+add_executable(fixture_counter ${PROJECT_SOURCE_DIR}/fixtures/counter.cpp)
+repro_compile_options(fixture_counter)
+target_link_libraries(fixture_counter PRIVATE repro_record)
+
+repro_layer(repro_test_support SOURCES support/logs.cpp support/process.cpp LINKS repro_record repro_compare)
+target_include_directories(repro_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(repro_test_support PUBLIC
+  REPRO_SOURCE="${PROJECT_SOURCE_DIR}"
+  REPRO_TOOL="$<TARGET_FILE:repro>"
+  REPRO_DIFF_TOOL="$<TARGET_FILE:repro-diff>"
+  REPRO_COUNTER="$<TARGET_FILE:fixture_counter>"
+  REPRO_PYTHON="${Python_EXECUTABLE}")
+
+function(repro_tests name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
+  add_executable(${name} ${arg_SOURCES})
+  repro_compile_options(${name})
+  repro_compile_together(${name})
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE repro_test_support repro_report Catch2::Catch2WithMain ${arg_LINKS})
+  add_dependencies(${name} repro_tools fixture_counter)
+  catch_discover_tests(${name} TEST_PREFIX "${name}: " DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 600)
+endfunction()
+
+repro_tests(core
+  SOURCES common/text_test.cpp compare/resume_test.cpp compare/verdict_test.cpp digest/digest_test.cpp
+          digest/sketch_test.cpp launch/record_test.cpp log/damage_test.cpp log/survival_test.cpp
+          report/report_test.cpp tools/tools_test.cpp
+  LINKS nlohmann_json::nlohmann_json)
+target_include_directories(core SYSTEM PRIVATE ${REPRO_XXHASH_INCLUDE_DIR})
+
+if(NOT TARGET repro_recorder)
+  add_test(NAME "libtorch: the recorder was not built" COMMAND sh -c "echo 'LibTorch was not found'; exit 77")
+  set_tests_properties("libtorch: the recorder was not built" PROPERTIES SKIP_RETURN_CODE 77)
+  return()
+endif()
+
+repro_tests(libtorch SOURCES torch/recorder_test.cpp torch/tensors_test.cpp LINKS repro::recorder)
+repro_use_torch(libtorch)
+
+repro_preload_library(preload_for_another_torch tests 1.0.0)
+repro_tests(attach SOURCES attach/attach_test.cpp)
+add_dependencies(attach fixture_train example_train example_with_recorder preload_for_another_torch)
+target_compile_definitions(attach PRIVATE
+  REPRO_TRAIN="$<TARGET_FILE:fixture_train>"
+  REPRO_EXAMPLES="$<TARGET_FILE_DIR:example_train>"
+  REPRO_PRELOAD="$<TARGET_FILE:repro_preload>"
+  REPRO_OTHER_PRELOAD="$<TARGET_FILE:preload_for_another_torch>")

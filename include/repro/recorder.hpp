@@ -40,6 +40,12 @@ class Optimizer;
 
 namespace repro {
 
+namespace detail {
+// In this order: merely asking whether a module can be called with no arguments is a compile error.
+template <typename Engine>
+concept StandardEngine = requires { typename Engine::result_type; } && std::uniform_random_bit_generator<Engine>;
+}  // namespace detail
+
 struct RecorderOptions {
   bool force = false;        ///< Replace an existing log.
   bool full_detail = false;  ///< Keep a sketch of each tensor, and hash frozen weights at every step.
@@ -104,7 +110,7 @@ class REPRO_API Recorder {
   void watch(const at::Generator& generator, std::string_view name = {});
   /// Adds an engine of the standard library. It must live as long as steps are recorded.
   template <typename Engine>
-    requires std::uniform_random_bit_generator<Engine>
+    requires detail::StandardEngine<Engine>
   void watch(const Engine& engine, std::string_view name = {}) {
     watch_engine(name, [&engine] {
       std::ostringstream state;
@@ -114,7 +120,7 @@ class REPRO_API Recorder {
     });
   }
   template <typename Engine>
-    requires std::uniform_random_bit_generator<Engine>
+    requires detail::StandardEngine<Engine>
   void watch(const Engine&& temporary, std::string_view name = {}) = delete;
   /// A module holder or a smart pointer stands for what it points to.
   template <typename Pointer, typename... Name>

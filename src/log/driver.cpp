@@ -96,6 +96,10 @@ herr_t truncate_file(H5FD_t* base, hid_t /*transfer*/, hbool_t /*closing*/) {
   return 0;
 }
 
+// HDF5 marks a file as open for writing, which SWMR readers need, only where the driver offers to lock.
+herr_t skip_lock(H5FD_t* /*file*/, hbool_t /*exclusive*/) { return 0; }
+herr_t skip_unlock(H5FD_t* /*file*/) { return 0; }
+
 Handle register_driver() {
   H5FD_class_t driver{};
 #if H5_VERSION_GE(1, 13, 2)
@@ -115,6 +119,8 @@ Handle register_driver() {
   driver.read = read_bytes;
   driver.write = write_bytes;
   driver.truncate = truncate_file;
+  driver.lock = skip_lock;
+  driver.unlock = skip_unlock;
   const H5FD_mem_t free_lists[] = H5FD_FLMAP_DICHOTOMY;  // NOLINT(modernize-avoid-c-arrays)
   std::ranges::copy(free_lists, driver.fl_map);
   return Handle(H5FDregister(&driver));

@@ -33,7 +33,8 @@ void add_summary(Page& page, const StreamOverview& stream) {
   for (const auto channel : log::channel_names) {
     std::vector<std::string> names;
     for (const auto& entry : stream.entries) {
-      if (entry.channel == channel && !entry.lead) names.push_back(entry.name);
+      if (entry.channel == channel && !entry.lead && entry.name.find('#') == std::string::npos)
+        names.push_back(entry.name);
     }
     if (!names.empty()) page.row(channel, join_some(names, 4));
   }

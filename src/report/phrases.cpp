@@ -118,8 +118,10 @@ std::string describe(const Report& report, const Difference& difference) {
   } else {
     how = fmt::format("{} against {}", describe_type(*a), describe_type(*b));
   }
-  return fmt::format("{} {}{}: {}", difference.channel, difference.name,
-                     difference.moment == Moment::restored ? ", as restored" : "", how);
+  const auto what = difference.name.starts_with(difference.channel) && difference.channel == "loss"
+                        ? difference.name
+                        : difference.channel + " " + difference.name;
+  return fmt::format("{}{}: {}", what, difference.moment == Moment::restored ? ", as restored" : "", how);
 }
 
 std::string describe_size(const Difference& difference) {
@@ -173,7 +175,8 @@ std::string describe_scope(const Report& report) {
   if (report.values_compared == 0) return "nothing";
   const bool ends = std::ranges::all_of(report.streams, &StreamPair::end_compared);
   return fmt::format("{} in {}{}{}: {}", counted(report.values_compared, "value"),
-                     counted(report.steps_compared, "step"), ends ? " and the end" : "",
+                     report.steps_compared == 0 ? "step 0" : counted(report.steps_compared, "step"),
+                     ends ? " and the end" : "",
                      report.streams.size() > 1 ? fmt::format(", of {} streams", report.streams.size()) : "",
                      join(report.channels_compared));
 }

@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# lint.sh BUILD_FOLDER JOBS [--fix], with the linters on PATH. `./dev lint` sets that up.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+build=$1 jobs=$2
+
+files() { find include src tools tests fixtures examples scripts -type f -name "$1"; }
+mapfile -t cpp < <(files '*.[ch]pp')
+mapfile -t shell < <(files '*.sh')
+
+if [[ ${3:-} == --fix ]]; then
+  clang-format -i "${cpp[@]}"
+  ruff check --fix --quiet --exit-zero .
+  ruff format --quiet .
+fi
+clang-format --dry-run --Werror "${cpp[@]}"
+ruff format --check --quiet .
+ruff check --quiet .
+mypy --no-error-summary --strict --ignore-missing-imports examples/read_log.py
+shellcheck --external-sources dev .ci/run "${shell[@]}"
+
+# The build's own compiler supplies the standard library.
+compiler=$(sed -n 's/^CMAKE_CXX_COMPILER:[A-Z]*=//p' "$build/CMakeCache.txt")
+run-clang-tidy -p "$build" -j "$jobs" -quiet -hide-progress \
+  -extra-arg="--sysroot=$("$compiler" -print-sysroot)" \
+  -extra-arg="--gcc-install-dir=$(dirname "$("$compiler" -print-libgcc-file-name)")" \
+  -extra-arg=-Wno-unknown-warning-option 2>&1 | sed '/warnings\? generated/d; /^$/d'
+echo "lint: clean" >&2

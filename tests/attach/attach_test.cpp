@@ -1,0 +1,202 @@
+#include <algorithm>
+#include <csignal>
+
+#include "support/testing.hpp"
+
+namespace repro::test {
+namespace {
+
+Result train(const std::string& log, Names words) {
+  words.insert(words.begin(), REPRO_TRAIN);
+  return record(log, words);
+}
+
+std::string trained_outcome(const Names& a, const Names& b) {
+  train("a.h5", a);
+  train("b.h5", b);
+  return outcome(diff("a.h5", "b.h5"));
+}
+
+const Names net_weights{"body.weight", "body.bias", "norm.weight", "norm.bias", "head.weight", "head.bias"};
+
+}  // namespace
+
+TEST_CASE("an unmodified program computes and prints the same, recorded or not, with each stock optimizer") {
+  const Scratch scratch;
+  const auto [optimizer, state] = GENERATE(table<std::string, std::string>({{"adam", "exp_avg"},
+                                                                            {"adamw", "exp_avg_sq"},
+                                                                            {"sgd", "momentum_buffer"},
+                                                                            {"adagrad", "sum"},
+                                                                            {"rmsprop", "square_avg"},
+                                                                            {"lbfgs", "old_dirs.0"}}));
+  CAPTURE(optimizer);
+  const auto plain = run({REPRO_TRAIN, "plain", optimizer});
+  const auto recorded = train("a.h5", {"plain", optimizer});
+  REQUIRE(lines_of(plain.out).size() == 5);
+  CHECK(recorded.out == plain.out);
+  CHECK(recorded.err == plain.err);
+  CHECK(steps_in("a.h5") == 5);
+  CHECK(names_at("a.h5", 5, Channel::gradient) == net_weights);
+  CHECK(std::ranges::count(names_at("a.h5", 5, Channel::optimizer), "body.weight." + state) == 1);
+  train("b.h5", {"plain", optimizer});
+  CHECK(outcome(diff("a.h5", "b.h5")) == "identical");
+}
+
+TEST_CASE("faults in an unmodified program are found where they happen") {
+  const Scratch scratch;
+  const auto [fault, place] = GENERATE(table<std::string, std::string>({{"other-seed", "0 rng torch.cpu"},
+                                                                        {"flip-bit", "3 gradient head.weight"},
+                                                                        {"extra-draw", "4 rng torch.cpu"},
+                                                                        {"norm-in-eval", "4 setting mode"},
+                                                                        {"adamw", "1 setting optimizer"},
+                                                                        {"late-change", "end weight head.bias"}}));
+  CHECK(trained_outcome({"plain"}, {"plain", fault}) == place);
+}
+
+TEST_CASE("a resumed program rejoins, unless it lost something") {
+  const Scratch scratch;
+  CHECK(trained_outcome({"plain"}, {"plain", "resume"}) == "identical");
+  CHECK(trained_outcome({"plain"}, {"plain", "resume", "lose-generator"}) == "4 rng torch.cpu");
+  CHECK(trained_outcome({"plain"}, {"plain", "resume", "lose-optimizer"}) == "4 optimizer body.weight.step");
+}
+
+TEST_CASE("two optimizers each make steps, and resume without a false alarm") {
+  const Scratch scratch;
+  CHECK(trained_outcome({"adversarial"}, {"adversarial", "resume"}) == "identical");
+  CHECK(steps_in("a.h5") == 8);
+  CHECK(names_at("a.h5", 1, Channel::gradient).front() == "model1/body.weight");
+  CHECK(names_at("a.h5", 2, Channel::gradient) == Names{"weight", "bias"});
+  CHECK(trained_outcome({"adversarial"}, {"adversarial", "resume", "lose-generator"}) == "5 rng torch.cpu");
+}
+
+TEST_CASE("micro-batches belong to one step") {
+  const Scratch scratch;
+  train("a.h5", {"plain", "accumulate"});
+  CHECK(names_at("a.h5", 2, Channel::batch) == Names{"input.0", "input.1", "input.0#2", "input.1#2"});
+  CHECK(names_at("a.h5", 2, Channel::loss) == Names{"loss", "loss#2"});
+}
+
+TEST_CASE("names come from the whole model where only its head is trained") {
+  const Scratch scratch;
+  train("a.h5", {"fine-tune"});
+  CHECK(names_at("a.h5", 0, Channel::weight) == net_weights);
+  CHECK(names_at("a.h5", 2, Channel::weight) == Names{"norm.weight", "norm.bias", "head.weight", "head.bias"});
+  CHECK(names_at("a.h5", 2, Channel::gradient) == Names{"head.weight", "head.bias"});
+  CHECK(names_at("a.h5", 4, Channel::weight) == net_weights);
+}
+
+TEST_CASE("a tensor that is optimized with no module and no data is recorded") {
+  const Scratch scratch;
+  CHECK(trained_outcome({"bare-tensor"}, {"bare-tensor"}) == "identical");
+  CHECK(names_at("a.h5", 3, Channel::weight) == Names{"parameter0"});
+}
+
+TEST_CASE("a model that the program drops is freed, and the next gets a prefix") {
+  const Scratch scratch;
+  CHECK(train("a.h5", {"sweep"}).out == "freed\nfreed\n");
+  CHECK(names_at("a.h5", 2, Channel::gradient).front() == "model1/body.weight");
+}
+
+TEST_CASE("a spawned child is recorded like the process itself") {
+  const Scratch scratch;
+  CHECK(trained_outcome({"plain"}, {"spawns"}) == "identical");
+}
+
+TEST_CASE("forked children are streams, numbered in the order of their starts") {
+  const Scratch scratch;
+  CHECK(trained_outcome({"forks"}, {"forks"}) == "identical");
+  CHECK(streams_in("a.h5") == Names{"main", "main.2"});
+  train("alone.h5", {"plain", "long"});
+  CHECK(outcome(diff("alone.h5", "a.h5", {.streams = {{"main", "main"}}})) == "identical");
+}
+
+TEST_CASE("a forked helper's exit leaves the log alone") {
+  const Scratch scratch;
+  const std::string scenario = GENERATE("plain", "recorder");
+  CHECK(trained_outcome({scenario}, {scenario, "fork-helper"}) == "identical");
+}
+
+TEST_CASE("each way of ending early keeps the completed steps, and says how it ended") {
+  const Scratch scratch;
+  const std::string scenario = GENERATE("plain", "recorder");
+  const auto [ending, reasons] = GENERATE(table<std::string, Names>({{"kill", {"unfinished", "command-failed"}},
+                                                                     {"handler-exits", {"unfinished"}},
+                                                                     {"exit-failing", {"failed", "command-failed"}},
+                                                                     {"exit", {}}}));
+  CAPTURE(scenario, ending);
+  const auto result = train("a.h5", {scenario, ending});
+  CHECK(result.err.empty());
+  CHECK(result.signal == (ending == "kill" ? SIGKILL : 0));
+  CHECK(steps_in("a.h5") == 3);
+  CHECK(ids(diff("a.h5", "a.h5").reasons) == reasons);
+}
+
+TEST_CASE("training goes on, bit for bit, when the log cannot grow") {
+  const Scratch scratch;
+  const std::string program = shell_quoted(REPRO_TRAIN) + " " + GENERATE("plain", "recorder") + " long";
+  const auto result = record("a.h5", {"bash", "-c", "ulimit -f 120; exec " + program});
+  CHECK(result.status == 0);
+  CHECK(lines_of(result.err).size() == 1);
+  CHECK(result.out == shell(program).out);
+  CHECK(ids(diff("a.h5", "a.h5").reasons) == Names{"unfinished"});
+}
+
+TEST_CASE("a program with its own Recorder is recorded once, to the wrapper's output, as if it had none") {
+  const Scratch scratch;
+  const std::string optimizer = GENERATE("adam", "adamw", "sgd", "adagrad", "rmsprop");
+  CHECK(trained_outcome({"plain", optimizer}, {"recorder", optimizer}) == "identical");
+  CHECK(streams_in("b.h5") == Names{"main"});
+  CHECK_FALSE(fs::exists("own.h5"));
+}
+
+TEST_CASE("a child that trains with its parent's Recorder is recorded under the wrapper, and warned otherwise") {
+  const Scratch scratch;
+  train("a.h5", {"recorder", "in-child"});
+  CHECK(steps_in("a.h5") == 5);
+  CHECK_THAT(run({REPRO_TRAIN, "recorder", "in-child"}).err, ContainsSubstring("is not recorded"));
+  CHECK(outcome(diff("own.h5", "own.h5")) == "inconclusive");
+}
+
+TEST_CASE("a hand-written update is not seen, and the message points to the Recorder") {
+  const Scratch scratch;
+  CHECK_THAT(train("a.h5", {"by-hand"}).err, ContainsSubstring("nothing was recorded") &&
+                                                 ContainsSubstring("hand-written") && ContainsSubstring("Recorder"));
+}
+
+TEST_CASE("a program with another LibTorch runs untouched, and is reported") {
+  const Scratch scratch;
+  const auto result = record("a.h5", {"env", "LD_PRELOAD=" REPRO_OTHER_PRELOAD, REPRO_TRAIN, "plain"});
+  CHECK(result.status == 0);
+  CHECK(result.out == run({REPRO_TRAIN, "plain"}).out);
+  CHECK_THAT(result.err, ContainsSubstring("was built for 1.0.0"));
+  CHECK(ids(diff("a.h5", "a.h5").reasons) == Names{"no-steps", "not-recorded"});
+}
+
+TEST_CASE("the preloaded library brings no other along") {
+  for (const auto& line : lines_of(run({"ldd", REPRO_PRELOAD}).out)) {
+    CHECK_THAT(line, Catch::Matchers::Matches(R"(\s*(linux-vdso|libc\.|libdl|libpthread|/lib\S*/ld-).*)"));
+  }
+}
+
+TEST_CASE("an installation whose path has a space records") {
+  const Scratch scratch;
+  const auto built = fs::path(REPRO_TOOL).parent_path().parent_path();
+  for (const auto& part : {fs::path(REPRO_TOOL).parent_path(), fs::path(REPRO_PRELOAD).parent_path()}) {
+    fs::create_directories("my tools" / relative(part, built));
+    fs::copy(part, "my tools" / relative(part, built));
+  }
+  CHECK(
+      run({"my tools" / relative(fs::path(REPRO_TOOL), built), "record", "-o", "a.h5", "--", REPRO_TRAIN}).err.empty());
+  CHECK(steps_in("a.h5") == 5);
+}
+
+TEST_CASE("the examples work") {
+  const Scratch scratch;
+  const auto demo = shell(shell_quoted(REPRO_SOURCE "/examples/demo.sh") + " " + shell_quoted(REPRO_EXAMPLES "/train"));
+  CHECK(demo.status == 0);
+  CHECK_THAT(demo.out, ContainsSubstring("DIVERGED at step 9, the first step after the resume"));
+  for (const char* log : {"a.h5", "b.h5"}) run({REPRO_EXAMPLES "/with_recorder", log});
+  CHECK(outcome(diff("a.h5", "b.h5")) == "identical");
+}
+
+}  // namespace repro::test

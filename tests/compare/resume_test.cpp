@@ -1,0 +1,81 @@
+#include "support/testing.hpp"
+
+namespace repro::test {
+namespace {
+
+Report resumed_against_whole(const MadeRun& resumed, const DiffOptions& options = {}) {
+  return diff(MadeRun{}.write("whole.h5"), resumed.write("resumed.h5"), options);
+}
+
+}  // namespace
+
+TEST_CASE("a resumed run aligns itself by its weights, on either side") {
+  const Scratch scratch;
+  const auto report = resumed_against_whole({.from = 4, .keeps_count = false});
+  CHECK(outcome(report) == "identical");
+  CHECK(report.steps_compared == 2);
+  CHECK(report.streams[0].offset == 4);
+  CHECK(ids(report.left_out) == Names{"before-resume"});
+  CHECK(outcome(diff("resumed.h5", "whole.h5")) == "identical");
+
+  const auto first = the(diff(MadeRun{.from = 4, .nudge = nudge_at(6, "g")}.write("late.h5"), "whole.h5").first);
+  CHECK(first.step == 2);
+  CHECK(first.step_b == 6);
+}
+
+TEST_CASE("where no weights match, the optimizer's count aligns the runs, and the restored state is blamed") {
+  const Scratch scratch;
+  const auto report = resumed_against_whole(
+      {.from = 4, .nudge = [](int, const std::string& name) { return name == "w" ? 0.5F : 0.0F; }});
+  CHECK(report.streams[0].alignment == StreamPair::Alignment::optimizer_step);
+  CHECK(outcome(report) == "5 weight w");
+  CHECK(the(report.first).moment == Difference::Moment::restored);
+  CHECK(the(report.first).step_b == 1);
+}
+
+TEST_CASE("where weights stall, the optimizer's count breaks the tie") {
+  const Scratch scratch;
+  const auto stalls = [](int step, const std::string& name) {
+    return name == "w" && step >= 2 ? static_cast<float>(2 - std::min(step, 6)) : 0.0F;
+  };
+  const auto report = diff(MadeRun{.nudge = stalls}.write("a.h5"),
+                           MadeRun{.from = 3, .to = 5, .nudge = stalls}.write("b.h5"), {.common_steps = true});
+  CHECK(report.streams[0].offset == 3);
+  CHECK(outcome(report) == "identical");
+}
+
+TEST_CASE("a difference in the restored state is only a lead where the next step agrees") {
+  const Scratch scratch;
+  const auto report = resumed_against_whole({.from = 4, .nudge = nudge_at(4, "w", 0.5)});
+  CHECK(outcome(report) == "identical");
+  CHECK(ids(report.warnings) == Names{"restored-state"});
+}
+
+TEST_CASE("a given offset overrides the alignment") {
+  const Scratch scratch;
+  CHECK(outcome(resumed_against_whole({.from = 4}, {.offset = 4})) == "identical");
+  CHECK(outcome(resumed_against_whole({.from = 4}, {.offset = 3})) == "4 weight w");
+  CHECK(outcome(resumed_against_whole({.from = 4}, {.offset = 0})) == "0 rng generator");
+}
+
+TEST_CASE("a run that starts where the other ends, or later, is inconclusive") {
+  const Scratch scratch;
+  const int from = GENERATE(6, 9);
+  const auto report = resumed_against_whole({.from = from, .to = 12}, {.common_steps = true});
+  CHECK(outcome(report) == "inconclusive");
+  CHECK(report.streams[0].offset == from);
+}
+
+TEST_CASE("values recorded before the checkpoint are not held against the resumed run") {
+  const Scratch scratch;
+  const auto scores = [](int from) {
+    return [from](int step, record::Step& entries) {
+      if (step > from + 1) entries.integer(Channel::metric, "score", -(step - 1));
+      if (step > from) entries.integer(Channel::metric, "score", step);
+    };
+  };
+  CHECK(outcome(diff(MadeRun{.extra = scores(0)}.write("a.h5"),
+                     MadeRun{.from = 3, .extra = scores(3)}.write("b.h5"))) == "identical");
+}
+
+}  // namespace repro::test
