@@ -19,10 +19,11 @@ ruff check --quiet .
 mypy --no-error-summary --strict --ignore-missing-imports examples/read_log.py
 shellcheck --external-sources dev .ci/run "${shell[@]}"
 
-# The build's own compiler supplies the standard library.
+# The build's own compiler knows where the standard library and the environment's headers are.
 compiler=$(sed -n 's/^CMAKE_CXX_COMPILER:[A-Z]*=//p' "$build/CMakeCache.txt")
 run-clang-tidy -p "$build" -j "$jobs" -quiet -hide-progress \
   -extra-arg="--sysroot=$("$compiler" -print-sysroot)" \
   -extra-arg="--gcc-install-dir=$(dirname "$("$compiler" -print-libgcc-file-name)")" \
+  -extra-arg="-isystem$(dirname "$compiler")/../include" \
   -extra-arg=-Wno-unknown-warning-option 2>&1 | sed '/warnings\? generated/d; /^$/d'
 echo "lint: clean" >&2

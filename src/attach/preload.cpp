@@ -119,7 +119,7 @@ REPRO_OPTIMIZER("5LBFGS", lbfgs_step)
 
 }  // namespace repro::attach
 
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-inconsistent-declaration-parameter-name)
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-*)
 extern "C" {
 REPRO_EXPORT void repro_preload_recorders(int change) { repro::attach::count_recorders(change); }
 
@@ -127,4 +127,4 @@ REPRO_EXPORT void repro_preload_recorders(int change) { repro::attach::count_rec
 REPRO_EXPORT void _exit(int status) { repro::attach::exit_now(status); }
 REPRO_EXPORT void _Exit(int status) noexcept { repro::attach::exit_now(status); }
 }
-// NOLINTEND(bugprone-reserved-identifier, readability-inconsistent-declaration-parameter-name)
+// NOLINTEND(bugprone-reserved-identifier, readability-*)

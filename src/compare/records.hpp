@@ -19,7 +19,7 @@ struct Mismatch {
   std::optional<log::Entry> a;
   std::optional<log::Entry> b;
 
-  [[nodiscard]] const log::Entry& either() const { return a ? *a : b.value(); }
+  [[nodiscard]] const log::Entry& either() const { return a ? *a : b.value(); }  // NOLINT(bugprone-unchecked-optional-access): never both empty
 };
 
 struct RecordDiff {

@@ -153,7 +153,8 @@ void Hasher::add(const void* data, Shape shape, Shape strides) {
           gather(to, row + done * inner.stride, count, inner.stride, element_size_);
         }
         done += count;
-        if ((held += count) == capacity) add(std::span(gathered).first(std::exchange(held, 0) * size));
+        held += count;
+ if (held == capacity) add(std::span(gathered).first(std::exchange(held, 0) * size));
       }
     }
     for (carried = 1; carried < dimensions.size(); ++carried) {

@@ -13,7 +13,7 @@ fs::path support_folder() {
 }
 
 std::string with_ours_last(const char* variable, const std::string& ours) {
-  const auto theirs = environment_variable(variable);
+  auto theirs = environment_variable(variable);
   if (theirs.find(ours) != std::string::npos) return theirs;
   return theirs.empty() ? ours : theirs + ":" + ours;
 }

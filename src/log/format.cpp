@@ -1,6 +1,7 @@
 #include "log/format.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "digest/digest.hpp"
 #include "digest/mix.hpp"
@@ -13,7 +14,7 @@ using digest::hash_text;
 
 std::optional<Channel> find_channel(std::string_view name) {
   const auto index = std::ranges::find(channel_names, name) - channel_names.begin();
-  if (static_cast<std::size_t>(index) >= compared_channels) return std::nullopt;
+  if (std::cmp_greater_equal(index, compared_channels)) return std::nullopt;
   return static_cast<Channel>(index);
 }
 

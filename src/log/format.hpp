@@ -107,8 +107,8 @@ struct SketchRow {
   std::uint32_t channel;
 };
 
-/// A stream is a header, step 0, its steps and an end. Zero is no kind, so that a row of zeros is invalid.
-enum class RecordKind : std::uint16_t { header = 1, start, step, end_ok, end_failed };  // NOLINT(performance-enum-size)
+/// A stream is a header, step 0, its steps and an end. A row of zeros is invalid.
+enum class RecordKind : std::uint16_t { invalid, header, start, step, end_ok, end_failed };  // NOLINT(performance-enum-size)
 
 /// Flags that tell a reader which records it cannot skip.
 inline constexpr std::uint16_t has_notes = 1;     // environment or `drawn` entries

@@ -1,7 +1,6 @@
 #include "record/generator.hpp"
 
 #include <array>
-#include <cstring>
 
 namespace repro::record {
 namespace {
@@ -33,7 +32,7 @@ struct TorchPhiloxState {
 template <typename Value>
 Value from_bytes(std::string_view bytes) {
   Value value{};
-  std::memcpy(&value, bytes.data(), sizeof value);
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 
