@@ -2,8 +2,8 @@
 
 #include "verbs.hpp"
 
-int main(int count, char** arguments) {  // NOLINT(bugprone-exception-escape): run_tool catches all that input can cause
-  using namespace repro::tools;          // NOLINT(google-build-using-namespace)
+int main(int count, char** arguments) {
+  using namespace repro::tools;  // NOLINT(google-build-using-namespace)
   CLI::App app("Find where two training runs that should have matched first differ.", "repro");
   app.require_subcommand(1);
   std::map<std::string, Action> verbs;

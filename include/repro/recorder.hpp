@@ -82,7 +82,7 @@ class REPRO_API Recorder {
   /// Also watches a model, and an optimizer or anything else that `watch` takes.
   template <typename... Watched>
     requires(sizeof...(Watched) > 0 && (!std::same_as<std::remove_cvref_t<Watched>, RecorderOptions> && ...))
-  Recorder(const std::filesystem::path& path, const Watched&... watched) : Recorder(path, RecorderOptions{}) {
+  explicit Recorder(const std::filesystem::path& path, const Watched&... watched) : Recorder(path, RecorderOptions{}) {
     (watch(watched), ...);
   }
   template <typename Model, typename Optimizer>

@@ -19,7 +19,8 @@ struct Mismatch {
   std::optional<log::Entry> a;
   std::optional<log::Entry> b;
 
-  [[nodiscard]] const log::Entry& either() const { return a ? *a : b.value(); }  // NOLINT(bugprone-unchecked-optional-access): never both empty
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): one side is always there
+  [[nodiscard]] const log::Entry& either() const { return a ? *a : b.value(); }
 };
 
 struct RecordDiff {

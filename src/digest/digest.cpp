@@ -154,7 +154,7 @@ void Hasher::add(const void* data, Shape shape, Shape strides) {
         }
         done += count;
         held += count;
- if (held == capacity) add(std::span(gathered).first(std::exchange(held, 0) * size));
+        if (held == capacity) add(std::span(gathered).first(std::exchange(held, 0) * size));
       }
     }
     for (carried = 1; carried < dimensions.size(); ++carried) {

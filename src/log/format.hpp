@@ -108,7 +108,7 @@ struct SketchRow {
 };
 
 /// A stream is a header, step 0, its steps and an end. A row of zeros is invalid.
-enum class RecordKind : std::uint16_t { invalid, header, start, step, end_ok, end_failed };  // NOLINT(performance-enum-size)
+enum class RecordKind : std::uint16_t { invalid, header, start, step, end_ok, end_failed };
 
 /// Flags that tell a reader which records it cannot skip.
 inline constexpr std::uint16_t has_notes = 1;     // environment or `drawn` entries

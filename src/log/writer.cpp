@@ -52,7 +52,7 @@ Writer::Known Writer::intern(const Key& key) {
   new_keys_.push_back(row);
   new_text_.append(scratch_, sizeof row);
   known_bytes_ += scratch_.size() + bytes_per_known_key;
-if (known_bytes_ > most_known_bytes) {
+  if (known_bytes_ > most_known_bytes) {
     known_.clear();
     known_bytes_ = 0;
   }
