@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(repro VERSION 0.1.0 DESCRIPTION "Find where two training runs first differ" LANGUAGES C CXX)
 
 set(REPRO_WITH_TORCH AUTO CACHE STRING "Build the recorder, which needs LibTorch: ON, OFF or AUTO")
+set(REPRO_WITH_PYTHON AUTO CACHE STRING "Build the Python package, which needs nanobind: ON, OFF or AUTO")
 option(REPRO_BUILD_TESTS "Build the tests and examples, which need Catch2 3" OFF)
 option(REPRO_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 

@@ -6,6 +6,23 @@ find_package(CLI11 2.1 REQUIRED)
 # Used as a header only, and Debian's package has no CMake files.
 find_path(REPRO_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
+if(REPRO_WITH_PYTHON)
+  if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.26)
+    set(stable_abi OPTIONAL_COMPONENTS Development.SABIModule)
+  endif()
+  find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module ${stable_abi})
+  if(Python_FOUND)
+    execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+      OUTPUT_VARIABLE nanobind_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+    find_package(nanobind 2.4 CONFIG QUIET HINTS ${nanobind_hint})
+  endif()
+  if(NOT nanobind_FOUND AND REPRO_WITH_PYTHON STREQUAL "AUTO")
+    message(STATUS "No Python with nanobind was found, so scripts cannot be recorded. Run: pip install nanobind")
+  elseif(NOT nanobind_FOUND)
+    message(FATAL_ERROR "The Python package needs Python 3.10 or later with its headers, and: pip install nanobind")
+  endif()
+endif()
+
 if(REPRO_WITH_TORCH STREQUAL "AUTO")
   find_package(Torch QUIET)
   if(NOT Torch_FOUND)

@@ -18,3 +18,5 @@ dependencies:
   - ccache=4.14
   - h5py=3.16
   - numpy=2.5
+  - nanobind=2.12
+  - pip

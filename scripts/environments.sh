@@ -48,3 +48,11 @@ install_environment() {
   esac </dev/null >"$prefix.log" 2>&1 || { tail -n 30 "$prefix.log" >&2; say "the installation failed"; return 1; }
   echo "$wanted" >"$prefix/installed.yml"
 }
+
+install_test_packages() {
+  local pins=$root/env/test-packages.txt stamp=$home/build/installed-test-packages.txt
+  cmp -s "$pins" "$stamp" && return
+  say "installing the libraries that the tests run against"
+  "$home/build/bin/python" -m pip install --quiet --root-user-action=ignore --requirement "$pins" </dev/null >&2
+  cp "$pins" "$stamp"
+}

@@ -16,7 +16,7 @@ fi
 clang-format --dry-run --Werror "${cpp[@]}"
 ruff format --check --quiet .
 ruff check --quiet .
-mypy --no-error-summary --strict --ignore-missing-imports examples/read_log.py
+mypy --no-error-summary
 shellcheck --external-sources dev .ci/run "${shell[@]}"
 
 # The build's own compiler knows where the standard library and the environment's headers are.

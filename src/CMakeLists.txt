@@ -32,12 +32,15 @@ repro_layer(repro_log
   LINKS repro_common repro_digest HDF5::HDF5 fmt::fmt nlohmann_json::nlohmann_json)
 
 repro_layer(repro_record
-  SOURCES record/generator.cpp record/options.cpp record/process.cpp record/step.cpp record/stream.cpp
-  LINKS repro_log fmt::fmt)
+  SOURCES record/generator.cpp record/options.cpp record/process.cpp record/selection.cpp record/step.cpp
+          record/stream.cpp
+  LINKS repro_log fmt::fmt ${CMAKE_DL_LIBS})
 
 repro_layer(repro_compare
-  SOURCES compare/align.cpp compare/diff.cpp compare/health.cpp compare/ignore.cpp compare/measure.cpp
-          compare/overview.cpp compare/pairing.cpp compare/records.cpp compare/streams.cpp compare/timeline.cpp
+  SOURCES compare/align.cpp compare/diff.cpp compare/draws.cpp compare/health.cpp compare/ignore.cpp
+          compare/inspection.cpp compare/measure.cpp compare/overview.cpp compare/pairing.cpp compare/records.cpp
+          compare/replicas.cpp compare/seams.cpp compare/streams.cpp compare/timeline.cpp compare/trials.cpp
+          compare/verdict.cpp
   LINKS repro_log fmt::fmt)
 
 repro_layer(repro_report
@@ -57,6 +60,10 @@ repro_guest_library(repro_diff ${CMAKE_INSTALL_LIBDIR})
 target_link_libraries(repro_diff PRIVATE repro_log)
 target_include_directories(repro_diff PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 set_target_properties(repro_diff PROPERTIES EXPORT_NAME compare OUTPUT_NAME repro_compare LINKER_LANGUAGE CXX)
+
+if(nanobind_FOUND)
+  add_subdirectory(python)
+endif()
 
 if(NOT Torch_FOUND)
   return()

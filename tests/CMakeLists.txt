@@ -1,5 +1,7 @@
 find_package(Catch2 3 REQUIRED)
-find_package(Python COMPONENTS Interpreter)
+if(NOT Python_FOUND)
+  find_package(Python COMPONENTS Interpreter)
+endif()
 include(Catch)
 
 # A stand-in for a training program, quick enough to be killed hundreds of times.
@@ -27,6 +29,11 @@ function(repro_tests name)
   catch_discover_tests(${name} TEST_PREFIX "${name}: " DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 600)
 endfunction()
 
+function(repro_skipped name reason)
+  add_test(NAME ${name} COMMAND sh -c "echo '${reason}'; exit 77")
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+
 repro_tests(core
   SOURCES common/text_test.cpp compare/resume_test.cpp compare/verdict_test.cpp digest/digest_test.cpp
           digest/sketch_test.cpp launch/record_test.cpp log/damage_test.cpp log/survival_test.cpp
@@ -34,9 +41,22 @@ repro_tests(core
   LINKS nlohmann_json::nlohmann_json)
 target_include_directories(core SYSTEM PRIVATE ${REPRO_XXHASH_INCLUDE_DIR})
 
+if(TARGET repro_python)
+  file(GLOB python_tests CONFIGURE_DEPENDS python/test_*.py)
+  foreach(file IN LISTS python_tests)
+    cmake_path(GET file STEM name)
+    add_test(NAME "python: ${name}" COMMAND ${Python_EXECUTABLE} -m pytest --quiet ${file})
+    # The long ones start first. pytest's exit status does not show a skip, so its summary must.
+    set_tests_properties("python: ${name}" PROPERTIES COST 100 TIMEOUT 1200
+      ENVIRONMENT "REPRO_BUILD=${PROJECT_BINARY_DIR};REPRO_PACKAGE=${PROJECT_BINARY_DIR}/${REPRO_SUPPORT_DIR}/python"
+      SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in ")
+  endforeach()
+else()
+  repro_skipped("python: the package was not built" "No Python with nanobind was found")
+endif()
+
 if(NOT TARGET repro_recorder)
-  add_test(NAME "libtorch: the recorder was not built" COMMAND sh -c "echo 'LibTorch was not found'; exit 77")
-  set_tests_properties("libtorch: the recorder was not built" PROPERTIES SKIP_RETURN_CODE 77)
+  repro_skipped("libtorch: the recorder was not built" "LibTorch was not found")
   return()
 endif()
 

@@ -14,6 +14,9 @@ repro_tool(repro-diff repro_diff_main.cpp)
 
 # All that it takes to record and compare.
 add_custom_target(repro_tools DEPENDS repro repro-diff)
+if(TARGET repro_python_package)
+  add_dependencies(repro_tools repro_python_package)
+endif()
 if(TARGET repro_attach)
   add_dependencies(repro_tools repro_preload repro_attach)
 endif()

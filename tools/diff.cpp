@@ -36,12 +36,12 @@ int run(Arguments& arguments, const CLI::App& command) {
   auto& options = arguments.options;
   if (command.count("--offset") > 0) options.offset = arguments.offset;
   if (command.count("--stream") > 0) options.streams = split_streams(arguments.streams);
-  if (arguments.runs.size() == 1 && !options.streams) throw CLI::RequiredError("A second log, or --stream A:B,");
   protect_logs(arguments.output);
   ProgressBar progress;
   options.progress = progress.callback();
 
-  const auto report = diff(arguments.runs.front(), arguments.runs.back(), options);
+  const auto report = arguments.runs.size() == 1 ? self_diff(arguments.runs[0], options)
+                                                 : diff(arguments.runs[0], arguments.runs[1], options);
   progress.clear();
   emit(arguments.format == "json" ? to_json(report) : to_text(report, arguments.output.empty() && use_colour()),
        arguments.output);
@@ -56,7 +56,7 @@ Action define_diff(CLI::App& command) {
   command.footer(
       "Examples:\n  repro-diff a.h5 b.h5\n  repro-diff a.h5 b.h5 --ignore 'buffer:*.running_var' --format json\n\n"
       "Exit status: 0 identical, 1 diverged, 2 inconclusive or an error.");
-  command.add_option("runs", arguments->runs, "Two logs or folders of logs; one, to compare it with itself")
+  command.add_option("runs", arguments->runs, "Two logs or folders of logs; one, to check its replicas and restarts")
       ->required()
       ->expected(1, 2)
       ->type_name("LOG");
@@ -69,7 +69,8 @@ Action define_diff(CLI::App& command) {
       .add_option("--offset", arguments->offset, "B starts from this step of A (by default, found from the weights)")
       ->type_name("N");
   command.add_flag("--common-steps", arguments->options.common_steps, "Let runs of other lengths count as identical");
-  command.add_option("--stream", arguments->streams, "Compare only this stream of A with this one of B")
+  command
+      .add_option("--stream", arguments->streams, "Compare only these streams; for a trial, also 3, lr=0.01 or match")
       ->type_name("A:B");
   command.add_option("--format", arguments->format, "The form of the report")->check(CLI::IsMember({"text", "json"}));
   command.add_option("-o,--output", arguments->output, "Write the report to a file")->type_name("FILE");

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <limits>
 #include <memory>
 
 #include "common/system.hpp"
@@ -18,15 +19,32 @@ Action define_record(CLI::App& command) {
     std::string detail = "default";
   };
   const auto arguments = std::make_shared<Arguments>();
-  command.description("Run a training program as it is, and record it and its children.");
-  command.footer("Example:\n  repro record -o a.h5 -- ./train --lr 0.01\n\nThe exit status is the command's.");
-  command.add_option("-o,--output", arguments->output, "The log to write")->required()->type_name("FILE");
-  command.add_flag("-f,--force", arguments->request.overwrite, "Replace the log if it exists");
+  command.description("Run the COMMAND that follows -- as it is, and record it and its children.");
+  command.footer(
+      "Example:\n  repro record -o a.h5 -- ./train --lr 0.01\n  repro record -o run/ -- torchrun --nproc-per-node 2 "
+      "train.py\n\nThe exit status is the command's.");
+  command
+      .add_option("-o,--output", arguments->output, "A log (*.h5), or a folder that machines and restarts can share")
+      ->required()
+      ->type_name("PATH");
+  command.add_flag("-f,--force", arguments->request.overwrite, "Replace what was recorded there before");
   command.add_option("--detail", arguments->detail, "full: a sketch of each tensor, and frozen weights at every step")
       ->check(CLI::IsMember({"default", "full"}));
+  auto& options = arguments->request.options;
+  command.add_option("--every", options.every, "Record gradients and state only at every Nth update")
+      ->check(CLI::Range(1, std::numeric_limits<int>::max(), ""))
+      ->type_name("N");
+  command
+      .add_option("--include", options.include, "Record only the gradients and state that match NAMES or CHANNEL:NAMES")
+      ->allow_extra_args(false)
+      ->delimiter(',')
+      ->type_name("PATTERN");
+  command.add_option("--exclude", options.exclude, "Leave out a CHANNEL, NAMES or CHANNEL:NAMES; * and ? match")
+      ->allow_extra_args(false)
+      ->delimiter(',')
+      ->type_name("PATTERN");
   // Taken as it stands: as an option's values, CLI11 would take brackets and separators apart.
   command.prefix_command();
-  command.usage("Usage: repro record [OPTIONS] -o FILE -- COMMAND...");
 
   return [arguments, &command]() -> int {
     auto& request = arguments->request;

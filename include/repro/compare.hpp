@@ -20,7 +20,8 @@ struct DiffOptions {
   std::optional<std::int64_t> offset{};
   /// Runs of other lengths may count as identical.
   bool common_steps = false;
-  /// Compare only this stream of A with this stream of B.
+  /// Compare only this stream of A with this stream of B. A trial can also be picked by its number ("3"), by its
+  /// config ("lr=0.01,width=8"), or as the one whose config and settings agree with the other side's ("match").
   std::optional<std::pair<std::string, std::string>> streams{};
   /// Called now and then during long work, with a fraction from 0 to 1.
   std::function<void(std::string_view task, double fraction)> progress{};
@@ -62,6 +63,9 @@ struct Difference {
   std::optional<double> relative;          ///< Exact for a number; for a tensor, an estimate from its sketch.
   std::optional<double> channel_relative;  ///< An estimate for all of the channel's tensors in this step.
   std::optional<std::uint64_t> ulps;       ///< For a floating-point number.
+  std::optional<std::int64_t> draws;       ///< For a generator: how many 32-bit words B is ahead of A.
+  /// Under --every: the last step at which the state was shown equal, where that is not the step before.
+  std::optional<std::int64_t> parted_after;
 };
 
 /// How the entries of one channel compare.
@@ -86,6 +90,8 @@ struct StreamPair {
 
   std::string a;
   std::string b;
+  std::string side_a;  ///< What a report calls each side: the path of its run, or within one run, its stream.
+  std::string side_b;
   std::int64_t steps_a = 0;
   std::int64_t steps_b = 0;
   std::int64_t offset = 0;
@@ -122,6 +128,8 @@ struct Report {
   std::vector<Tally> state_before;         ///< The state that the first differing step began with.
   std::vector<Tally> first_step;           ///< That step itself.
   std::vector<DriftPoint> drift;
+  /// Generators that decide no verdict, such as NumPy's, where they are drawn from and differ by the first difference.
+  std::vector<Difference> leads;
 
   std::vector<Remark> reasons;   ///< Why equality is not shown.
   std::vector<Remark> left_out;  ///< What was not compared.
@@ -131,6 +139,9 @@ struct Report {
 
 /// Each path is a log or a folder of logs. Throws an Error where one cannot be read or an option makes no sense.
 REPRO_API Report diff(const std::filesystem::path& a, const std::filesystem::path& b, const DiffOptions& options = {});
+
+/// Compares a run with itself: its replicas, and each restart with what came before it; or the two `streams`.
+REPRO_API Report self_diff(const std::filesystem::path& run, const DiffOptions& options = {});
 
 REPRO_API std::string to_text(const Report& report, bool colour = false);
 REPRO_API std::string to_json(const Report& report);

@@ -50,6 +50,9 @@ struct RecorderOptions {
   bool force = false;        ///< Replace an existing log.
   bool full_detail = false;  ///< Keep a sketch of each tensor, and hash frozen weights at every step.
   std::string stream{};      ///< The stream's name. By default "main", or "rank3" under a launcher.
+  std::int64_t every = 1;    ///< Record gradients and state only at updates whose count is a multiple of this.
+  std::vector<std::string> include{};  ///< Record only the gradients and state that match one of these patterns.
+  std::vector<std::string> exclude{};  ///< Leave out whatever matches: "rng", "*.running_var" or "buffer:norm.*".
 };
 
 class REPRO_API Recorder {

@@ -132,15 +132,16 @@ void Tracker::on_gradients(const libtorch::Optimizer& optimizer) {
   ensure_forward();
   // An optimizer can be read safely only inside its own calls. Its state is still as it was at the first forward.
   session_.initial_optimizer_state(optimizer);
-  session_.before_update(&optimizer, libtorch::parameters_of(optimizer));
+  auto& entry = catalog_->entry(optimizer);
+  const auto count = libtorch::counts_of(optimizer).highest;
+  session_.before_update(&optimizer, libtorch::parameters_of(optimizer),
+                         {entry.index, 1 + (count > 0 ? count : entry.updates)});
+  ++entry.updates;
 }
 
 void Tracker::after_step(const libtorch::Optimizer& optimizer) {
   on_gradients(optimizer);
-  auto& entry = catalog_->entry(optimizer);
-  const auto count = libtorch::counts_of(optimizer).highest;
-  ++entry.updates;
-  session_.after_update(&optimizer, {entry.index, count > 0 ? count : entry.updates});
+  session_.after_update(&optimizer);
   leave_forward();
   forward_in_step_ = false;
 }

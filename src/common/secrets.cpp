@@ -17,23 +17,6 @@ bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
 bool is_alphanumeric(char c) { return is_digit(c) || is_upper(c) || is_lower(c); }
 bool is_name_character(char c) { return is_alphanumeric(c) || c == '_' || c == '-' || c == '.'; }
 
-/// `--api-key` and `HF_TOKEN` do; `--max-tokens` and `--tokenizer` don't.
-bool names_secret(std::string_view name) {
-  static constexpr std::array<std::string_view, 15> endings = {
-      "token", "key",           "secret",     "password",    "passwd", "pass", "passphrase", "pwd",
-      "auth",  "authorization", "credential", "credentials", "bearer", "dsn",  "cookie"};
-  std::string word;
-  for (const char c : std::string(name) + " ") {
-    if (is_upper(c) || is_lower(c)) {
-      word += is_upper(c) ? static_cast<char>(c - 'A' + 'a') : c;
-      continue;
-    }
-    if (std::ranges::any_of(endings, [&](auto ending) { return word.ends_with(ending); })) return true;
-    word.clear();
-  }
-  return false;
-}
-
 /// A token with a well-known prefix, or a long unbroken run of letters and digits.
 bool looks_random(std::string_view word) {
   static constexpr std::array<std::string_view, 9> prefixes = {"hf_",  "sk-",         "ghp_",   "gho_", "xox",
@@ -74,6 +57,22 @@ std::string masked_argument(const std::string& argument) {
 }
 
 }  // namespace
+
+bool names_secret(std::string_view name) {
+  static constexpr std::array<std::string_view, 15> endings = {
+      "token", "key",           "secret",     "password",    "passwd", "pass", "passphrase", "pwd",
+      "auth",  "authorization", "credential", "credentials", "bearer", "dsn",  "cookie"};
+  std::string word;
+  for (const char c : std::string(name) + " ") {
+    if (is_upper(c) || is_lower(c)) {
+      word += is_upper(c) ? static_cast<char>(c - 'A' + 'a') : c;
+      continue;
+    }
+    if (std::ranges::any_of(endings, [&](auto ending) { return word.ends_with(ending); })) return true;
+    word.clear();
+  }
+  return false;
+}
 
 std::string masked_command(const std::vector<std::string>& arguments) {
   std::vector<std::string> words;

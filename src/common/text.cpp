@@ -63,6 +63,15 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
   return result;
 }
 
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> parts;
+  while (!text.empty()) {
+    parts.emplace_back(text.substr(0, text.find(separator)));
+    text.remove_prefix(std::min(text.size(), parts.back().size() + 1));
+  }
+  return parts;
+}
+
 std::string join_some(const std::vector<std::string>& parts, std::size_t most) {
   if (parts.size() <= most) return join(parts);
   const std::vector<std::string> shown(parts.begin(), parts.begin() + static_cast<std::ptrdiff_t>(most));

@@ -15,6 +15,9 @@ std::string counted(std::int64_t count, std::string_view noun);
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
 
+/// The parts between separators; none for empty text.
+std::vector<std::string> split(std::string_view text, char separator);
+
 /// Joins the first `most` parts, and says how many more there are.
 std::string join_some(const std::vector<std::string>& parts, std::size_t most);
 

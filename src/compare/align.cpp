@@ -57,4 +57,9 @@ Alignment align(const Timeline& a, const Timeline& b) {
   return {};
 }
 
+Alignment align_restart(const Timeline& earlier, const Timeline& later) {
+  const auto alignment = align(earlier, later);
+  return alignment.offset < 0 ? Alignment{} : alignment;
+}
+
 }  // namespace repro::compare

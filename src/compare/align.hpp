@@ -15,4 +15,7 @@ struct Alignment {
 /// Finds whether either stream resumes from a step of the other.
 Alignment align(const Timeline& a, const Timeline& b);
 
+/// Finds the step of `earlier` that `later` resumes from; 0 where it starts anew.
+Alignment align_restart(const Timeline& earlier, const Timeline& later);
+
 }  // namespace repro::compare

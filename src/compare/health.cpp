@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 
 #include "common/text.hpp"
@@ -11,6 +12,11 @@ namespace repro::compare {
 
 std::string subject(const log::Run& run, const std::string& stream) {
   return run.streams.size() > 1 ? fmt::format("{} of {}", stream, run.path.string()) : run.path.string();
+}
+
+bool is_rank(std::string_view stream) {
+  return stream.starts_with("rank") && stream.size() > 4 &&
+         stream.find_first_not_of("0123456789", 4) == std::string_view::npos;
 }
 
 std::vector<Remark> launch_problems(const log::Run& run) {
@@ -49,6 +55,22 @@ std::optional<Remark> ending_problem(const log::Run& run, const Timeline& stream
   }
 }
 
+std::optional<Remark> missing_ranks(const log::Run& run) {
+  std::int64_t world = 0;
+  std::int64_t ranks = 0;
+  for (const auto& stream : run.streams) {
+    if (!is_rank(stream.name)) continue;
+    ++ranks;
+    auto environment = stream.segments.back()->environment_at(0);
+    world = std::max<std::int64_t>(
+        world, std::strtoll(environment[environment.contains("world_size") ? "world_size" : "$WORLD_SIZE"].c_str(),
+                            nullptr, 10));
+  }
+  if (ranks >= world) return std::nullopt;
+  return Remark{"missing-rank", fmt::format("{} has {} of {} ranks; gather the folders of all machines",
+                                            run.path.string(), ranks, world)};
+}
+
 std::optional<Remark> emptiness(const log::Run& run) {
   std::set<std::string> causes;
   for (const auto& stream : run.streams) {
@@ -56,6 +78,8 @@ std::optional<Remark> emptiness(const log::Run& run) {
       if (segment->last_step() > 0) return std::nullopt;
       if (!segment->has_end_record()) {
         causes.insert("the program stopped before its first update");
+      } else if (segment->header("role").starts_with("trial") || segment->header("role") == "driver") {
+        causes.insert("no trial took a step or reported");
       } else if (segment->header("method") == "recorder") {
         causes.insert("the program's Recorder saw no update");
       } else {
@@ -71,8 +95,8 @@ std::optional<Remark> emptiness(const log::Run& run) {
   }
   if (causes.empty()) {
     causes.insert(
-        "no process was seen to use LibTorch. One that links it statically, or clears LD_PRELOAD for its "
-        "children, can be seen only by a Recorder in the program");
+        "no process was seen to use torch. A program can be seen only by a Recorder in it if it links LibTorch "
+        "statically, runs Python with -E, -I or -S, or clears LD_PRELOAD or PYTHONPATH for its children");
   }
   return Remark{"no-steps",
                 fmt::format("{} has no steps: {}", run.path.string(), join({causes.begin(), causes.end()}, "; "))};

@@ -13,11 +13,16 @@ namespace repro::compare {
 /// "a.h5", or "rank1 of a.h5" where the run has several streams.
 std::string subject(const log::Run& run, const std::string& stream);
 
+bool is_rank(std::string_view stream);
+
 /// A command that failed, or training that could not be recorded.
 std::vector<Remark> launch_problems(const log::Run& run);
 
 /// Nothing where the stream ended well.
 std::optional<Remark> ending_problem(const log::Run& run, const Timeline& stream);
+
+/// Nothing where every rank of the world has a stream.
+std::optional<Remark> missing_ranks(const log::Run& run);
 
 /// Why the run has no steps; nothing where it has some.
 std::optional<Remark> emptiness(const log::Run& run);

@@ -16,10 +16,10 @@ bool IgnoreList::ignores(const log::StoredKey& key) {
   return decision->second;
 }
 
-std::vector<std::string> IgnoreList::patterns(bool used) const {
+std::vector<std::string> IgnoreList::patterns(std::optional<bool> used) const {
   std::vector<std::string> texts;
   for (const auto& [pattern, was_used] : patterns_) {
-    if (was_used == used) texts.push_back(pattern.text());
+    if (used.value_or(was_used) == was_used) texts.push_back(pattern.text());
   }
   return texts;
 }

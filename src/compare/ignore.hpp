@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -18,7 +19,8 @@ class IgnoreList {
   [[nodiscard]] bool empty() const { return patterns_.empty(); }
   bool ignores(const log::StoredKey& key);
 
-  [[nodiscard]] std::vector<std::string> patterns(bool used) const;
+  /// All of them, or those that have or have not met an entry.
+  [[nodiscard]] std::vector<std::string> patterns(std::optional<bool> used = std::nullopt) const;
 
  private:
   std::vector<std::pair<log::Pattern, bool>> patterns_;

@@ -23,12 +23,6 @@ const Entry* locate(const Record& record, const Entry& entry) {
   return found == record.entries.end() ? nullptr : &*found;
 }
 
-std::optional<std::uint64_t> detail(const Record& record, const Entry& entry, Kind kind) {
-  const auto* own = locate(record, entry);
-  const auto* found = own ? record.detail(*own, kind) : nullptr;
-  return found ? std::optional(found->value) : std::nullopt;
-}
-
 std::optional<double> number(const Entry& entry) {
   const auto dtype = digest::find_dtype(entry.key->dtype);
   return entry.key->kind == Kind::value && dtype ? digest::as_number(*dtype, entry.value) : std::nullopt;
@@ -83,6 +77,12 @@ std::optional<double> first_loss(const Record& record) {
 
 }  // namespace
 
+std::optional<std::uint64_t> detail(const Record& record, const Entry& entry, Kind kind) {
+  const auto* own = locate(record, entry);
+  const auto* found = own ? record.detail(*own, kind) : nullptr;
+  return found ? std::optional(found->value) : std::nullopt;
+}
+
 Observation observe(const Record& record, const Entry& entry) {
   const auto& key = *entry.key;
   Observation seen{std::string(key.dtype), std::string(key.shape), std::string(key.layout), value_text(entry)};
@@ -130,9 +130,8 @@ std::vector<Tally> tallies(const RecordDiff& diff) {
 std::vector<DriftPoint> drift(const Timeline& a, const Timeline& b, std::int64_t offset, std::int64_t onset,
                               std::int64_t last) {
   std::vector<DriftPoint> points;
-  for (std::int64_t distance = 0; points.empty() || points.back().step < last;
-       distance = std::max<std::int64_t>(1, 2 * distance)) {
-    const auto step = std::min(onset + distance, last);
+  for (std::int64_t distance = 0, step = onset - 1; step < last; distance = std::max<std::int64_t>(1, 2 * distance)) {
+    step = std::min(a.next_full_step(std::max(step + 1, std::min(onset + distance, last))), last);
     const auto in_a = a.record(step);
     const auto in_b = b.record(step - offset);
     points.push_back({step, in_a.commit.weights != 0 && in_a.commit.weights == in_b.commit.weights,

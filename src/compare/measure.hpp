@@ -16,6 +16,9 @@ Observation observe(const log::Record& record, const log::Entry& entry);
 /// Fills in all but the streams, the steps and the moment.
 Difference measure(const RecordDiff& diff, const Mismatch& mismatch);
 
+/// The lead of this kind that describes the entry.
+std::optional<std::uint64_t> detail(const log::Record& record, const log::Entry& entry, log::Kind kind);
+
 std::vector<Tally> tallies(const RecordDiff& diff);
 
 /// At `onset`, at doubling distances from it, and at `last`. Steps are run A's.

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include "compare/health.hpp"
+#include "compare/inspection.hpp"
 #include "compare/measure.hpp"
 #include "compare/pairing.hpp"
+#include "compare/trials.hpp"
 
 namespace repro::compare {
 namespace {
@@ -55,6 +57,7 @@ StreamOverview describe_stream(const log::Run& run, const Timeline& timeline, co
   for (const auto& [step, key, value] : timeline.last().environment_changes()) {
     if (step > 0) result.environment_changes.push_back(fmt::format("{} became {} at step {}", key, value, step));
   }
+  result.config = config_of(timeline.first());
   result.first_loss = loss_at(timeline, 1);
   result.last_loss = loss_at(timeline, timeline.last_step());
   result.listed_step = options.step.value_or(std::min<std::int64_t>(1, timeline.last_step()));
@@ -73,14 +76,18 @@ Overview overview(const log::Run& run, const OverviewOptions& options) {
   Overview result{run.path.string(), run.launches, {}, launch_problems(run)};
   if (auto problem = emptiness(run)) result.warnings.push_back(std::move(*problem));
   const auto* chosen = options.stream ? &named_stream(run, *options.stream) : nullptr;
+  Context context{IgnoreList({})};
+  const Inspection inspection(run, context);
   for (const auto& stream : run.streams) {
     if (chosen && chosen != &stream) continue;
-    const Timeline timeline(stream.name, *stream.segments.back());
+    const auto& timeline = inspection.timeline(stream);
     result.streams.push_back(describe_stream(run, timeline, options));
     result.streams.back().segments = stream.segments.size();
     if (auto problem = ending_problem(run, timeline)) result.warnings.push_back(std::move(*problem));
     warn_of_unhashed(timeline, subject(run, stream.name), result.warnings);
   }
+  if (auto problem = missing_ranks(run)) result.warnings.push_back(std::move(*problem));
+  for (auto& warning : inspection.warnings()) result.warnings.push_back(std::move(warning));
   return result;
 }
 

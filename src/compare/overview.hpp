@@ -25,6 +25,7 @@ struct StreamOverview {
   std::size_t segments = 1;
   log::Ending ending = log::Ending::unfinished;
   log::Properties header;
+  log::Properties config;
   log::Properties environment;
   std::vector<std::string> environment_changes;
   std::optional<std::string> first_loss;

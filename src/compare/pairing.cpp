@@ -5,11 +5,14 @@
 #include <set>
 
 #include "common/text.hpp"
+#include "compare/trials.hpp"
 
 namespace repro::compare {
 
 const log::Stream& named_stream(const log::Run& run, std::string_view name) {
   if (const auto* stream = run.find(name)) return *stream;
+  if (const auto* trial = run.find("trial" + std::string(name))) return *trial;
+  if (name.find('=') != std::string_view::npos) return trial_with(run, name);
   std::vector<std::string> names;
   names.reserve(run.streams.size());
   for (const auto& stream : run.streams) names.push_back(stream.name);
@@ -21,7 +24,11 @@ const log::Stream& named_stream(const log::Run& run, std::string_view name) {
 Pairing pair_streams(const log::Run& a, const log::Run& b, const DiffOptions& options) {
   Pairing pairing;
   if (options.streams) {
-    pairing.pairs.emplace_back(&named_stream(a, options.streams->first), &named_stream(b, options.streams->second));
+    const auto& [name_a, name_b] = *options.streams;
+    const auto* in_b = name_b == "match" && !b.find(name_b) ? nullptr : &named_stream(b, name_b);
+    const auto* in_a =
+        name_a == "match" && in_b && !a.find(name_a) ? &trial_matching(a, *in_b) : &named_stream(a, name_a);
+    pairing.pairs.emplace_back(in_a, in_b ? in_b : &trial_matching(b, *in_a));
     return pairing;
   }
   std::set<const log::Stream*> taken;

@@ -17,7 +17,8 @@ struct Pairing {
 /// Streams pair by name. So do two lone streams, and "main" with "rank0".
 Pairing pair_streams(const log::Run& a, const log::Run& b, const DiffOptions& options);
 
-/// Throws, with the names that there are, where the run has no such stream.
+/// By its name, or a trial by its number or config. Throws, with the names that there are, where the run has no such
+/// stream.
 const log::Stream& named_stream(const log::Run& run, std::string_view name);
 
 }  // namespace repro::compare

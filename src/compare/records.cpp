@@ -46,7 +46,7 @@ std::uint32_t RecordDiff::channels() const {
 
 std::vector<std::string> unlike_options(const Timeline& a, const Timeline& b) {
   std::vector<std::string> unlike;
-  for (const char* option : {"detail"}) {
+  for (const char* option : {"detail", "every", "include", "exclude"}) {
     if (a.last().header(option) != b.last().header(option)) unlike.push_back(std::string("--") + option);
   }
   return unlike;
@@ -54,7 +54,12 @@ std::vector<std::string> unlike_options(const Timeline& a, const Timeline& b) {
 
 RecordComparer::RecordComparer(const Timeline& a, const Timeline& b, std::int64_t offset, IgnoreList& ignore,
                                Omissions& omissions)
-    : a_(&a), b_(&b), offset_(offset), ignore_(&ignore), omissions_(&omissions) {}
+    : a_(&a),
+      b_(&b),
+      offset_(offset),
+      ignore_(&ignore),
+      omissions_(&omissions),
+      recorded_alike_(unlike_options(a, b).empty()) {}
 
 bool RecordComparer::counts(const Entry& entry, Scope scope) {
   const auto& key = *entry.key;
@@ -83,6 +88,8 @@ bool RecordComparer::judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t s
   const auto entry = lone.either();
   const auto& key = *entry.key;
   const bool in_a = lone.a.has_value();
+  const bool thinned = log::is_bulky(key.channel) && ((diff.a.commit.flags | diff.b.commit.flags) & log::is_thinned);
+  if (thinned || !recorded_alike_) return false;
   if (key.frozen && scope != Scope::end) {
     (in_a ? lone.b : lone.a) = in_a ? b_->latest(key, step - offset_) : a_->latest(key, step);
     return judge(diff, lone);
@@ -131,7 +138,9 @@ void RecordComparer::compare(RecordDiff& diff, std::int64_t step, Scope scope) {
 
 RecordDiff RecordComparer::step(std::int64_t step) {
   RecordDiff diff{a_->record(step), b_->record(step - offset_)};
-  auto scope = offset_ != 0 && step == start() + 1 ? Scope::after_resume : Scope::whole;
+  const bool resumes =
+      (offset_ != 0 && step == start() + 1) || a_->follows_restart(step) || b_->follows_restart(step - offset_);
+  auto scope = resumes ? Scope::after_resume : Scope::whole;
   if (step > a_->last_step()) {
     const bool both_ok = a_->last().ending() == log::Ending::ok && b_->last().ending() == log::Ending::ok;
     scope = both_ok ? Scope::end : Scope::cut_short;
@@ -148,6 +157,7 @@ RecordDiff RecordComparer::restored_state() {
   const auto from = std::abs(offset_);
   RecordDiff diff{a_->record(b_resumes ? from : 0), b_->record(b_resumes ? 0 : from)};
   const auto& restored = b_resumes ? diff.b : diff.a;
+  if (!recorded_alike_ || (whole.commit(from).flags & log::is_thinned)) return diff;
 
   std::unordered_map<std::uint64_t, Entry> known;
   for (const auto& entry : whole.record(0).entries) {
@@ -173,8 +183,9 @@ RecordDiff RecordComparer::restored_state() {
     if (const auto earlier = in_whole(entry); earlier || !is_config) judge_pair(earlier, entry);
   }
   // What was not restored matters only where the next update uses it.
-  if (resumed.last_step() < 1) return diff;
-  for (const auto& entry : resumed.record(1).entries) {
+  const auto next = resumed.next_full_step(1);
+  if (next > resumed.last_step()) return diff;
+  for (const auto& entry : resumed.record(next).entries) {
     if (!log::is_state(entry.key->channel) || !counts(entry, Scope::whole) || done.contains(entry.key->place)) continue;
     if (const auto earlier = in_whole(entry)) judge_pair(earlier, std::nullopt);
   }

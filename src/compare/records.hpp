@@ -72,6 +72,7 @@ class RecordComparer {
   std::int64_t offset_;
   IgnoreList* ignore_;
   Omissions* omissions_;
+  bool recorded_alike_;
 };
 
 /// The recording options in which two streams differ, such as "--detail".

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compare/draws.hpp"
 #include "compare/measure.hpp"
 
 namespace repro::compare {
@@ -19,39 +20,47 @@ bool is_tensor(const Mismatch& mismatch) {
 
 class Walk {
  public:
-  Walk(const Timeline& a, const Timeline& b, const Alignment& alignment, IgnoreList& ignore, Omissions& omissions)
+  Walk(const Timeline& a, const Timeline& b, const Alignment& alignment, Context& context)
       : a_(&a),
         b_(&b),
         offset_(alignment.offset),
-        filtered_(!ignore.empty()),
-        comparer_(a, b, offset_, ignore, omissions) {
-    result_.pair = {
-        a.name(), b.name(),    std::max<std::int64_t>(a.last_step(), 0), std::max<std::int64_t>(b.last_step(), 0),
-        offset_,  alignment.by};
+        filtered_(!context.ignore.empty()),
+        comparer_(a, b, offset_, context.ignore, context.omissions) {
+    result_.pair = {a.name(),
+                    b.name(),
+                    a.name(),
+                    b.name(),
+                    std::max<std::int64_t>(a.last_step(), 0),
+                    std::max<std::int64_t>(b.last_step(), 0),
+                    offset_,
+                    alignment.by};
   }
 
-  StreamDiff run(const log::Progress& progress) {
+  StreamDiff run(std::int64_t from, const log::Progress& progress) {
     const auto start = comparer_.start();
     const auto last = std::min(a_->last_step(), b_->last_step() + offset_);
     if (a_->last_step() < 0 || b_->last_step() < 0 || last < start) return result_;
     const bool ends_meet =
         a_->last_step() == b_->last_step() + offset_ && a_->last().has_end_record() && b_->last().has_end_record();
 
-    if (offset_ == 0) {
-      visit(0);
-    } else {
+    if (offset_ != 0) {
       restored_ = comparer_.restored_state();
+      result_.values += restored_->compared();
+      result_.channels |= restored_->channels();
+    } else if (from == 0) {
+      visit(0);
     }
-    for (auto step = start + 1; step <= last + (ends_meet ? 1 : 0) && !result_.first_tensor; ++step) {
+    for (auto step = std::max(start + 1, from); step <= last + (ends_meet ? 1 : 0) && !result_.first_tensor; ++step) {
       if (progress && step % steps_between_progress == 0) {
         progress("comparing", static_cast<double>(step - start) / static_cast<double>(last + 1 - start));
       }
       visit(step);
     }
     // With no step to clear it, a difference in the restored state stands.
-    if (restored_ && last == start && !restored_->mismatches.empty()) take(*restored_, start + 1, Moment::restored);
+    if (restored_ && !restore_judged_ && !restored_->mismatches.empty()) take(*restored_, start + 1, Moment::restored);
     if (result_.first && result_.first->moment != Moment::end && result_.first->step <= last) {
       result_.drift = drift(*a_, *b_, offset_, result_.first->step, last);
+      find_leads(offset_ == 0 ? 0 : start + 1, result_.first->step);
     }
     return result_;
   }
@@ -73,21 +82,51 @@ class Walk {
       result_.pair.end_compared = is_end;
     }
     const bool differs = diff && !diff->mismatches.empty();
-    if (restored_ && step == comparer_.start() + 1 && !is_end && !restored_->mismatches.empty()) {
+    const bool thinned = (row_a.flags | row_b.flags) & log::is_thinned;
+    // Only a step that has its state recorded can clear the restored one.
+    if (restored_ && !restored_->mismatches.empty() && !restore_judged_ && (differs || !thinned)) {
+      restore_judged_ = true;
       if (differs) {
-        take(*restored_, step, Moment::restored);
-        result_.first_step = tallies(*diff);
+        take(*restored_, comparer_.start() + 1, Moment::restored);
+        if (step == comparer_.start() + 1) result_.first_step = tallies(*diff);
       } else {
-        result_.harmless_restore = place(*restored_, restored_->mismatches.front(), step, Moment::restored);
+        result_.harmless_restore =
+            place(*restored_, restored_->mismatches.front(), comparer_.start() + 1, Moment::restored);
       }
     }
+    if (!differs && !thinned) last_equal_state_ = step;
     if (differs) take(*diff, step, is_end ? Moment::end : Moment::step);
+  }
+
+  [[nodiscard]] bool is_thinned(std::int64_t step) const {
+    return (a_->commit(step).flags | b_->commit(step - offset_).flags) & log::is_thinned;
+  }
+
+  /// Looks at the first step in common, and at the onset.
+  void find_leads(std::int64_t first, std::int64_t onset) {
+    for (const auto step : {first, onset}) {
+      const RecordDiff records{a_->record(step), b_->record(step - offset_)};
+      for (const auto& entry : records.a.entries) {
+        const auto& key = *entry.key;
+        if (!key.lead || key.channel != Channel::rng || key.kind != log::Kind::digest || entry.repeat > 0) continue;
+        const auto* other = records.b.lead(Channel::rng, key.name);
+        if (!other || other->value == entry.value || !(a_->draws_from(key.name) || b_->draws_from(key.name))) continue;
+        if (std::ranges::count(result_.leads, key.name, &Difference::name) > 0) continue;
+        result_.leads.push_back(place(records, {entry, *other}, step, Moment::step));
+      }
+    }
   }
 
   void take(const RecordDiff& diff, std::int64_t step, Moment moment) {
     if (!result_.first) {
       result_.first = place(diff, diff.mismatches.front(), step, moment);
       result_.pair.first_differing_step = result_.first->step;
+      if (const auto& [a, b] = diff.mismatches.front(); a && b && a->key->channel == Channel::rng) {
+        result_.first->draws = draws_between({a_, step, *a}, {b_, step - offset_, *b});
+      }
+      if (moment != Moment::restored && step > comparer_.start() + 1 && is_thinned(step - 1)) {
+        result_.first->parted_after = last_equal_state_.value_or(comparer_.start());
+      }
       if (moment != Moment::restored) result_.first_step = tallies(diff);
       if (step > 0)
         result_.state_before =
@@ -123,14 +162,16 @@ class Walk {
   bool filtered_;
   RecordComparer comparer_;
   std::optional<RecordDiff> restored_;
+  bool restore_judged_ = false;
+  std::optional<std::int64_t> last_equal_state_;
   StreamDiff result_;
 };
 
 }  // namespace
 
-StreamDiff diff_streams(const Timeline& a, const Timeline& b, const Alignment& alignment, IgnoreList& ignore,
-                        Omissions& omissions, const log::Progress& progress) {
-  return Walk(a, b, alignment, ignore, omissions).run(progress);
+StreamDiff diff_streams(const Timeline& a, const Timeline& b, const Alignment& alignment, Context& context,
+                        std::int64_t from) {
+  return Walk(a, b, alignment, context).run(from, context.progress);
 }
 
 }  // namespace repro::compare

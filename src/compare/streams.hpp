@@ -20,11 +20,20 @@ struct StreamDiff {
   std::vector<Tally> state_before;
   std::vector<Tally> first_step;
   std::vector<DriftPoint> drift;
+  std::vector<Difference> leads;
   /// How the restored state differs, where the step taken from it agrees all the same.
   std::optional<Difference> harmless_restore;
 };
 
-StreamDiff diff_streams(const Timeline& a, const Timeline& b, const Alignment& alignment, IgnoreList& ignore,
-                        Omissions& omissions, const log::Progress& progress);
+/// What the comparisons of one report share.
+struct Context {
+  IgnoreList ignore;
+  Omissions omissions{};
+  log::Progress progress{};
+};
+
+/// Steps before `from` are taken to be equal.
+StreamDiff diff_streams(const Timeline& a, const Timeline& b, const Alignment& alignment, Context& context,
+                        std::int64_t from = 0);
 
 }  // namespace repro::compare

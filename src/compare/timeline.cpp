@@ -23,6 +23,13 @@ const Timeline::Piece& Timeline::piece_at(std::int64_t step) const {
   return after == pieces_.begin() ? *after : *(after - 1);
 }
 
+bool Timeline::follows_restart(std::int64_t step) const { return step > 1 && piece_at(step).from == step - 1; }
+
+std::int64_t Timeline::next_full_step(std::int64_t step) const {
+  while (step <= last_step() && (commit(step).flags & log::is_thinned)) ++step;
+  return step;
+}
+
 log::CommitRow Timeline::commit(std::int64_t step) const {
   const auto& piece = piece_at(step);
   return piece.segment->commit(step - piece.from);

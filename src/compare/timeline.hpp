@@ -24,6 +24,12 @@ class Timeline {
   /// -1 where not even step 0 was written.
   [[nodiscard]] std::int64_t last_step() const { return pieces_.back().from + last().last_step(); }
 
+  /// Whether this is the first step of a later segment.
+  [[nodiscard]] bool follows_restart(std::int64_t step) const;
+
+  /// The first step from `step` on that --every has not thinned; past the last where there is none.
+  [[nodiscard]] std::int64_t next_full_step(std::int64_t step) const;
+
   /// The end record follows the last step.
   [[nodiscard]] log::CommitRow commit(std::int64_t step) const;
   [[nodiscard]] log::Record record(std::int64_t step) const;

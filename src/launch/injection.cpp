@@ -23,10 +23,18 @@ std::string with_ours_last(const char* variable, const std::string& ours) {
 Injection::Injection(const record::Wrapper& wrapper) {
   for (auto& [name, value] : wrapper.as_variables()) variables_[name] = std::move(value);
   const auto folder = support_folder();
+  const auto boot = (folder / "python/repro_audit/_boot").string();
+  if (exists(fs::path(boot))) {
+    // First, so that it is the sitecustomize that Python finds. It runs the one that it hides.
+    const auto theirs = environment_variable("PYTHONPATH");
+    variables_["PYTHONPATH"] = theirs.empty() ? boot : boot + ":" + theirs;
+  } else {
+    wrapper.folder.leave(log::Note::hint,
+                         "this repro-audit was built without Python, so it records no unmodified script");
+  }
   if (!exists(folder / "librepro_preload.so")) {
-    wrapper.folder.leave(
-        log::Note::hint,
-        "this repro-audit was built without LibTorch, so it records only programs that have a Recorder");
+    wrapper.folder.leave(log::Note::hint,
+                         "this repro-audit was built without LibTorch, so it records no unmodified C++ program");
     return;
   }
   variables_["REPRO_RECORD_LIBRARY"] = folder / "librepro_attach.so";

@@ -18,6 +18,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
+bool names_folder(const fs::path& output) {
+  return is_directory(output) || (!exists(output) && output.extension() != ".h5" && output.extension() != ".hdf5");
+}
+
 bool has_live_writer(const log::Run& run) {
   return std::ranges::any_of(run.streams, [](const log::Stream& stream) {
     return std::ranges::any_of(stream.segments, [](const auto& segment) { return log::is_being_written(*segment); });
@@ -26,13 +30,14 @@ bool has_live_writer(const log::Run& run) {
 
 /// Removes only what recording puts there.
 void clear_folder(const fs::path& folder) {
+  const std::string id(16, '?');
+  const std::array patterns{"*-" + id + "-" + id + ".h5", "launch-" + id + ".*", "gap-" + id + "-*.txt",
+                            "hint-" + id + "-*.txt", ".repro-" + id + ".tmp"};
   std::error_code ignored;
   for (const auto& item : fs::directory_iterator(folder, ignored)) {
     const auto name = item.path().filename().string();
-    const auto is = [&](const char* pattern) { return matches_glob(pattern, name); };
-    if (std::ranges::any_of(std::array{"*-????????????????.h5", "launch-*", "gap-*", "hint-*", ".repro-*"}, is)) {
+    if (std::ranges::any_of(patterns, [&](const auto& pattern) { return matches_glob(pattern, name); }))
       fs::remove(item.path(), ignored);
-    }
   }
   fs::remove(folder, ignored);
 }
@@ -52,6 +57,25 @@ void claim_folder(const fs::path& folder, const RecordRequest& request) {
       fmt::format("{} holds a recording that is still running or was never packed. Choose another path, or add "
                   "--force to replace it.",
                   log::parts_folder(request.output).string()));
+}
+
+/// A folder is shared, by the machines of one job and by its restarts.
+void join_folder(const fs::path& folder, const RecordRequest& request) {
+  if (request.overwrite) clear_folder(folder);
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (is_directory(folder)) return;
+  throw Error(fmt::format("cannot record into {}: {}. Choose a folder that is writable and has space.",
+                          request.output.string(), error.message()));
+}
+
+/// Removes what a launch that never ran has left.
+void withdraw(const log::LaunchFolder& folder) {
+  std::error_code ignored;
+  for (const auto& item : fs::directory_iterator(folder.path, ignored)) {
+    if (item.path().filename().string().find(folder.launch) != std::string::npos) fs::remove(item.path(), ignored);
+  }
+  fs::remove(folder.path, ignored);
 }
 
 void save(const log::LaunchFolder& folder, const log::Launch& launch) {
@@ -78,13 +102,15 @@ void wrap_up(const log::LaunchFolder& folder, const log::Launch& launch, const R
     if (launch.failed()) fs::remove(folder.whole_marker());
     throw;
   }
-  auto run = log::read_run(folder.path, request.progress);
+  // In a shared folder, the logs of other machines may still be written, and can then not be read over NFS.
+  auto run = log::read_launch(folder, request.progress);
   run.path = request.output;
   if (const auto problem = compare::emptiness(run)) {
     recording.warnings.push_back("nothing was recorded. " + problem->message + ".");
   } else {
     recording.summary = summarize(run);
   }
+  if (names_folder(request.output)) return;
   if (has_live_writer(run)) {
     recording.warnings.push_back(
         fmt::format("a child of the command is still training, so its logs stay in {}. Every "
@@ -107,8 +133,9 @@ Recording record_command(const RecordRequest& request) {
   launch.started = std::chrono::nanoseconds(now).count();
   launch.command = masked_command(request.command);
   // Absolute, since the command may change its directory.
-  const log::LaunchFolder folder{absolute(log::parts_folder(request.output)), launch.id};
-  claim_folder(folder.path, request);
+  const bool shared = names_folder(request.output);
+  const log::LaunchFolder folder{absolute(shared ? request.output : log::parts_folder(request.output)), launch.id};
+  shared ? join_folder(folder.path, request) : claim_folder(folder.path, request);
 
   Recording recording;
   try {
@@ -118,14 +145,14 @@ Recording record_command(const RecordRequest& request) {
     recording.outcome = run_child(request.command, injection.variables(), [&] {
       // If we are killed, the old log must not be taken for this run's.
       std::error_code ignored;
-      if (request.overwrite) fs::remove(request.output, ignored);
+      if (request.overwrite && !shared) fs::remove(request.output, ignored);
     });
   } catch (const std::exception&) {
-    clear_folder(folder.path);
+    withdraw(folder);
     throw;
   }
   if (recording.outcome.start_error != 0) {
-    clear_folder(folder.path);
+    withdraw(folder);
     recording.warnings.push_back(fmt::format("cannot run {}: {}. Give the path of a program, such as ./train.",
                                              request.command.front(), error_text(recording.outcome.start_error)));
     return recording;

@@ -1,6 +1,6 @@
 // The folder that `repro record` and the recorded processes share. It holds, for a launch with the id ID:
 //
-//   ROLE-*.h5         a live log for each stream
+//   ROLE-ID-*.h5      a live log for each stream
 //   launch-ID.json    the command, and its exit status once it has one
 //   launch-ID.whole   empty; a process that cannot even write a note removes it, which works on a full disk
 //   gap-ID-*.txt      notes: training that could not be recorded

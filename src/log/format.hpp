@@ -45,6 +45,8 @@ std::optional<Channel> find_channel(std::string_view name);
 
 /// What a checkpoint restores.
 constexpr bool is_state(Channel channel) { return channel >= Channel::weight && channel <= Channel::optimizer; }
+/// What --every and --include thin out.
+constexpr bool is_bulky(Channel channel) { return channel == Channel::gradient || is_state(channel); }
 /// What one run may have and the other lack, without that being a difference.
 constexpr bool is_optional(Channel channel) { return channel >= Channel::output && channel <= Channel::metric; }
 
@@ -59,8 +61,14 @@ enum class Kind : std::uint8_t {
   seed,      // a generator's
   position,  // a generator's
   state,     // the hash of the key's text, which is a generator's whole state
+  words,     // the hash of a twister's state without its cached normals, where it has any
   drawn,     // nothing; the generator has been drawn from since it was first seen
 };
+
+/// A twister's state begins with its 624 words and how many of them are used, each as 32 bits.
+inline constexpr std::string_view twister_name = "mt19937";
+inline constexpr std::size_t twister_words = 624;
+inline constexpr std::size_t twister_bytes = 4 * (twister_words + 1);
 
 /// What entries are about. Each distinct key is stored once, and entries refer to it.
 struct Key {
@@ -114,6 +122,7 @@ enum class RecordKind : std::uint16_t { invalid, header, start, step, end_ok, en
 inline constexpr std::uint16_t has_notes = 1;     // environment or `drawn` entries
 inline constexpr std::uint16_t has_unhashed = 2;  // entries of that kind
 inline constexpr std::uint16_t has_frozen = 4;    // frozen entries
+inline constexpr std::uint16_t is_thinned = 8;    // --every left its gradients and state out
 
 /// Closes a record. The rows of the other tables up to the `_end` fields belong to it and its predecessors.
 struct CommitRow {

@@ -66,10 +66,12 @@ struct Gathered {
     }
   }
 
-  void add_folder(const fs::path& folder, const Progress& progress) {
+  /// Takes the files whose names hold `part`.
+  void add_folder(const fs::path& folder, const Progress& progress, std::string_view part = {}) {
     std::vector<fs::path> files;
     for (const auto& item : fs::recursive_directory_iterator(folder)) {
-      if (item.is_regular_file()) files.push_back(item.path());
+      if (item.path().filename().string().find(part) != std::string::npos && item.is_regular_file())
+        files.push_back(item.path());
     }
     std::ranges::sort(files);
     make_room_for(files.size());
@@ -115,7 +117,8 @@ bool comes_before(const Stream& a, const Stream& b) {
 /// even when their children race. Those that took no step come last.
 std::vector<Stream> name_streams(const Gathered& gathered) {
   std::map<std::string, std::vector<SegmentPtr>> by_launch;
-  for (const auto& [id, segment] : gathered.segments) by_launch[segment->header("launch")].push_back(segment);
+  for (const auto& [id, segment] : gathered.segments)
+    by_launch[segment->header("launch") + "/" + segment->header("attempt")].push_back(segment);
 
   std::map<std::string, std::vector<SegmentPtr>> by_name;
   for (auto& [launch, segments] : by_launch) {
@@ -141,6 +144,13 @@ std::vector<Stream> name_streams(const Gathered& gathered) {
   return streams;
 }
 
+Run assemble(const fs::path& path, const Gathered& gathered) {
+  Run run{path, name_streams(gathered), {}};
+  for (const auto& [id, launch] : gathered.launches) run.launches.push_back(launch);
+  std::ranges::sort(run.launches, {}, &Launch::started);
+  return run;
+}
+
 }  // namespace
 
 const Stream* Run::find(std::string_view name) const {
@@ -151,10 +161,13 @@ const Stream* Run::find(std::string_view name) const {
 Run read_run(const std::vector<fs::path>& paths, const Progress& progress) {
   Gathered gathered;
   for (const auto& path : paths) gathered.add_path(path, progress);
-  Run run{paths.at(0), name_streams(gathered), {}};
-  for (auto& [id, launch] : gathered.launches) run.launches.push_back(std::move(launch));
-  std::ranges::sort(run.launches, {}, &Launch::started);
-  return run;
+  return assemble(paths.at(0), gathered);
+}
+
+Run read_launch(const LaunchFolder& folder, const Progress& progress) {
+  Gathered gathered;
+  gathered.add_folder(folder.path, progress, folder.launch);
+  return assemble(folder.path, gathered);
 }
 
 Run read_run(const fs::path& path, const Progress& progress) { return read_run(std::vector{path}, progress); }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "log/folder.hpp"
 #include "log/launch.hpp"
 #include "log/segment.hpp"
 
@@ -29,6 +30,9 @@ Run read_run(const std::filesystem::path& path, const Progress& progress = {});
 
 /// Reads several such paths as one run.
 Run read_run(const std::vector<std::filesystem::path>& paths, const Progress& progress = {});
+
+/// Reads only what one launch has put into a folder.
+Run read_launch(const LaunchFolder& folder, const Progress& progress = {});
 
 /// Whether the process that writes this segment is still running on this machine.
 bool is_being_written(const Segment& segment);

@@ -2,10 +2,12 @@
 
 #include <array>
 
+#include "log/format.hpp"
+
 namespace repro::record {
 namespace {
 
-constexpr std::uint32_t twister_words = 624;
+using log::twister_words;
 
 /// How torch has serialised its CPU generator since 1.2.
 struct TorchCpuState {
@@ -43,10 +45,10 @@ void append(std::string& bytes, const Value& value) {
 
 // The seed stays out: only its low 32 bits matter, and they are in the words. So does padding, which is garbage.
 Generator from_twister(const TorchCpuState& from) {
-  const auto used = twister_words + 1 - static_cast<std::uint32_t>(from.left);
+  const auto used = static_cast<std::uint32_t>(twister_words + 1 - from.left);
   std::array<std::uint32_t, twister_words> words{};
   for (std::size_t i = 0; i < words.size(); ++i) words[i] = static_cast<std::uint32_t>(from.words[i]);
-  Generator generator{"mt19937", {}, from.seed, used};
+  Generator generator{log::twister_name, {}, from.seed, used};
   append(generator.state, words);
   append(generator.state, used);
   if (from.has_double_normal) append(generator.state, from.double_normal);

@@ -1,20 +1,43 @@
 #include "record/options.hpp"
 
+#include <cstdlib>
+
 #include "common/system.hpp"
+#include "common/text.hpp"
 
 namespace repro::record {
 
-std::vector<std::pair<std::string, std::string>> Wrapper::as_variables() const {
-  return {{"REPRO_RECORD_FOLDER", folder.path.string()},
-          {"REPRO_RECORD_LAUNCH", folder.launch},
-          {"REPRO_RECORD_DETAIL", options.full_detail ? "full" : "default"}};
+Facts Options::as_facts() const {
+  return {{"detail", full_detail ? "full" : "default"},
+          {"every", std::to_string(every)},
+          {"include", join(include, ",")},
+          {"exclude", join(exclude, ",")}};
+}
+
+void Options::override_with(const Options& other) {
+  full_detail = full_detail || other.full_detail;
+  if (other.every > 1) every = other.every;
+  if (!other.include.empty()) include = other.include;
+  if (!other.exclude.empty()) exclude = other.exclude;
+}
+
+Facts Wrapper::as_variables() const {
+  Facts variables{{"REPRO_RECORD_FOLDER", folder.path.string()}, {"REPRO_RECORD_LAUNCH", folder.launch}};
+  for (auto [name, value] : options.as_facts()) {
+    for (auto& c : name) c = static_cast<char>(c - 'a' + 'A');
+    variables.emplace_back("REPRO_RECORD_" + name, value);
+  }
+  return variables;
 }
 
 std::optional<Wrapper> find_wrapper() {
-  Wrapper wrapper{{environment_variable("REPRO_RECORD_FOLDER"), environment_variable("REPRO_RECORD_LAUNCH")}, {}};
-  if (wrapper.folder.path.empty()) return std::nullopt;
-  wrapper.options.full_detail = environment_variable("REPRO_RECORD_DETAIL") == "full";
-  return wrapper;
+  const auto given = [](const char* name) {
+    return environment_variable((std::string("REPRO_RECORD_") + name).c_str());
+  };
+  if (given("FOLDER").empty()) return std::nullopt;
+  return Wrapper{{given("FOLDER"), given("LAUNCH")},
+                 {given("DETAIL") == "full", std::strtoll(given("EVERY").c_str(), nullptr, 10),
+                  split(given("INCLUDE"), ','), split(given("EXCLUDE"), ',')}};
 }
 
 std::string default_role() {

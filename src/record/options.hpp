@@ -5,15 +5,23 @@
 #include <filesystem>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "log/folder.hpp"
+#include "record/process.hpp"
 
 namespace repro::record {
 
 struct Options {
-  bool full_detail = false;  // a sketch for each tensor, and frozen weights at every step
+  bool full_detail = false;            // a sketch for each tensor, and frozen weights at every step
+  std::int64_t every = 1;              // gradients and state only at updates whose count is a multiple of this
+  std::vector<std::string> include{};  // where there are any, only gradients and state that match
+  std::vector<std::string> exclude{};
+
+  /// Under their names in a log's header.
+  [[nodiscard]] Facts as_facts() const;
+  /// Takes over each option that is set in `other`.
+  void override_with(const Options& other);
 };
 
 /// What `repro record` tells the processes under it.
@@ -21,7 +29,7 @@ struct Wrapper {
   log::LaunchFolder folder;
   Options options;
 
-  [[nodiscard]] std::vector<std::pair<std::string, std::string>> as_variables() const;
+  [[nodiscard]] Facts as_variables() const;
 };
 
 /// Nothing where this process does not run under `repro record`.

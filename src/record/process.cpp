@@ -1,12 +1,12 @@
 #include "record/process.hpp"
 
+#include <dlfcn.h>
 #include <sched.h>
 #include <sys/utsname.h>
 
 #include <array>
 #include <cstdlib>
 #include <fstream>
-#include <sstream>
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -14,6 +14,7 @@
 
 #include "common/secrets.hpp"
 #include "common/system.hpp"
+#include "common/text.hpp"
 
 namespace repro::record {
 namespace {
@@ -43,13 +44,6 @@ constexpr auto allowed_variables = std::to_array<const char*>({
     "WORLD_SIZE",
 });
 
-std::string command_line() {
-  std::istringstream packed(read_file("/proc/self/cmdline"));
-  std::vector<std::string> arguments;
-  for (std::string argument; std::getline(packed, argument, '\0');) arguments.push_back(argument);
-  return masked_command(arguments);
-}
-
 std::string processor() {
   std::ifstream info("/proc/cpuinfo");
   for (std::string line; std::getline(info, line);) {
@@ -64,7 +58,9 @@ std::string processor() {
 }  // namespace
 
 Facts process_environment() {
-  Facts facts{{"command", command_line()}, {"host", host_name()}, {"processor", processor()}};
+  Facts facts{{"command", masked_command(split(read_file("/proc/self/cmdline"), '\0'))},
+              {"host", host_name()},
+              {"processor", processor()}};
   if (cpu_set_t usable; sched_getaffinity(0, sizeof usable, &usable) == 0) {
     facts.emplace_back("cores", std::to_string(CPU_COUNT(&usable)));
   }
@@ -72,6 +68,11 @@ Facts process_environment() {
     if (const char* value = std::getenv(name)) facts.emplace_back(std::string("$") + name, value);
   }
   return facts;
+}
+
+std::optional<int> openmp_threads() {
+  static const auto ask = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "omp_get_max_threads"));
+  return ask ? std::optional(ask()) : std::nullopt;
 }
 
 bool flushes_denormals() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -10,6 +11,9 @@ using Facts = std::vector<std::pair<std::string, std::string>>;
 
 /// The machine, the command line and the variables that bear on arithmetic. Holds no secrets.
 Facts process_environment();
+
+/// How many threads OpenMP would give this one; nothing where the process has no OpenMP.
+std::optional<int> openmp_threads();
 
 /// Whether this thread treats subnormal numbers as zero.
 bool flushes_denormals();

@@ -36,6 +36,17 @@ log::Key make_key(Channel channel, Kind kind, std::string_view name, Role role) 
   return key;
 }
 
+digest::Summary summarize(const Tensor& tensor, const digest::Extras& extras) {
+  digest::Hasher hasher(tensor.dtype, tensor.shape, extras);
+  tensor.feed(hasher);
+  auto summary = hasher.finish();
+  if (tensor.structure != 0) {
+    summary.digest = fold(summary.digest, tensor.structure);
+    summary.value.reset();
+  }
+  return summary;
+}
+
 /// Steps 0, 1, 2, 4, 8 and so on, and then at a fixed interval.
 bool keeps_whole_state(std::int64_t step) {
   return step % generator_state_interval == 0 || std::has_single_bit(static_cast<std::uint64_t>(step));
@@ -57,7 +68,10 @@ Tensor host_tensor(const digest::DType& dtype, const void* data, digest::Shape s
           }};
 }
 
+std::uint64_t digest_of(const Tensor& tensor) { return summarize(tensor, {}).digest; }
+
 void Step::add(const log::Key& key, std::uint64_t value) {
+  if (!key.lead && !history_->selection.takes(key.channel, key.name)) return;
   if (draft_.entries.size() < most_entries || key.kind == Kind::drawn || key.channel == Channel::environment) {
     history_->writer.add(draft_, key, value);
   } else if (!key.lead) {
@@ -77,42 +91,45 @@ bool Step::note_weight(std::uint64_t name_hash, std::uint64_t digest) {
 }
 
 void Step::tensor(Channel channel, std::string_view name, const Tensor& tensor, Role role) {
-  const auto name_hash = hash_text(name);
+  if (history_->selection.takes(channel, name)) add(measure(channel, name, tensor, role));
+}
+
+Measured Step::measure(Channel channel, std::string_view name, const Tensor& tensor, Role role) {
   // Signs are keyed by name and repeat, so that the sketches of a channel's tensors add up.
-  auto sketch_key = name_hash;
-  if (!log::is_state(channel) && channel != Channel::gradient && draft_.entries.size() < most_entries) {
-    sketch_key += repeats_[fold(name_hash, static_cast<std::uint64_t>(channel))]++;
+  auto sketch_key = hash_text(name);
+  if (!log::is_bulky(channel) && draft_.entries.size() < most_entries) {
+    sketch_key += repeats_[fold(sketch_key, static_cast<std::uint64_t>(channel))]++;
   }
   digest::Extras extras{std::nullopt, channel == Channel::batch && tensor.structure == 0};
   if (role == Role::compared || history_->options.full_detail) extras.sketch_key = digest::mix(sketch_key);
 
-  digest::Summary summary;
+  Measured result{channel,      role, std::string(name), std::string(tensor.dtype.name), join_numbers(tensor.shape),
+                  tensor.layout};
+  result.members = fold(fold(sketch_key, hash_text(result.shape)), tensor.structure);
   try {
-    digest::Hasher hasher(tensor.dtype, tensor.shape, extras);
-    tensor.feed(hasher);
-    summary = hasher.finish();
+    result.summary = summarize(tensor, extras);
   } catch (const std::exception& error) {
-    unhashed(channel, name, error.what());
+    result.problem = error.what();
+  }
+  return result;
+}
+
+void Step::add(const Measured& tensor) {
+  const auto& [channel, role, name, dtype, shape, layout, summary, members, problem] = tensor;
+  if (problem) {
+    unhashed(channel, name, *problem);
     return;
   }
-  if (tensor.structure != 0) {
-    summary.digest = fold(summary.digest, tensor.structure);
-    summary.value.reset();
-  }
   if (channel == Channel::weight) {
-    const bool changed = note_weight(name_hash, summary.digest);
+    const bool changed = note_weight(hash_text(name), summary.digest);
     if (role == Role::frozen && !changed && !history_->options.full_detail) return;
   }
-
-  const auto shape = join_numbers(tensor.shape);
   auto key = make_key(channel, summary.value ? Kind::value : Kind::digest, name, role);
-  key.dtype = tensor.dtype.name;
+  key.dtype = dtype;
   key.shape = shape;
-  key.layout = tensor.layout;
+  key.layout = layout;
   add(key, summary.value.value_or(summary.digest));
-  if (summary.sketch) {
-    add_sketch(channel, *summary.sketch, fold(fold(sketch_key, hash_text(shape)), tensor.structure), role);
-  }
+  if (summary.sketch) add_sketch(channel, *summary.sketch, members, role);
   if (summary.samples) add(make_key(channel, Kind::samples, name, Role::lead), *summary.samples);
 }
 
@@ -163,6 +180,7 @@ void Step::bytes(Channel channel, std::string_view name, std::span<const std::by
 }
 
 void Step::generator(std::string_view name, const Generator& generator, Role role) {
+  if (!history_->selection.takes(Channel::rng, name)) return;
   const auto digest = hash_text(generator.state);
   auto key = make_key(Channel::rng, Kind::digest, name, role);
   key.dtype = generator.algorithm;
@@ -171,6 +189,9 @@ void Step::generator(std::string_view name, const Generator& generator, Role rol
   const auto detail = [&](Kind kind) { return make_key(Channel::rng, kind, name, Role::lead); };
   if (generator.seed) add(detail(Kind::seed), *generator.seed);
   if (generator.position) add(detail(Kind::position), *generator.position);
+  if (generator.algorithm == log::twister_name && generator.state.size() > log::twister_bytes) {
+    add(detail(Kind::words), hash_text(std::string_view(generator.state).substr(0, log::twister_bytes)));
+  }
   auto found = history_->generators.find(name);
   if (found == history_->generators.end())
     found = history_->generators.emplace(name, History::SeenGenerator{digest}).first;

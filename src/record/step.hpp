@@ -14,6 +14,7 @@
 #include "log/writer.hpp"
 #include "record/generator.hpp"
 #include "record/options.hpp"
+#include "record/selection.hpp"
 
 namespace repro::record {
 
@@ -31,6 +32,9 @@ struct Tensor {
 /// A tensor in this process's memory. Strides count elements.
 Tensor host_tensor(const digest::DType& dtype, const void* data, digest::Shape shape, digest::Shape strides);
 
+/// Throws where the tensor cannot be read.
+std::uint64_t digest_of(const Tensor& tensor);
+
 /// "strides 1,3", or nothing where the layout is row-major.
 std::string describe_strides(digest::Shape shape, digest::Shape strides);
 
@@ -39,6 +43,19 @@ enum class Role : std::uint8_t {
   frozen,        // a weight that is recorded only when it is new or has changed
   frozen_final,  // such a weight at its end, where it is recorded in any case
   lead,
+};
+
+/// A tensor that has been hashed, and can be added to a step later.
+struct Measured {
+  Channel channel;
+  Role role;
+  std::string name;
+  std::string dtype{};
+  std::string shape{};
+  std::string layout{};
+  digest::Summary summary{};
+  std::uint64_t members = 0;
+  std::optional<std::string> problem{};  // why it could not be read
 };
 
 /// What a stream remembers from step to step.
@@ -50,6 +67,7 @@ struct History {
   };
 
   Options options;
+  Selection selection;
   log::Writer writer;
   std::int64_t steps = 0;
   std::unordered_map<std::uint64_t, std::uint64_t> weights;  // each one's latest term, by the hash of its name
@@ -64,6 +82,8 @@ class Step {
   explicit Step(History& history) : history_(&history) {}
 
   void tensor(Channel channel, std::string_view name, const Tensor& tensor, Role role = Role::compared);
+  Measured measure(Channel channel, std::string_view name, const Tensor& tensor, Role role);
+  void add(const Measured& tensor);
   void real(Channel channel, std::string_view name, double value, Role role = Role::compared);
   void integer(Channel channel, std::string_view name, std::int64_t value, Role role = Role::compared);
   void boolean(Channel channel, std::string_view name, bool value, Role role = Role::compared);

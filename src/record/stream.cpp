@@ -30,16 +30,21 @@ Facts header_facts(const Setup& setup, const std::string& id, const std::string&
               {"process", std::to_string(getpid())},
               {"process_start", std::to_string(process_start(getpid()).value_or(0))},
               {"started", std::to_string(std::chrono::nanoseconds(now).count())},
-              {"detail", setup.options.full_detail ? "full" : "default"}};
-  facts.insert(facts.end(), setup.header.begin(), setup.header.end());
+              {"attempt", environment_variable("TORCHELASTIC_RESTART_COUNT")}};
+  for (auto& option : setup.options.as_facts()) facts.push_back(std::move(option));
   return facts;
 }
 
 }  // namespace
 
 Stream::Stream(Setup setup) : setup_(std::move(setup)), forks_(fork_depth()) {
-  if (setup_.wrapper) setup_.options.full_detail = setup_.options.full_detail || setup_.wrapper->options.full_detail;
+  if (setup_.wrapper) setup_.options.override_with(setup_.wrapper->options);
   history_.options = setup_.options;
+  history_.selection = Selection(setup_.options);
+}
+
+void Stream::suggest_role(std::string role) {
+  if (setup_.role.empty() && !opened_) setup_.role = std::move(role);
 }
 
 bool Stream::inherited() const { return forks_ != fork_depth(); }
@@ -51,7 +56,8 @@ void Stream::open() {
   const auto id = random_id();
   const auto role = setup_.role.empty() ? default_role() : setup_.role;
   if (setup_.wrapper) {
-    setup_.path = setup_.wrapper->folder.path / fmt::format("{}-{}.h5", log::as_file_name(role), id);
+    setup_.path = setup_.wrapper->folder.path /
+                  fmt::format("{}-{}-{}.h5", log::as_file_name(role), setup_.wrapper->folder.launch, id);
   }
   refuse_to_replace(setup_.path, setup_.overwrite, "set the option `force`");
   Step header(history_);
@@ -81,7 +87,20 @@ void Stream::write(Step& step, log::RecordKind kind, Update update) {
   draft.commit.optimizer = update.optimizer;
   draft.commit.optimizer_step = update.count;
   if (kind != log::RecordKind::start) draft.commit.weights = history_.weights_sum;
+  if (kind == log::RecordKind::step && std::exchange(thinned_, false)) {
+    draft.commit.flags |= log::is_thinned;
+    draft.commit.weights = 0;
+  }
   history_.writer.commit(draft);
+}
+
+bool Stream::begin_update(std::int64_t count) {
+  thinned_ = setup_.options.every > 1 && count % setup_.options.every != 0;
+  return !thinned_;
+}
+
+void Stream::keep_for_end(Channel channel, std::string_view name, const Tensor& tensor, Role role) {
+  if (history_.selection.takes(channel, name)) kept_for_end_.push_back(current_.measure(channel, name, tensor, role));
 }
 
 void Stream::commit(Update update) noexcept {
@@ -102,6 +121,7 @@ void Stream::end(bool ok) noexcept {
   if (!recording()) return;
   try {
     if (history_.steps == 0) write(initial_, log::RecordKind::start, {});
+    for (const auto& tensor : kept_for_end_) current_.add(tensor);
     write(current_, ok ? log::RecordKind::end_ok : log::RecordKind::end_failed, {});
     history_.writer.close();
     stopped_ = true;

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "record/options.hpp"
 #include "record/process.hpp"
@@ -18,7 +19,6 @@ struct Setup {
   std::filesystem::path path;
   bool overwrite = false;
   Options options;
-  Facts header;  // anything more that identifies the stream
 };
 
 /// Which optimizer made an update, and its own count of updates.
@@ -36,6 +36,8 @@ class Stream {
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
 
+  /// Has an effect where the role is still empty, and the log not yet created.
+  void suggest_role(std::string role);
   /// Creates the log now, and throws where it cannot. Without this call, the first commit creates it.
   void open();
   /// Like `open`, but a failure only stops the recording.
@@ -57,7 +59,11 @@ class Stream {
   void begin() { begun_ = true; }
   [[nodiscard]] bool begun() const { return begun_; }
 
+  /// Call with the count that the coming update will have. Returns whether its gradients and state are wanted.
+  bool begin_update(std::int64_t count);
   void commit(Update update) noexcept;
+  /// Hashes a tensor that is about to go, and adds it to the end record.
+  void keep_for_end(Channel channel, std::string_view name, const Tensor& tensor, Role role);
   void end(bool ok) noexcept;
 
   /// Warns, and stops recording for good.
@@ -73,6 +79,8 @@ class Stream {
   History history_;
   Step initial_{history_};
   Step current_{history_};
+  std::vector<Measured> kept_for_end_;
+  bool thinned_ = false;
   bool opened_ = false;
   bool begun_ = false;
   bool stopped_ = false;

@@ -41,7 +41,9 @@ Json difference_json(const Report& report, const std::optional<Difference>& diff
           {"b", it.b ? as_json(*it.b) : Json()},
           {"relative", or_null(it.relative)},
           {"channel_relative", or_null(it.channel_relative)},
-          {"ulps", or_null(it.ulps)}};
+          {"ulps", or_null(it.ulps)},
+          {"draws", or_null(it.draws)},
+          {"parted_after", or_null(it.parted_after)}};
 }
 
 Json pair_json(const StreamPair& pair) {
@@ -105,6 +107,7 @@ std::string to_json(const Report& report) {
                {"state_before", list_of(report.state_before, tally_json)},
                {"first_step", list_of(report.first_step, tally_json)},
                {"drift", list_of(report.drift, drift_json)},
+               {"leads", list_of(report.leads, [&](const Difference& lead) { return difference_json(report, lead); })},
                {"causes", Json::array()},
                {"reasons", as_json(report.reasons)},
                {"left_out", as_json(report.left_out)},

@@ -24,6 +24,9 @@ const char* ending_name(log::Ending ending) {
 std::string status(const StreamOverview& stream) {
   auto text = fmt::format("{}, {}", counted(stream.steps, "step"), ending_name(stream.ending));
   if (stream.segments > 1) text += fmt::format(", in {} segments", stream.segments);
+  std::vector<std::string> config;
+  for (const auto& [key, value] : stream.config) config.push_back(fmt::format("{}={}", key, value));
+  if (!config.empty()) text += "; " + join_some(config, 6);
   if (stream.first_loss && stream.last_loss)
     text += fmt::format("; loss from {} to {}", *stream.first_loss, *stream.last_loss);
   return text;
@@ -68,6 +71,7 @@ Json stream_json(const StreamOverview& stream) {
           {"segments", stream.segments},
           {"ending", ending_name(stream.ending)},
           {"header", stream.header},
+          {"config", stream.config},
           {"environment", stream.environment},
           {"environment_changes", stream.environment_changes},
           {"step", stream.listed_step},

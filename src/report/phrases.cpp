@@ -24,17 +24,23 @@ std::string plural(const std::string& channel) {
   return found == irregular.end() ? channel + "s" : found->second;
 }
 
-std::string resume_clause(const Report& report, const StreamPair& pair) {
+const StreamPair& pair_of(const Report& report, const Difference& difference) {
+  return *std::ranges::find_if(report.streams, [&](const StreamPair& pair) {
+    return pair.a == difference.stream && pair.b == difference.stream_b;
+  });
+}
+
+std::string resume_clause(const StreamPair& pair) {
   if (pair.offset == 0) return "";
-  const auto& resumed = pair.offset > 0 ? report.path_b : report.path_a;
-  const auto& whole = pair.offset > 0 ? report.path_a : report.path_b;
+  const auto& resumed = pair.offset > 0 ? pair.side_b : pair.side_a;
+  const auto& whole = pair.offset > 0 ? pair.side_a : pair.side_b;
   const bool guessed = pair.alignment == StreamPair::Alignment::optimizer_step;
   return fmt::format(" ({} starts from step {} of {}{})", resumed, std::abs(pair.offset), whole,
                      guessed ? ", by the optimizer's count" : "");
 }
 
 std::string diverged_headline(const Report& report, const Difference& first) {
-  const auto& pair = *std::ranges::find(report.streams, first.stream, &StreamPair::a);
+  const auto& pair = pair_of(report, first);
   auto text = first.moment == Moment::end ? fmt::format(" after the last step, {}", first.step)
               : first.step == 0           ? std::string(" at step 0, before any training")
                                           : fmt::format(" at step {}", first.step);
@@ -42,24 +48,27 @@ std::string diverged_headline(const Report& report, const Difference& first) {
   if (first.optimizer > 0 || (first.optimizer_step != 0 && first.optimizer_step != first.step)) {
     text += fmt::format(", update {} of optimizer {}", first.optimizer_step, first.optimizer);
   }
-  if (report.streams.size() > 1) {
+  if (first.parted_after) text += fmt::format(", having parted after step {}", *first.parted_after);
+  const bool within_one_run = pair.side_a != report.path_a;
+  if (report.streams.size() > 1 || within_one_run) {
     std::vector<std::string> names;
     for (const auto& other : report.streams) {
-      if (other.first_differing_step == first.step) names.push_back(other.a);
+      if (other.first_differing_step == first.step) names.push_back(within_one_run ? other.b : other.a);
     }
-    text += ", in " + join_some(names, 8);
+    text += ", in " + join_some(names, 8) + (within_one_run && pair.offset == 0 ? " against " + pair.a : "");
   }
   if (pair.offset != 0 && std::min(first.step, first.step_b) == 1 && first.moment != Moment::end) {
     text += ", the first step after the resume";
   }
-  return text + resume_clause(report, pair);
+  return text + resume_clause(pair);
 }
 
 std::string shown_value(const Observation& seen) {
   return seen.dtype.empty() ? fmt::format("\"{}\"", seen.value.value_or("")) : seen.value.value_or(describe_type(seen));
 }
 
-std::string describe_values(const Difference& difference, const Observation& a, const Observation& b) {
+std::string describe_values(const StreamPair& pair, const Difference& difference, const Observation& a,
+                            const Observation& b) {
   if (a.value && b.value) {
     auto text = fmt::format("{} against {}", shown_value(a), shown_value(b));
     if (difference.ulps && *difference.ulps <= most_telling_ulps) {
@@ -68,6 +77,11 @@ std::string describe_values(const Difference& difference, const Observation& a, 
     return text;
   }
   if (difference.channel == "rng") {
+    if (difference.draws.value_or(0) != 0) {
+      const auto draws = difference.draws.value_or(0);
+      return fmt::format("{} is {} {} {}", pair.side_b, counted(std::abs(draws), "draw"),
+                         draws > 0 ? "ahead of" : "behind", pair.side_a);
+    }
     if (!a.seed || !b.seed) return "another state";
     return a.seed == b.seed ? fmt::format("another state, from the same seed ({})", *a.seed)
                             : fmt::format("seed {} against {}", *a.seed, *b.seed);
@@ -93,7 +107,8 @@ std::string describe_type(const Observation& seen) {
 std::string headline(const Report& report) {
   if (report.first) return diverged_headline(report, *report.first);
   const auto steps = counted(report.steps_compared, "step");
-  const auto resume = report.streams.empty() ? "" : resume_clause(report, report.streams.front());
+  const auto resume = report.streams.empty() ? "" : resume_clause(report.streams.front());
+  if (report.verdict == Verdict::identical && report.steps_compared == 0) return " in the restored state" + resume;
   if (report.verdict == Verdict::identical) {
     return fmt::format(" bit for bit over {}{}{}", steps, report.left_out.empty() ? "" : ", in what was compared",
                        resume);
@@ -108,11 +123,12 @@ std::string when(const Difference& difference) {
 
 std::string describe(const Report& report, const Difference& difference) {
   const auto& [a, b] = std::tie(difference.a, difference.b);
+  const auto& pair = pair_of(report, difference);
   std::string how;
   if (!a || !b) {
-    how = fmt::format("only {} has it", a ? report.path_a : report.path_b);
+    how = fmt::format("only {} has it", a ? pair.side_a : pair.side_b);
   } else if (difference.kind == Kind::values) {
-    how = describe_values(difference, *a, *b);
+    how = describe_values(pair, difference, *a, *b);
   } else if (difference.kind == Kind::sample_order) {
     how = "the same samples in another order";
   } else {
@@ -175,9 +191,9 @@ std::string describe_scope(const Report& report) {
   if (report.values_compared == 0) return "nothing";
   const bool ends = std::ranges::all_of(report.streams, &StreamPair::end_compared);
   return fmt::format("{} in {}{}{}: {}", counted(report.values_compared, "value"),
-                     report.steps_compared == 0 ? "step 0" : counted(report.steps_compared, "step"),
+                     report.steps_compared == 0 ? "the starting state" : counted(report.steps_compared, "step"),
                      ends ? " and the end" : "",
-                     report.streams.size() > 1 ? fmt::format(", of {} streams", report.streams.size()) : "",
+                     report.streams.size() > 1 ? fmt::format(", of {} pairs of streams", report.streams.size()) : "",
                      join(report.channels_compared));
 }
 

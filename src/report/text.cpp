@@ -45,6 +45,12 @@ void add_difference(Page& page, const Report& report, const Difference& first) {
   page.rows("still equal", equal);
   if (const auto size = effect ? describe_size(*effect) : ""; !size.empty()) page.row("size", size);
   if (const auto growth = describe_drift(report.drift); !growth.empty()) page.row("growth", growth);
+  std::vector<std::string> leads;
+  for (const auto& lead : report.leads) {
+    leads.push_back(fmt::format("{}{}, {}", when(lead), report.streams.size() > 1 ? " of " + lead.stream : "",
+                                describe(report, lead)));
+  }
+  page.rows("lead", capped(leads));
 }
 
 }  // namespace

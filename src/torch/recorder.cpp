@@ -32,7 +32,7 @@ record::Setup make_setup(const std::filesystem::path& path, const RecorderOption
   setup.wrapper = record::find_wrapper();
   setup.path = path;
   setup.overwrite = options.force;
-  setup.options.full_detail = options.full_detail;
+  setup.options = {options.full_detail, options.every, options.include, options.exclude};
   return setup;
 }
 

@@ -4,7 +4,6 @@
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
 #include <ATen/autocast_mode.h>
-#include <dlfcn.h>
 #include <torch/version.h>
 
 #include <algorithm>
@@ -18,8 +17,8 @@ namespace {
 
 int thread_count() {
   // at::get_num_threads() would also set up this thread's pool, and so could change what the program gets.
-  static const auto openmp_threads = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "omp_get_max_threads"));
-  return openmp_threads && at::Context::hasOpenMP() ? openmp_threads() : at::get_num_threads();
+  const auto threads = at::Context::hasOpenMP() ? record::openmp_threads() : std::nullopt;
+  return threads ? *threads : at::get_num_threads();
 }
 
 const char* on_off(bool flag) { return flag ? "on" : "off"; }

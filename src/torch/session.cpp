@@ -97,10 +97,14 @@ void Session::initial_optimizer_state(const Optimizer& optimizer) {
   if (stream_->steps() == 0) record_optimizer_state(stream_->initial(), optimizer, models_);
 }
 
-void Session::before_update(const Optimizer* optimizer, const std::vector<at::Tensor>& parameters) {
+void Session::before_update(const Optimizer* optimizer, const std::vector<at::Tensor>& parameters,
+                            record::Update update) {
   auto& step = stream_->current();
   record_runtime(stream_->steps() == 0 ? stream_->initial() : step, devices_);
   if (optimizer) record_hyperparameters(step, *optimizer);
+  update_ = update;
+  update_is_full_ = stream_->begin_update(update.count);
+  if (!update_is_full_) return;
   std::set<const Held*> done;
   for (const auto& parameter : parameters) {
     const auto* held = models_.find(parameter);
@@ -111,14 +115,16 @@ void Session::before_update(const Optimizer* optimizer, const std::vector<at::Te
 }
 
 // Only the optimizer that stepped is recorded, so a step's entries don't depend on how the run got there.
-void Session::after_update(const Optimizer* optimizer, record::Update update) {
+void Session::after_update(const Optimizer* optimizer) {
   auto& step = stream_->current();
   record_generators(step);
-  models_.refresh();
-  record_state(step, select_models(false), Moment::step, stream_->setup().options);
-  if (optimizer) record_optimizer_state(step, *optimizer, models_);
+  if (update_is_full_) {
+    models_.refresh();
+    record_state(step, select_models(false), Moment::step, stream_->setup().options);
+    if (optimizer) record_optimizer_state(step, *optimizer, models_);
+  }
   for (auto& model : models_.all()) model.ran = false;
-  stream_->commit(update);
+  stream_->commit(update_);
 }
 
 void Session::return_borrowed() {

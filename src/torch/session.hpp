@@ -49,8 +49,8 @@ class Session {
   void initial_optimizer_state(const Optimizer& optimizer);
 
   /// `optimizer` is null for a hand-written update.
-  void before_update(const Optimizer* optimizer, const std::vector<at::Tensor>& parameters);
-  void after_update(const Optimizer* optimizer, record::Update update);
+  void before_update(const Optimizer* optimizer, const std::vector<at::Tensor>& parameters, record::Update update);
+  void after_update(const Optimizer* optimizer);
 
   /// From here on, what the program lent us may be gone.
   void return_borrowed();
@@ -72,6 +72,8 @@ class Session {
   Models models_;
   std::vector<Source> generators_;
   std::vector<c10::Device> devices_;
+  record::Update update_;
+  bool update_is_full_ = true;
 };
 
 }  // namespace repro::libtorch

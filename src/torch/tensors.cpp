@@ -181,12 +181,7 @@ void record_tensor(record::Step& step, Channel channel, std::string_view name, c
   step.tensor(channel, name, described, role);
 }
 
-std::uint64_t tensor_digest(const at::Tensor& tensor) {
-  const auto described = describe(tensor);
-  digest::Hasher hasher(described.dtype, described.shape);
-  described.feed(hasher);
-  return digest::fold(hasher.finish().digest, described.structure);
-}
+std::uint64_t tensor_digest(const at::Tensor& tensor) { return record::digest_of(describe(tensor)); }
 
 at::Tensor gradient_of(const at::Tensor& tensor) {
   return tensor.is_leaf() || tensor.retains_grad() ? tensor.grad() : at::Tensor();

@@ -34,6 +34,12 @@ std::vector<at::Tensor> UpdateFinder::Updater::tensors() const {
   return alive;
 }
 
+void UpdateFinder::Updater::read_counts() {
+  const auto counts = optimizer ? counts_of(*optimizer) : Counts{};
+  counted = counts.total;
+  count = counts.highest > 0 ? counts.highest : updates;
+}
+
 void UpdateFinder::watch(const Optimizer& optimizer) {
   settle();
   by_address_.clear();
@@ -80,7 +86,7 @@ void UpdateFinder::prepare_pass() {
   by_address_.clear();
   for (auto& updater : optimizers_) {
     adopt_parameters(updater);
-    updater.counted = counts_of(*updater.optimizer).total;
+    updater.read_counts();
     updater.expected = true;
     for (const auto& parameter : updater.tensors()) by_address_.emplace(first_element(parameter), &updater);
   }
@@ -159,7 +165,8 @@ bool UpdateFinder::starts_update(const Updater& updater, const Operator& call, c
 void UpdateFinder::start(Updater& updater) {
   if (updater.optimizer) adopt_parameters(updater);
   const auto parameters = updater.tensors();
-  session_->before_update(updater.optimizer, parameters);
+  session_->before_update(updater.optimizer, parameters,
+                          {&updater == &by_hand_ ? watched_ : updater.index, updater.count + 1});
   active_ = &updater;
   updater.backward = backward_count();
   const bool one_write_each = updater.method == Method::counted || updater.method == Method::sgd;
@@ -196,11 +203,9 @@ bool UpdateFinder::before_write(const Operator& call) {
 void UpdateFinder::settle() {
   auto* updater = std::exchange(active_, nullptr);
   if (!updater) return;
-  const auto counts = updater->optimizer ? counts_of(*updater->optimizer) : Counts{};
   ++updater->updates;
-  const auto index = updater == &by_hand_ ? watched_ : updater->index;
-  session_->after_update(updater->optimizer, {index, counts.highest > 0 ? counts.highest : updater->updates});
-  updater->counted = counts.total;
+  session_->after_update(updater->optimizer);
+  updater->read_counts();
   updater->last_step = session_->stream().steps();
   updater->expected = false;
   if (updater->method == Method::lbfgs) updater->backward = backward_count();

@@ -49,6 +49,7 @@ class UpdateFinder {
     std::uint32_t index = 0;
     std::vector<WeakTensor> parameters{};
     std::int64_t updates = 0;
+    std::int64_t count = 0;      // its own count where it keeps one, and otherwise `updates`
     std::int64_t last_step = 0;  // the stream's step at its last update
     std::int64_t counted = 0;    // the total of its own counts, when last seen
     std::uint64_t backward = 0;  // backward_count() at its last update
@@ -56,6 +57,7 @@ class UpdateFinder {
     bool in_initial_state = false;
 
     [[nodiscard]] std::vector<at::Tensor> tensors() const;
+    void read_counts();
   };
 
   void adopt_parameters(Updater& updater);

@@ -1,0 +1,56 @@
+#include "compare/inspection.hpp"
+
+#include <fmt/format.h>
+
+#include "common/text.hpp"
+#include "compare/health.hpp"
+#include "compare/replicas.hpp"
+
+namespace repro::compare {
+
+Inspection::Inspection(const log::Run& run, Context& context) : run_(&run) {
+  streams_.reserve(run.streams.size());
+  std::vector<const Timeline*> ranks;
+  for (const auto& stream : run.streams) {
+    streams_.push_back(join_segments(stream, context));
+    if (is_rank(stream.name)) ranks.push_back(&streams_.back().timeline);
+  }
+  replicas_ = diff_replicas(ranks, context.ignore.patterns());
+}
+
+const Timeline& Inspection::timeline(const log::Stream& stream) const {
+  return streams_.at(static_cast<std::size_t>(&stream - run_->streams.data())).timeline;
+}
+
+std::vector<Remark> Inspection::warnings() const {
+  std::vector<Remark> warnings;
+  const auto path = run_->path.string();
+  const Difference* earliest = nullptr;
+  std::vector<std::string> apart;
+  for (const auto& replica : replicas_) {
+    if (!replica.first) continue;
+    apart.push_back(replica.pair.b);
+    if (!earliest || replica.first->step < earliest->step) earliest = &*replica.first;
+  }
+  if (earliest) {
+    warnings.push_back(
+        {"ranks-out-of-sync",
+         fmt::format("in {}, {} and {} start from the same weights and come apart at step {} ({} {}): if "
+                     "they are replicas, their gradients are not being averaged",
+                     path, earliest->stream, join_some(apart, 4), earliest->step, earliest->channel, earliest->name)});
+  }
+  for (const auto& stream : streams_) {
+    for (const auto& seam : stream.seams) {
+      if (const auto& first = seam.diff.first) {
+        warnings.push_back(
+            {"broken-seam", fmt::format("in {}, the restart {} leaves the run before it at step {} ({} {})", path,
+                                        first->stream_b, first->step, first->channel, first->name)});
+      } else if (seam.doubt) {
+        warnings.push_back({seam.doubt->id, fmt::format("in {}, {}", path, seam.doubt->message)});
+      }
+    }
+  }
+  return warnings;
+}
+
+}  // namespace repro::compare

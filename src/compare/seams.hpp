@@ -1,0 +1,27 @@
+// Joining the segments of a restarted stream, and checking each against what came before it.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "compare/streams.hpp"
+#include "log/run.hpp"
+
+namespace repro::compare {
+
+struct Seam {
+  StreamDiff diff;
+  log::Properties environment_before;
+  log::Properties environment_after;
+  std::optional<Remark> doubt{};      // why it can be called neither sound nor broken
+  std::optional<Remark> unchecked{};  // what a sound one leaves open
+};
+
+struct Joined {
+  Timeline timeline;
+  std::vector<Seam> seams{};
+};
+
+Joined join_segments(const log::Stream& stream, Context& context);
+
+}  // namespace repro::compare

@@ -1,0 +1,139 @@
+#include "compare/verdict.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "common/text.hpp"
+#include "compare/health.hpp"
+
+namespace repro {
+namespace compare {
+namespace {
+
+constexpr std::size_t most_names_in_a_remark = 5;
+
+template <typename Names>
+std::string some_of(const Names& names) {
+  return join_some({names.begin(), names.end()}, most_names_in_a_remark);
+}
+
+bool comes_earlier(const Difference& a, const std::optional<Difference>& b) {
+  const auto time = [](const Difference& at) {
+    return std::tuple(at.step, at.moment == Difference::Moment::end, at.moment != Difference::Moment::restored,
+                      at.channel != "config", log::find_channel(at.channel));
+  };
+  return !b || time(a) < time(*b);
+}
+
+}  // namespace
+
+ReportBuilder::ReportBuilder(const log::Run& a, const log::Run& b) {
+  report_.path_a = a.path.string();
+  report_.path_b = b.path.string();
+}
+
+void ReportBuilder::note(std::vector<Remark>& remarks, std::optional<Remark> remark) {
+  if (remark && std::ranges::count(remarks, *remark) == 0) remarks.push_back(std::move(*remark));
+}
+
+bool ReportBuilder::add(StreamDiff result) {
+  report_.streams.push_back(result.pair);
+  report_.steps_compared = std::max(report_.steps_compared, result.pair.steps_compared);
+  report_.values_compared += result.values;
+  report_.leads.insert(report_.leads.end(), result.leads.begin(), result.leads.end());
+  channels_ |= result.channels;
+  if (const auto& lead = result.harmless_restore) {
+    warning({{"restored-state",
+              fmt::format("the resumed run starts with another {} {}, but the step taken from there agrees wholly",
+                          lead->channel, lead->name)}});
+  }
+  if (result.first_tensor && comes_earlier(*result.first_tensor, report_.first_tensor))
+    report_.first_tensor = std::move(result.first_tensor);
+  if (!result.first || !comes_earlier(*result.first, report_.first)) return report_.streams.size() == 1;
+  report_.first = std::move(result.first);
+  report_.state_before = std::move(result.state_before);
+  report_.first_step = std::move(result.first_step);
+  report_.drift = std::move(result.drift);
+  return true;
+}
+
+void ReportBuilder::set_environments(const log::Properties& a, const log::Properties& b) {
+  std::map<std::string, EnvironmentDifference> all;
+  for (const auto& [key, value] : a) all[key].a = value;
+  for (const auto& [key, value] : b) all[key].b = value;
+  report_.environment.clear();
+  for (auto& [key, values] : all) {
+    if (values.a != values.b) report_.environment.push_back({key, values.a, values.b});
+  }
+  // Those that bear on arithmetic come first.
+  std::ranges::stable_sort(report_.environment, {}, [](const EnvironmentDifference& difference) {
+    const auto& key = difference.key;
+    return key == "command" || key == "host" || key == "cores" ? 2 : key.starts_with('$') ? 1 : 0;
+  });
+}
+
+void ReportBuilder::check_launches(const log::Run& run) {
+  for (auto& problem : launch_problems(run)) reason(std::move(problem));
+  if (run.launches.empty() || run.launches.back().finished()) return;
+  warning({{"status-unknown", fmt::format("the exit status of the command of {} is not known", run.path.string())}});
+}
+
+void ReportBuilder::note_thinning(const Timeline& stream) {
+  const auto& segment = stream.last();
+  if (const auto every = segment.header_number("every"); every > 1) {
+    left_out({{"every", fmt::format("gradients and state, except at multiples of {0} updates (--every {0})", every)}});
+  }
+  if (const auto patterns = segment.header("include"); !patterns.empty()) {
+    left_out({{"include", fmt::format("gradients and state, except for --include {}", patterns)}});
+  }
+  if (const auto patterns = segment.header("exclude"); !patterns.empty())
+    left_out({{"exclude", "--exclude " + patterns}});
+}
+
+void ReportBuilder::note_omissions(const Context& context) {
+  const auto& [ignore, omissions, progress] = context;
+  if (const auto used = ignore.patterns(true); !used.empty()) left_out({{"ignored", "--ignore " + join(used)}});
+  if (const auto unused = ignore.patterns(false); !unused.empty()) {
+    warning({{"unused-pattern", fmt::format("--ignore {} matched nothing", join(unused))}});
+  }
+  for (std::size_t side = 0; side < 2 && !report_.streams.empty(); ++side) {
+    if (omissions.only_in[side].empty()) continue;
+    const auto& pair = report_.streams.front();
+    left_out({{"one-sided", fmt::format("{}, where only {} has it", some_of(omissions.only_in[side]),
+                                        side == 0 ? pair.side_a : pair.side_b)}});
+  }
+  if (!omissions.idle_generators.empty()) {
+    left_out({{"idle-generator", fmt::format("{}, which differs, but which neither run draws from",
+                                             some_of(omissions.idle_generators))}});
+  }
+  std::map<std::string, std::vector<std::string>> by_cause;
+  for (const auto& [name, cause] : omissions.unhashed) by_cause[cause].push_back(name);
+  for (const auto& [cause, names] : by_cause) {
+    reason({{"unhashed", fmt::format("{} could not be hashed ({}); --ignore leaves it out", some_of(names), cause)}});
+  }
+}
+
+Report ReportBuilder::finish(const Context& context) {
+  note_omissions(context);
+  for (std::size_t i = 0; i < log::compared_channels; ++i) {
+    if (channels_ & (1U << i)) report_.channels_compared.emplace_back(log::channel_names[i]);
+  }
+  if (report_.values_compared == 0 && report_.reasons.empty() && !report_.first)
+    reason({{"nothing-compared", "nothing was left to compare"}});
+  report_.verdict = report_.first             ? Verdict::diverged
+                    : report_.reasons.empty() ? Verdict::identical
+                                              : Verdict::inconclusive;
+  return std::move(report_);
+}
+
+}  // namespace compare
+
+std::string_view name_of(Verdict verdict) {
+  return verdict == Verdict::identical ? "identical" : verdict == Verdict::diverged ? "diverged" : "inconclusive";
+}
+
+int exit_code(Verdict verdict) { return verdict == Verdict::identical ? 0 : verdict == Verdict::diverged ? 1 : 2; }
+
+}  // namespace repro

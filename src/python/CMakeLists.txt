@@ -1,0 +1,24 @@
+# On Python 3.12 and later this is built for the stable ABI, and then loads in any of them.
+nanobind_add_module(repro_python STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS native.cpp)
+repro_compile_options(repro_python)
+target_link_libraries(repro_python PRIVATE repro_record repro_report)
+target_link_options(repro_python PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
+
+# The package is put together in the build tree, where `repro` looks for it.
+set(package ${PROJECT_BINARY_DIR}/${REPRO_SUPPORT_DIR}/python/repro_audit)
+set_target_properties(repro_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY $<1:${package}>)
+file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/repro_audit
+  repro_audit/*.py repro_audit/*.pyi repro_audit/py.typed)
+foreach(file IN LISTS files)
+  set(source ${CMAKE_CURRENT_SOURCE_DIR}/repro_audit/${file})
+  add_custom_command(OUTPUT ${package}/${file} DEPENDS ${source} COMMAND ${CMAKE_COMMAND} -E copy ${source} ${package}/${file})
+  list(APPEND copies ${package}/${file})
+endforeach()
+add_custom_target(repro_python_package ALL DEPENDS repro_python ${copies})
+
+if(SKBUILD)
+  install(TARGETS repro_python LIBRARY DESTINATION repro_audit COMPONENT python)
+else()
+  install(TARGETS repro_python LIBRARY DESTINATION ${REPRO_SUPPORT_DIR}/python/repro_audit)
+  install(DIRECTORY repro_audit DESTINATION ${REPRO_SUPPORT_DIR}/python PATTERN __pycache__ EXCLUDE)
+endif()

@@ -1,0 +1,8 @@
+"""Record PyTorch training runs, and find where two of them first differ."""
+
+from repro_audit._native import Error
+from repro_audit._ray_cluster import ray_runtime_env
+from repro_audit._recorder import Recorder
+from repro_audit._report import Difference, Remark, Report, diff
+
+__all__ = ["Difference", "Error", "Recorder", "Remark", "Report", "diff", "ray_runtime_env"]

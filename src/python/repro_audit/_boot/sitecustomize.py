@@ -1,0 +1,108 @@
+"""Run by every Python under `repro record`, through PYTHONPATH. It waits for torch or Ray to be imported.
+
+It imports neither: an early import of torch can fix another thread count than the program would get. And it must load
+in any Python 3, if only to say that this one cannot be recorded.
+"""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
+
+# The modules that we wait for, and which of ours attaches to each.
+_ATTACHERS = {
+    "torch": "repro_audit._torch_hooks",
+    "ray.tune.trainable.trainable": "repro_audit._ray_hooks",
+    "ray.tune.experiment.trial": "repro_audit._ray_hooks",
+    "ray.tune.execution.tune_controller": "repro_audit._ray_hooks",
+    "ray.tune.tune": "repro_audit._ray_hooks",
+    "ray.train.v2._internal.execution.context": "repro_audit._ray_hooks",
+    "ray.train.v2._internal.execution.worker_group.thread_runner": "repro_audit._ray_hooks",
+}
+_reported = False
+
+
+def _report(module: str, error: Exception) -> None:
+    global _reported
+    if _reported:
+        return
+    _reported = True
+    version = ".".join(str(number) for number in sys.version_info[:2])
+    if isinstance(error, ImportError):
+        message = (
+            f"{sys.executable} (Python {version}) cannot load the recorder ({error}), so it is not recorded. "
+            f"Install it there: {sys.executable} -m pip install PATH_OF_THE_REPRO_AUDIT_SOURCE"
+        )
+    else:
+        message = f"the recorder cannot attach to this version of {module} ({error!r}), so it is not recorded."
+    print("repro: " + message, file=sys.stderr)
+    # As log::LaunchFolder::leave does, which is what could not be loaded.
+    folder, launch = os.environ["REPRO_RECORD_FOLDER"], os.environ.get("REPRO_RECORD_LAUNCH")
+    try:
+        with open(os.path.join(folder, f"gap-{launch}-python.txt"), "w") as note:
+            note.write(message)
+    except OSError:
+        try:  # noqa: SIM105 (contextlib would slow the start of every Python)
+            os.unlink(os.path.join(folder, f"launch-{launch}.whole"))
+        except OSError:
+            pass
+
+
+class _Loader:
+    """Loads a module with its own loader, and then attaches to it."""
+
+    def __init__(self, loader: "importlib.abc.Loader") -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: "types.ModuleType") -> None:
+        module.__loader__ = self._loader
+        if module.__spec__ is not None:
+            module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        if "REPRO_RECORD_FOLDER" not in os.environ:
+            return
+        try:
+            importlib.import_module(_ATTACHERS[module.__name__]).attach(module)
+        except Exception as error:
+            _report(module.__name__, error)
+
+
+class _Finder:
+    def find_spec(self, name: str, path: "Sequence[str] | None" = None, target: None = None) -> "ModuleSpec | None":
+        if name not in _ATTACHERS and name != "repro_audit":
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is None or (spec.loader is None and name == "repro_audit"):
+                continue
+            if name in _ATTACHERS and spec.loader is not None:
+                spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+            return spec
+        # Where this interpreter has no repro_audit it gets ours, and nothing else from where that lies.
+        if name == "repro_audit":
+            return importlib.machinery.PathFinder.find_spec(name, [os.path.dirname(os.path.dirname(_FOLDER))])
+        return None
+
+
+def _run_the_hidden_sitecustomize() -> None:
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _FOLDER]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize")
+    if spec is not None and spec.loader is not None:
+        sys.modules["sitecustomize"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["sitecustomize"])
+
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import importlib.abc
+    import types
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+
+sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]
+_run_the_hidden_sitecustomize()

@@ -1,0 +1,218 @@
+"""The models of one stream, and the names of their tensors."""
+
+import gc
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+import torch
+from repro_audit._native import Channel, Role
+from repro_audit._tensors import gradient_of
+from torch import nn
+
+Tensors = Mapping[str, torch.Tensor | None]
+Entry = tuple[Channel, str, torch.Tensor, Role]
+
+# The attributes under which torch's own wrappers keep the model.
+_WRAPPED = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_forward_module", "_original_module"}
+_PARALLEL = (nn.parallel.DistributedDataParallel, nn.DataParallel)
+# Searching all objects is slow, and some programs make an optimizer at every step.
+_MOST_SEARCHES = 32
+
+
+def _is_wrapped(parent: nn.Module, name: str) -> bool:
+    return name in _WRAPPED or (name == "module" and isinstance(parent, _PARALLEL))
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    for name, child in module._modules.items():
+        if child is not None and _is_wrapped(module, name):
+            return unwrapped(child)
+    return module
+
+
+def _walk(module: nn.Module, prefix: str, parent: int, found: list[tuple[nn.Module, str, int]], seen: set[int]) -> None:
+    if id(module) in seen:
+        return
+    seen.add(id(module))
+    found.append((module, prefix, parent))
+    index = len(found) - 1
+    for name, child in module._modules.items():
+        if child is not None:
+            _walk(child, prefix if _is_wrapped(module, name) else f"{prefix}{name}.", index, found, seen)
+
+
+def _submodules(root: nn.Module) -> list[tuple[nn.Module, str, int]]:
+    """Each with the prefix of its names and the index of its parent."""
+    found: list[tuple[nn.Module, str, int]] = []
+    _walk(root, "", 0, found, set())
+    return found
+
+
+def has_parameters(module: nn.Module) -> bool:
+    return any(value is not None for part in module.modules() for _, value in part._parameters.items())
+
+
+class Model:
+    """Holds a module's tables of tensors and not the module, so that it can die, and its final state still be read."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.resident = False  # optimized or watched, and so recorded at every step
+        self.ran = False  # in the step under way; any other model is recorded only then
+        self.root: Callable[[], nn.Module | None] = lambda: None
+        self.weights: list[tuple[str, Tensors]] = []
+        self.buffers: list[tuple[str, Tensors]] = []
+        self._modes: list[tuple[weakref.ref[nn.Module], str, int]] = []
+        self.versions: dict[str, tuple[int, int]] = {}
+
+    def look(self, root: nn.Module) -> None:
+        parts = _submodules(root)
+        self.weights = [(self.prefix + prefix, part._parameters) for part, prefix, _ in parts]
+        self.buffers = [(self.prefix + prefix, part._buffers) for part, prefix, _ in parts]
+        self._modes = [(weakref.ref(part), prefix[:-1], parent) for part, prefix, parent in parts]
+
+    def mode(self) -> str | None:
+        """Such as "train; norm: eval": the submodules that differ from their parents are listed."""
+        if not self._modes:
+            return None
+        words = ["train" if getattr(part(), "training", True) else "eval" for part, _, _ in self._modes]
+        differing = [f"{name}: {word}" for word, (_, name, parent) in zip(words, self._modes) if word != words[parent]]
+        return "; ".join([words[0], *differing])
+
+    def has_moved(self, name: str, tensor: torch.Tensor) -> bool:
+        """Whether a frozen weight may have changed since this was last asked."""
+        if tensor.is_inference() or type(tensor) not in (torch.Tensor, nn.Parameter) or tensor.layout != torch.strided:
+            return True
+        before, self.versions[name] = self.versions.get(name), (tensor._version, tensor.data_ptr())
+        return before != self.versions[name]
+
+
+class Models:
+    def __init__(self, on_death: Callable[[Model], None]) -> None:
+        self.all: list[Model] = []
+        self._on_death = on_death
+        # By id. The tensor is kept so that its id is not reused: a weak reference would break torch.utils.swap_tensors.
+        self._owners: dict[int, tuple[Model, str, torch.Tensor]] = {}
+        self._prefixes: set[str] = set()
+        self._numbered = 0
+        self._loose = 0
+        self._searches = 0
+
+    def owner(self, tensor: torch.Tensor) -> Model | None:
+        return found[0] if (found := self._owners.get(id(tensor))) else None
+
+    def name(self, tensor: torch.Tensor) -> str | None:
+        return found[1] if (found := self._owners.get(id(tensor))) else None
+
+    def refresh(self) -> None:
+        """Follows modules that have gained or replaced tensors. A tensor keeps its first name."""
+        self._owners = {}
+        for model in list(self.all):
+            if (root := model.root()) is not None:
+                model.look(root)
+            self._claim(model)
+
+    def _claim(self, model: Model) -> None:
+        for prefix, table in model.weights + model.buffers:
+            for name, tensor in table.items():
+                if tensor is not None:
+                    self._owners.setdefault(id(tensor), (model, prefix + name, tensor))
+
+    def _unique(self, wanted: str) -> str:
+        name, number = wanted, 1
+        while name in self._prefixes:
+            number += 1
+            name = f"{wanted}.{number}"
+        self._prefixes.add(name)
+        return name
+
+    def adopt(self, root: nn.Module, name: str | None = None) -> Model:
+        """With no name, the first model gets no prefix and later ones are numbered."""
+        if name is None:
+            name = f"model{self._numbered}" if self._numbered else ""
+            self._numbered += 1
+        model = Model(self._unique(name) + "/" if name else "")
+        model.root = weakref.ref(root, lambda _: self._on_death(model))
+        model.look(root)
+        self.all.append(model)
+        self._claim(model)
+        return model
+
+    def adopt_tensor(self, tensor: torch.Tensor, name: str | None = None) -> Model:
+        if name is None:
+            name = f"parameter{self._loose}"
+            self._loose += 1
+        model = Model("")
+        model.weights = [("", {self._unique(name): tensor})]
+        self.all.append(model)
+        self._claim(model)
+        return model
+
+    def drop(self, model: Model) -> None:
+        self.all = [other for other in self.all if other is not model]
+        self._owners = {key: owner for key, owner in self._owners.items() if owner[0] is not model}
+        model.weights = model.buffers = []
+
+    def of_module(self, module: nn.Module) -> Model | None:
+        """The recorded model that `module` is, or is a part of."""
+        for model in self.all:
+            if model.root() is module:
+                return model
+        owners = {self.owner(tensor) for tensor in module.parameters()}
+        return owners.pop() if len(owners) == 1 else None
+
+    def adopt_holders(self, parameters: Iterable[torch.Tensor], called: nn.Module | None) -> list[Model]:
+        """Adopts the models that these parameters belong to, and returns the new ones."""
+        wanted = [tensor for tensor in parameters if id(tensor) not in self._owners]
+        if wanted:
+            self.refresh()
+            wanted = [tensor for tensor in wanted if id(tensor) not in self._owners]
+        if not wanted:
+            return []
+        roots = self._find_roots({id(tensor) for tensor in wanted}, called)
+        adopted = []
+        for tensor in wanted:
+            if id(tensor) not in self._owners:
+                root = roots.get(id(tensor))
+                adopted.append(self.adopt_tensor(tensor) if root is None else self.adopt(root))
+        return adopted
+
+    def _find_roots(self, wanted: set[int], called: nn.Module | None) -> dict[int, nn.Module]:
+        """For each parameter, the module with the most tensors that holds it: the called one, or else the outermost."""
+        self._searches += 1
+        # Not isinstance, which makes proxies and deprecated names speak up.
+        objects = gc.get_objects() if self._searches <= _MOST_SEARCHES else []
+        modules = [thing for thing in objects if issubclass(type(thing), nn.Module) and _is_whole(thing)]
+        del objects
+        best: dict[int, tuple[tuple[int, bool, int], nn.Module]] = {}
+        for module in [*modules, *([] if called is None else [called])]:
+            module = unwrapped(module)
+            parts = _submodules(module)
+            held = {id(value) for part, _, _ in parts for _, value in part._parameters.items() if value is not None}
+            rank = len(held), module is called, len(parts)
+            for key in held & wanted:
+                if key not in best or rank > best[key][0]:
+                    best[key] = rank, module
+        return {key: module for key, (_, module) in best.items()}
+
+    def state(self, models: list[Model], *, everything: bool, final: bool = False) -> Iterator[Entry]:
+        """The weights, and then the buffers. Without `everything`, frozen weights only where they may have changed."""
+        for channel in (Channel.weight, Channel.buffer):
+            for model in models:
+                for prefix, table in model.weights if channel is Channel.weight else model.buffers:
+                    for key, tensor in list(table.items()):
+                        if tensor is None:
+                            continue
+                        name = prefix + key
+                        if (owner := self._owners.get(id(tensor))) and owner[1] != name:
+                            continue
+                        if channel is Channel.buffer or tensor.requires_grad or gradient_of(tensor) is not None:
+                            model.versions.pop(name, None)
+                            yield channel, name, tensor, Role.compared
+                        elif model.has_moved(name, tensor) or everything:
+                            yield channel, name, tensor, Role.frozen_final if final else Role.frozen
+
+
+def _is_whole(module: nn.Module) -> bool:
+    """Not so for one whose constructor is still running, or has failed."""
+    return "_modules" in vars(module) and "_parameters" in vars(module)

@@ -1,0 +1,132 @@
+"""Which session this process records into, and the guard around all that touches it."""
+
+import atexit
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable
+from typing import NoReturn, TypeVar
+
+from repro_audit import _native
+from repro_audit._session import Session
+
+Result = TypeVar("Result")
+
+
+class _Thread(threading.local):
+    busy = False  # our own calls into torch come back to the hooks
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.session: Session | None = None
+        # A Recorder, a trial or a task has set the session, and will end it.
+        self.claimed = False
+        self.exiting = False
+        self.forked_from: Session | None = None
+
+
+_thread = _Thread()
+_process = _Process()
+_UNDER_WRAPPER = _native.under_wrapper()
+
+# Set once torch is imported, to keep its compiler and its tensor overrides out of our code.
+shield: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+
+
+def is_active() -> bool:
+    return not _thread.busy and not _process.exiting and (_UNDER_WRAPPER or _process.session is not None)
+
+
+def current() -> Session | None:
+    """Under `repro record`, a process that nothing has claimed gets a session when it first needs one."""
+    if _process.session is None and _UNDER_WRAPPER:
+        _process.session = Session.attached()
+        if _process.forked_from is not None:
+            _process.session.inherit(_process.forked_from)
+            _process.forked_from = None
+    return _process.session
+
+
+def attempt(action: Callable[[Session], Result], session: Session | None = None) -> Result | None:
+    """Runs `action` on this session, or else the current one. No exception of ours reaches the program."""
+    if _thread.busy:
+        return None
+    _thread.busy = True
+    try:
+        with _process.lock, shield():
+            session = session or current()
+            return action(session) if session is not None and session.stream.recording else None
+    except Exception as error:
+        if session is not None:
+            session.stream.stop(f"an error in the recorder ({error!r})")
+        return None
+    except BaseException:
+        # Ctrl-C has cut a step in two. If the program carries on, this log must not pass for a whole one.
+        if session is not None:
+            session.stream.stop("it was interrupted")
+        raise
+    finally:
+        _thread.busy = False
+
+
+def finish(session: Session | None, ok: bool) -> None:
+    """Ends a session, if it has a log. One that has seen no backward pass and no step has none."""
+    if session is None:
+        return
+    if session.stream.is_open:
+        attempt(Session.gather_end, session)
+        session.stream.end(ok)
+    with _process.lock:
+        if _process.session is session:
+            _process.session, _process.claimed = None, False
+
+
+def claimed() -> Session | None:
+    return _process.session if _process.claimed else None
+
+
+def claim(session: Session) -> None:
+    """Makes `session` the one that this process records into, until it is finished."""
+    previous = _process.session
+    if previous is not None and previous is not session:
+        # A trial pass before a Recorder is made is no training.
+        if previous.stream.steps == 0 and not _process.claimed:
+            previous.stream.discard()
+        finish(previous, ok=True)
+    _process.session, _process.claimed = session, True
+
+
+def _at_exit() -> None:
+    _process.exiting = True
+    session = _process.session
+    if session is not None and session.stream.is_open:
+        attempt(Session.gather_end, session)
+        session.stream.end_at_exit()
+
+
+def _in_forked_child() -> None:
+    _process.lock = threading.RLock()
+    _process.forked_from = _process.session or _process.forked_from
+    _process.session, _process.claimed = None, False
+
+
+@functools.cache
+def follow_process() -> None:
+    """Ends the stream however the process leaves, and keeps a forked child away from its parent's."""
+    original_exit = os._exit
+
+    # How multiprocessing's forked children leave, with no exit handlers.
+    @functools.wraps(original_exit)
+    def exit_now(status: int) -> NoReturn:
+        try:
+            if not _thread.busy:
+                finish(_process.session, ok=status == 0)
+        finally:
+            original_exit(status)
+
+    os._exit = exit_now
+    atexit.register(_at_exit)
+    os.register_at_fork(after_in_child=_in_forked_child)

@@ -1,0 +1,90 @@
+"""Comparing runs. The work is done in C++; this gives its report types."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from repro_audit import _native
+
+
+@dataclasses.dataclass(frozen=True)
+class Difference:
+    """A place where two runs differ. `step` is run A's."""
+
+    stream: str
+    step: int
+    step_b: int
+    moment: Literal["step", "restored", "end"]
+    channel: str
+    name: str
+    description: str
+    relative: float | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Remark:
+    id: str
+    message: str
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report:
+    """What `repro-diff` reports. Printing it gives the text, and `data` is the whole JSON report."""
+
+    verdict: Literal["identical", "diverged", "inconclusive"]
+    steps_compared: int
+    first: Difference | None
+    first_tensor: Difference | None
+    reasons: list[Remark]
+    left_out: list[Remark]
+    warnings: list[Remark]
+    text: str
+    data: dict[str, Any]
+
+    @property
+    def identical(self) -> bool:
+        return self.verdict == "identical"
+
+    def __bool__(self) -> bool:
+        # Otherwise `assert diff(a, b)` would pass whatever the runs did.
+        raise TypeError("a Report is neither true nor false: use report.identical or report.verdict")
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def _difference(data: dict[str, Any] | None) -> Difference | None:
+    if data is None:
+        return None
+    return Difference(**{field.name: data[field.name] for field in dataclasses.fields(Difference)})
+
+
+def diff(
+    a: str | os.PathLike[str],
+    b: str | os.PathLike[str] | None = None,
+    *,
+    ignore: str | Iterable[str] = (),
+    offset: int | None = None,
+    common_steps: bool = False,
+    streams: tuple[str, str] | None = None,
+) -> Report:
+    """Compares two logs or folders of logs, or one with itself, as `repro-diff` does with these options.
+
+    Raises `Error` where a log cannot be read.
+    """
+    patterns = [ignore] if isinstance(ignore, str) else list(ignore)
+    text, encoded = _native.diff(a, b, patterns, offset, common_steps, streams)
+    data = json.loads(encoded)
+    return Report(
+        verdict=data["verdict"],
+        steps_compared=data["steps_compared"],
+        first=_difference(data["first"]),
+        first_tensor=_difference(data["first_tensor"]),
+        reasons=[Remark(**remark) for remark in data["reasons"]],
+        left_out=[Remark(**remark) for remark in data["left_out"]],
+        warnings=[Remark(**remark) for remark in data["warnings"]],
+        text=text,
+        data=data,
+    )

@@ -1,0 +1,283 @@
+"""Finds the moments of training in a program that knows nothing of us.
+
+Torch's own ways to watch are not neutral: module hooks turn off fast paths and make torch.compile warn, and function
+and dispatch modes change results. So a few functions are wrapped, and each wrapper only looks before and after.
+"""
+
+import dataclasses
+import functools
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from types import FrameType, ModuleType
+from typing import Any
+
+from torch.optim import Optimizer, lr_scheduler
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.utils import data
+
+import torch
+from repro_audit import _native, _process
+from repro_audit._dynamo import is_pretending, is_traced, not_compiled, unseen
+from repro_audit._training import Training
+from torch import nn
+
+
+@dataclasses.dataclass
+class _Step:
+    """A call of an optimizer's `step` that is under way."""
+
+    optimizer: Optimizer
+    frame: FrameType
+    inner: list[Optimizer] = dataclasses.field(default_factory=list)
+    gradients_taken: bool = False
+
+
+class _Thread(threading.local):
+    in_module = False
+    in_backward = False
+    step: _Step | None = None
+    scaler: dict[str, Any] | None = None  # its state, from when it is asked to step until the optimizer does
+
+
+_thread = _Thread()
+
+
+def _tell_training(method: Callable[..., object], *arguments: object) -> None:
+    # A backward pass that runs modules is recomputing them.
+    if not _process.is_active() or torch._C._current_graph_task_id() != -1 or is_pretending():
+        return
+    if data.get_worker_info() is None:
+        _process.attempt(lambda session: method(session.training, *arguments))
+
+
+@not_compiled
+def tell(method: Callable[..., object], *arguments: object) -> None:
+    """Calls a method of the current session's Training."""
+    unseen(_tell_training, method, *arguments)
+
+
+def _wrap_module_call() -> None:
+    original = nn.Module.__call__
+
+    # Not functools.wraps: the compiler would take this for the original, whose source it reads.
+    @not_compiled
+    def _wrapped_call_impl(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        # DataParallel runs its replicas in threads of its own.
+        if is_traced() or _thread.in_module or "_is_replica" in self.__dict__:
+            return original(self, *args, **kwargs)
+        training = torch.is_grad_enabled()
+        if training:
+            tell(Training.on_call, self, args, kwargs)
+        _thread.in_module = True
+        try:
+            output = original(self, *args, **kwargs)
+        finally:
+            _thread.in_module = False
+        if not training:
+            tell(Training.on_output, self, output)
+        return output
+
+    nn.Module.__call__ = _wrapped_call_impl
+
+
+def _wrap_backward() -> None:
+    original = torch.autograd.backward
+
+    @not_compiled
+    @functools.wraps(original)
+    def backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_traced() or _thread.in_backward:
+            return original(tensors, *args, **kwargs)
+        tell(Training.on_backward, tensors if isinstance(tensors, list | tuple) else [tensors])
+        _thread.in_backward = True
+        try:
+            result = original(tensors, *args, **kwargs)
+        finally:
+            _thread.in_backward = False
+        tell(_after_backward)
+        return result
+
+    torch.autograd.backward = backward
+
+
+def _after_backward(training: Training) -> None:
+    # With no optimizer to say when, the gradients of a hand-written update are taken here.
+    if training.explicit_batch and not training.optimizers.any:
+        training.record_hand_gradients()
+
+
+def _take_gradients(training: Training, step: _Step) -> None:
+    if step.gradients_taken:
+        return
+    step.gradients_taken = True
+    scaler, _thread.scaler = _thread.scaler or {}, None
+    # A fused optimizer is called even for a step that the scaler skips.
+    if scaler and getattr(step.optimizer, "found_inf", 0):
+        scaler["skipped"] = True
+    training.before_update(step.optimizer, scaler)
+
+
+def _is_within(frame: FrameType | None, outer: FrameType) -> bool:
+    while frame is not None and frame is not outer:
+        frame = frame.f_back
+    return frame is not None
+
+
+def _enter_step(optimizer: Optimizer, args: Any, kwargs: Any, frame: FrameType) -> tuple[Any, Any] | None:
+    # A step that raises never reaches the second hook, so the stack says whether one is still under way.
+    if _thread.step is not None and _is_within(frame, _thread.step.frame):
+        _thread.step.inner.append(optimizer)
+        return None
+    if not _process.is_active():
+        return None
+    step = _thread.step = _Step(optimizer, frame)
+    closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+    if not callable(closure):
+        tell(_take_gradients, step)
+        return None
+
+    @not_compiled
+    def watched_closure(*inner_args: Any, **inner_kwargs: Any) -> Any:
+        loss = closure(*inner_args, **inner_kwargs)
+        if not is_traced():
+            tell(_take_gradients, step)
+        return loss
+
+    tell(Training.add_optimizer, optimizer)
+    watched_closure.__dict__.update(getattr(closure, "__dict__", {}))
+    if "closure" in kwargs:
+        return args, kwargs | {"closure": watched_closure}
+    return (args[0], watched_closure, *args[2:]), kwargs
+
+
+def _leave_step(frame: FrameType) -> None:
+    step = _thread.step
+    if step is not None and step.frame is frame:
+        _thread.step = None
+        tell(_take_gradients, step)
+        tell(Training.after_update, step.optimizer, step.inner)
+
+
+@not_compiled
+def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
+    return None if is_traced() else unseen(_enter_step, optimizer, args, kwargs, sys._getframe(1))
+
+
+@not_compiled
+def _after_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+    if not is_traced():
+        unseen(_leave_step, sys._getframe(1))
+
+
+def _skipped_step(training: Training, optimizer: Optimizer, scaler: dict[str, Any]) -> None:
+    training.before_update(optimizer, scaler | {"skipped": True})
+    training.after_update(optimizer)
+
+
+def _read_scaler(_: Training, scaler: torch.amp.GradScaler) -> None:
+    _thread.scaler = scaler.state_dict() or None
+
+
+def _wrap_scaler() -> None:
+    original = torch.amp.GradScaler.step
+
+    @not_compiled
+    @functools.wraps(original)
+    def step(self: torch.amp.GradScaler, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        if is_traced():
+            return original(self, optimizer, *args, **kwargs)
+        tell(_read_scaler, self)
+        try:
+            result = original(self, optimizer, *args, **kwargs)
+            if _thread.scaler is not None and isinstance(optimizer, Optimizer):
+                tell(_skipped_step, optimizer, _thread.scaler)
+            return result
+        finally:
+            _thread.scaler = None
+
+    torch.amp.GradScaler.step = step
+
+
+def _follow(owner: type, method: str, afterwards: Callable[[Training, Any], object]) -> None:
+    """Tells `afterwards` of each object on which the method has returned."""
+    original = getattr(owner, method)
+
+    @not_compiled
+    @functools.wraps(original)
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(self, *args, **kwargs)
+        if not is_traced():
+            tell(afterwards, self)
+        return result
+
+    setattr(owner, method, wrapper)
+
+
+def add_scheduler(training: Training, scheduler: Any) -> None:
+    optimizer = getattr(scheduler, "optimizer", None)
+    # Lightning and Accelerate hand out wrappers, and step the optimizer inside.
+    while isinstance(inner := vars(optimizer).get("_optimizer", vars(optimizer).get("optimizer")), Optimizer):
+        optimizer = inner
+    if isinstance(optimizer, Optimizer):
+        schedulers = training.optimizers.add(optimizer).schedulers
+        schedulers[:] = [known for known in schedulers if known() not in (None, scheduler)] + [weakref.ref(scheduler)]
+
+
+def _note_loader(training: Training, loader: "data.DataLoader[Any]") -> None:
+    training.loader = {
+        "loader.batch_size": str(loader.batch_size),
+        "loader.workers": str(loader.num_workers),
+        "loader.sampler": type(loader.sampler).__name__,
+        "loader.drop_last": str(loader.drop_last).lower(),
+    }
+
+
+@not_compiled
+def _on_loss_function(code: Any, offset: int) -> None:
+    if not _thread.in_module and torch.is_grad_enabled():
+        unseen(_take_target, sys._getframe(1))
+
+
+def _take_target(frame: FrameType) -> None:
+    arguments = frame.f_locals
+    if getattr(arguments.get(frame.f_code.co_varnames[0]), "requires_grad", False):
+        tell(Training.on_targets, [arguments.get("target", arguments.get("targets"))])
+
+
+def _watch_loss_functions() -> None:
+    """Through the interpreter and not by wrapping, since TorchScript and the compiler know these by identity."""
+    monitoring = getattr(sys, "monitoring", None)
+    tool = next((number for number in (4, 3) if monitoring and monitoring.get_tool(number) is None), None)
+    if monitoring is None or tool is None:
+        return
+    monitoring.use_tool_id(tool, "repro-audit")
+    monitoring.register_callback(tool, monitoring.events.PY_START, _on_loss_function)
+    for function in vars(nn.functional).values():
+        code = getattr(function, "__code__", None)
+        if code is not None and {"target", "targets"} & set(code.co_varnames[: code.co_argcount]):
+            monitoring.set_local_events(tool, code, monitoring.events.PY_START)
+
+
+@functools.cache
+def install() -> None:
+    _process.follow_process()
+    _process.shield = torch._C.DisableTorchFunction
+    _wrap_module_call()
+    _wrap_backward()
+    _wrap_scaler()
+    _watch_loss_functions()
+    register_optimizer_step_pre_hook(_before_step)
+    register_optimizer_step_post_hook(_after_step)
+    _follow(Optimizer, "add_param_group", Training.add_optimizer)
+    _follow(data.DataLoader, "__iter__", _note_loader)
+    # These three don't call their base's constructor.
+    for name in ("LRScheduler", "ReduceLROnPlateau", "SequentialLR", "ChainedScheduler"):
+        _follow(getattr(lr_scheduler, name), "__init__", add_scheduler)
+
+
+def attach(_: ModuleType) -> None:
+    """Called under `repro record`, once torch is imported."""
+    install()
+    _native.leave_hint("the program imported torch, and took no step with an optimizer of torch.optim")

@@ -1,0 +1,294 @@
+"""What is recorded at each moment of PyTorch training. The hooks find the moments."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from torch.optim import Optimizer
+
+import torch
+from repro_audit import _generators, _optimizers, _pools, _process, _runtime, _values
+from repro_audit._models import Entry, Model, Models, has_parameters, unwrapped
+from repro_audit._native import Channel, Step
+from repro_audit._tensors import UnreadableError, describe, gradient_of, record_tensor
+from torch import nn
+
+if TYPE_CHECKING:
+    from repro_audit._session import Session
+
+
+@dataclasses.dataclass
+class _Update:
+    count: int
+    is_full: bool  # false where --every passes over it
+
+
+def _is_data(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.grad_fn is None
+
+
+def _record_entries(step: Step, entries: Iterable[Entry]) -> None:
+    for channel, name, tensor, role in entries:
+        record_tensor(step, channel, name, tensor, role)
+
+
+class Training:
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+        self.stream = session.stream
+        self.models = Models(self._on_model_death)
+        self.optimizers = _optimizers.Optimizers()
+        self.loader: dict[str, str] = {}
+        self.explicit_batch = False  # the program has named the batch, so forwards don't
+        self._devices: list[torch.device] = []
+        self._new_parameters = False
+        self._forward_in_step = False
+        self._inputs = 0
+        self._taken: list[torch.Tensor] = []
+        self._loader_in_use: dict[str, str] = {}
+        self._update: _Update | None = None
+        self._by_hand = 0
+        self._watch_generator("torch.cpu", torch.default_generator)
+
+    def inherit(self, parent: "Training") -> None:
+        for known, optimizer in parent.optimizers.living():
+            self.add_optimizer(optimizer).schedulers = known.schedulers
+
+    def add_optimizer(self, optimizer: Optimizer) -> _optimizers.Known:
+        self._new_parameters = True
+        return self.optimizers.add(optimizer)
+
+    def watch(self, thing: nn.Module | torch.Tensor, name: str | None) -> None:
+        if isinstance(thing, nn.Module):
+            model = self.models.of_module(unwrapped(thing)) or self._joined(self.models.adopt(unwrapped(thing), name))
+        else:
+            model = self.models.owner(thing) or self._joined(self.models.adopt_tensor(thing, name))
+        model.resident = True
+
+    def _watch_generator(self, name: str, generator: torch.Generator) -> None:
+        self._session.generators.setdefault(name, lambda step, key: _generators.record_torch(step, key, generator))
+
+    def _note_device(self, tensor: torch.Tensor) -> None:
+        """Asking for a device's generator starts that device, so it waits until a tensor has been seen there."""
+        if tensor.is_cpu or tensor.is_meta or tensor.device in self._devices:
+            return
+        if generator := _runtime.default_generator(tensor.device):
+            # Numbered by first use and not by index, so that runs on different cards pair.
+            number = f".{len(self._devices)}" if self._devices else ""
+            self._watch_generator(f"torch.{tensor.device.type}{number}", generator)
+        self._devices.append(tensor.device)
+
+    def _joined(self, model: Model) -> Model:
+        for _, table in model.weights:
+            for _, tensor in table.items():
+                if tensor is not None:
+                    self._note_device(tensor)
+        if self.stream.begun and self.stream.steps == 0:
+            _record_entries(self.stream.initial(), self.models.state([model], everything=True))
+        return model
+
+    def _adopt(self, optimizer: Optimizer, called: nn.Module | None = None) -> None:
+        parameters = _optimizers.parameters_of(optimizer)
+        for model in self.models.adopt_holders(parameters, called):
+            self._joined(model)
+        for parameter in parameters:
+            if owner := self.models.owner(parameter):
+                owner.resident = True
+
+    def _on_model_death(self, model: Model) -> None:
+        """The collector decides when this runs, so the final state goes to the end record and not to a step."""
+        if self.stream.recording and self.stream.begun and not self._session.gathered:
+            with _process.shield():
+                for channel, name, tensor, role in self.models.state([model], everything=True, final=True):
+                    # The steps have said so where a tensor cannot be read.
+                    with contextlib.suppress(UnreadableError, RuntimeError, TypeError):
+                        self.stream.keep_for_end(channel, name, describe(tensor), role)
+        self.models.drop(model)
+
+    def _record_mode(self, model: Model) -> None:
+        if (mode := model.mode()) is not None:
+            self.stream.current().text(Channel.setting, model.prefix + "mode", mode.encode())
+
+    def _record_initial_state(self, known: _optimizers.Known, optimizer: Optimizer) -> None:
+        if self.stream.steps == 0 and not known.in_initial_state:
+            known.in_initial_state = True
+            _optimizers.record_state(self.stream.initial(), optimizer, self.models)
+
+    def _adopt_optimized(self, called: nn.Module | None) -> None:
+        # Not when the optimizer is made: the program may build the whole model only after a part of it.
+        if self._new_parameters:
+            self._new_parameters = False
+            for _, optimizer in self.optimizers.living():
+                self._adopt(optimizer, called)
+
+    def enter_forward(self) -> None:
+        self._adopt_optimized(None)
+        if not self.stream.begun:
+            self.models.refresh()
+            for model in self.models.all:
+                self._joined(model)
+            self._session.record_generators(self.stream.initial())
+            _record_entries(self.stream.initial(), self.models.state(self.models.all, everything=True))
+            self.stream.begin()
+            for known, optimizer in self.optimizers.living():
+                self._record_initial_state(known, optimizer)
+        step = self.stream.current()
+        self._session.record_generators(step)
+        for model in self.models.all:
+            if model.resident:
+                self._record_mode(model)
+        step.text(Channel.setting, "autocast", _runtime.autocast_state().encode())
+        self._forward_in_step = True
+        self._loader_in_use = self.loader
+
+    def _record_input(self, name: str, value: Any) -> None:
+        if isinstance(value, torch.Tensor):
+            self._note_device(value)
+            self._taken.append(value)
+        _values.record_seen(self.stream.current(), Channel.batch, name, value)
+
+    def record_batch(self, arguments: tuple[object, ...], keywords: Mapping[str, object]) -> None:
+        self._inputs, self._taken = len(arguments), []
+        for name, value in _values.leaves("input", {**dict(enumerate(arguments)), **keywords}):
+            if value is not None and (_is_data(value) or not isinstance(value, torch.Tensor)):
+                self._record_input(name, value)
+
+    def on_call(self, module: nn.Module, arguments: tuple[object, ...], keywords: Mapping[str, object]) -> None:
+        """A call with gradients on, of a module that no other has called."""
+        module = unwrapped(module)
+        inputs = [value for _, value in _values.leaves("", [arguments, keywords]) if isinstance(value, torch.Tensor)]
+        if not has_parameters(module):
+            if any(tensor.requires_grad for tensor in inputs):
+                self.on_targets(inputs)
+            return
+        self._adopt_optimized(module)
+        model = self.models.of_module(module)
+        if model is None and any(self.models.owner(tensor) is None for tensor in module.parameters()):
+            self.models.refresh()
+            model = self.models.of_module(module) or self._joined(self.models.adopt(module))
+        # A part of a model that is given only activations continues the forward.
+        is_new = not self._forward_in_step or not inputs or any(_is_data(tensor) for tensor in inputs)
+        if is_new and not self.explicit_batch:
+            self.enter_forward()
+        if model is not None and not model.resident and not model.ran:
+            model.ran = True
+            self._record_mode(model)
+        if is_new and not self.explicit_batch:
+            self.record_batch(arguments, keywords)
+
+    def on_targets(self, tensors: Iterable[object]) -> None:
+        """What a loss function compares with. Targets are numbered on from the inputs."""
+        if not self._forward_in_step or self.explicit_batch:
+            return
+        for tensor in tensors:
+            if (
+                isinstance(tensor, torch.Tensor)
+                and not tensor.requires_grad
+                and all(tensor is not t for t in self._taken)
+            ):
+                self._record_input(f"input.{self._inputs}", tensor)
+                self._inputs += 1
+
+    def on_output(self, module: nn.Module, output: object) -> None:
+        self._taken = []
+        if has_parameters(module):
+            for name, value in _values.leaves("output", output):
+                if isinstance(value, torch.Tensor) and not value.is_meta:
+                    record_tensor(self.stream.current(), Channel.output, name, value)
+
+    def _ensure_forward(self) -> None:
+        """A function of the parameters alone calls no module, and one inside a compiled function is not seen."""
+        if not self._forward_in_step:
+            self.enter_forward()
+        self._taken = []
+        if not self.stream.is_open:
+            if place := _runtime.rank_and_world():
+                self.stream.suggest_role(f"rank{place[0]}")
+            else:
+                _pools.follow_task(self._session)
+            self.stream.open_or_stop()
+
+    def on_backward(self, losses: Iterable[object]) -> None:
+        self._ensure_forward()
+        for loss in losses:
+            if isinstance(loss, torch.Tensor):
+                record_tensor(self.stream.current(), Channel.loss, "loss", loss)
+
+    def record_gradients(self, parameters: Iterable[torch.Tensor]) -> None:
+        for parameter in parameters:
+            name, gradient = self.models.name(parameter), gradient_of(parameter)
+            if name is not None and gradient is not None:
+                record_tensor(self.stream.current(), Channel.gradient, name, gradient)
+
+    def record_hand_gradients(self) -> None:
+        if self.stream.begin_update(self._by_hand + 1):
+            weights = (table for model in self.models.all for _, table in model.weights)
+            self.record_gradients({id(t): t for table in weights for _, t in table.items() if t is not None}.values())
+
+    def _record_environment(self) -> Step:
+        self._session.record_environment()
+        step = self.stream.current() if self.stream.steps else self.stream.initial()
+        _runtime.record_runtime(step, self._devices)
+        for key, value in self._loader_in_use.items():
+            step.environment(key, value)
+        return step
+
+    def before_update(self, optimizer: Optimizer, scaler: Mapping[str, object]) -> None:
+        known = self.optimizers.add(optimizer)
+        self._adopt(optimizer)
+        self._ensure_forward()
+        self._record_initial_state(known, optimizer)
+        self._record_environment().environment("optimizer_kernel", _optimizers.implementation(optimizer))
+        step = self.stream.current()
+        _optimizers.record_hyperparameters(step, optimizer)
+        _optimizers.record_schedulers(step, known)
+        for key, value in scaler.items():
+            _values.record_leaf(step, Channel.setting, "scaler." + key.lstrip("_"), value)
+        count = _optimizers.count_of(optimizer)
+        coming = 1 + (known.updates if count is None else count)
+        self._update = _Update(coming, self.stream.begin_update(coming))
+        if self._update.is_full:
+            self.record_gradients(_optimizers.parameters_of(optimizer))
+
+    def after_update(self, optimizer: Optimizer, inner: Iterable[Optimizer] = ()) -> None:
+        """`inner` are the optimizers to which this one has passed the update on."""
+        if self._update is None:
+            return
+        update, self._update = self._update, None
+        known = self.optimizers.add(optimizer)
+        known.updates += 1
+        known.last_step = self.stream.steps + 1
+        self._commit(known.index, update, [optimizer, *inner])
+
+    def update_by_hand(self) -> None:
+        self._ensure_forward()
+        self._record_environment()
+        self._by_hand += 1
+        self._commit(0, _Update(self._by_hand, self.stream.begin_update(self._by_hand)), [])
+
+    def _commit(self, index: int, update: _Update, optimizers: list[Optimizer]) -> None:
+        step = self.stream.current()
+        self._session.record_generators(step)
+        if update.is_full:
+            active = [model for model in self.models.all if model.resident or model.ran]
+            _record_entries(step, self.models.state(active, everything=self.stream.full_detail))
+            # Only the optimizer that stepped, so that a step's entries don't depend on how the run got there.
+            done: set[int] = set()
+            for optimizer in optimizers:
+                _optimizers.record_state(step, optimizer, self.models, done)
+        for model in self.models.all:
+            model.ran = False
+        self._forward_in_step = False
+        self.stream.commit(index, update.count)
+
+    def record_end(self) -> None:
+        step = self.stream.current()
+        self.models.refresh()
+        _record_entries(step, self.models.state(self.models.all, everything=True, final=True))
+        done: set[int] = set()
+        for known, optimizer in sorted(self.optimizers.living(), key=lambda item: -item[0].last_step):
+            if known.updates:
+                _optimizers.record_state(step, optimizer, self.models, done)
+        for model in self.models.all:
+            self.models.drop(model)

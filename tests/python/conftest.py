@@ -1,0 +1,21 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+BUILD = Path(os.environ.get("REPRO_BUILD", Path(__file__).parents[2] / "build/dev"))
+sys.path.insert(0, os.environ.get("REPRO_PACKAGE", str(BUILD / "lib/repro/python")))
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv(
+        "PATH", os.pathsep.join([str(BUILD / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
+    )
+    monkeypatch.setenv("REPRO_BUILD", str(BUILD))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    # Recorded programs must get the package from `repro record` alone.
+    monkeypatch.delenv("PYTHONPATH", raising=False)

@@ -1,0 +1,82 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+import pytest
+import repro_audit
+
+SOURCE = Path(__file__).parents[2]
+EXAMPLES = SOURCE / "examples/python"
+LOOPS = SOURCE / "fixtures/python/loops.py"
+
+
+def run(*command, status=0, **variables):
+    done = subprocess.run(
+        [str(word) for word in command], capture_output=True, text=True, env=os.environ | variables, timeout=600
+    )
+    assert status is None or done.returncode == status, done.stdout[-3000:] + done.stderr[-6000:]
+    return done
+
+
+def recording(log, *arguments, options=()):
+    return ["repro", "record", *options, "-o", log, "--", sys.executable, *arguments]
+
+
+def record(log, *arguments, options=(), **rest):
+    return run(*recording(log, *arguments, options=options), **rest)
+
+
+def script(text, name="script.py"):
+    Path(name).write_text(textwrap.dedent(text))
+    return name
+
+
+def on_loopback(*command, **variables):
+    """Runs the command where there is no network but loopback, and ends whatever it leaves behind."""
+    unshare = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    if shutil.which("unshare") is None or run(*unshare, "true", status=None).returncode != 0:
+        pytest.skip("this needs a network namespace, to keep Ray and torchrun on loopback")
+    # Short, since Ray puts its sockets there.
+    with tempfile.TemporaryDirectory(prefix="r", dir="/tmp") as home:
+        # With this file, Ray does not ask a cloud's metadata service where it runs.
+        Path(home, "ray_bootstrap_config.yaml").write_text("cluster_name: test\n")
+        quiet = {
+            "HOME": home,
+            "RAY_TMPDIR": home,
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(200 << 20),
+            "GLOO_SOCKET_IFNAME": "lo",
+        }
+        return run(*unshare, sys.executable, Path(__file__).with_name("loopback.py"), *command, **quiet | variables)
+
+
+def outcome(*logs, **options):
+    """The first difference as "step channel name"; otherwise the verdict."""
+    report = repro_audit.diff(*logs, **options)
+    if report.first is None:
+        return report.verdict
+    return f"{'end' if report.first.moment == 'end' else report.first.step} {report.first.channel} {report.first.name}"
+
+
+def ids(remarks):
+    return [remark.id for remark in remarks]
+
+
+def shown(log, *options):
+    return json.loads(run("repro", "show", log, "--format", "json", *options).stdout)
+
+
+def steps(log):
+    return {stream["name"]: stream["steps"] for stream in shown(log)["streams"]}
+
+
+def entries(log, step, channel, *options):
+    """The values, or else the digests, that a step of the first stream has in a channel, by name."""
+    listed = shown(log, "--step", step, *options)["streams"][0]["entries"]
+    return {e["name"]: e.get("value", e.get("digest")) for e in listed if e["channel"] == channel and not e["lead"]}

@@ -1,0 +1,238 @@
+"""The Recorder and `diff`, in this process."""
+
+import random
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import repro_audit
+from repro_audit import Recorder
+from support import EXAMPLES, entries, ids, outcome, run, steps
+
+import torch
+from torch import nn
+
+
+def start():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1))
+    return model, torch.optim.Adam(model.parameters())
+
+
+def train(model, optimizer, count):
+    for _ in range(count):
+        optimizer.zero_grad()
+        model(torch.randn(8, 4)).sum().backward()
+        optimizer.step()
+
+
+def recorded(value):
+    with Recorder("value.h5", force=True) as recorder:
+        recorder.record("x", value)
+    return entries("value.h5", 0, "metric")
+
+
+def test_the_example_prints_its_report():
+    package = str(Path(repro_audit.__file__).parents[1])
+    assert (
+        "setting lr: 0.1 against 0.2" in run(sys.executable, EXAMPLES / "with_recorder.py", PYTHONPATH=package).stdout
+    )
+
+
+def test_runs_in_one_process_do_not_leak_into_each_other():
+    kept = []
+    for log in ("a.h5", "b.h5"):
+        with Recorder(log):
+            kept.append(start())
+            train(*kept[-1], 3)
+    train(*kept[0], 1)
+    report = repro_audit.diff("a.h5", "b.h5")
+    assert (report.identical, report.steps_compared, report.first) == (True, 3, None)
+    with pytest.raises(TypeError, match=r"report\.identical"):
+        bool(report)
+
+
+def test_a_model_and_optimizer_from_before_the_recorder_are_found():
+    for log, given in (("a.h5", True), ("b.h5", False)):
+        model, optimizer = start()
+        train(model, optimizer, 1)
+        with Recorder(log, *([model, optimizer] if given else [])):
+            train(model, optimizer, 2)
+    assert outcome("a.h5", "b.h5") == "identical"
+    assert entries("b.h5", 0, "optimizer")["0.weight.step"] == "1"
+
+
+def test_a_hand_written_update_is_a_step():
+    for log, rate in (("a.h5", 0.1), ("b.h5", 0.2)):
+        model, _ = start()
+        with Recorder(log, model) as recorder:
+            for _ in range(3):
+                x, y = torch.randn(8, 4), torch.randn(8, 1)
+                with recorder.step(x, target=y):
+                    (model(x) - y).square().mean().backward()
+                    with torch.no_grad():
+                        for weight in model.parameters():
+                            weight -= rate * weight.grad
+                            weight.grad = None
+    assert steps("a.h5") == {"main": 3}
+    assert list(entries("a.h5", 2, "batch")) == ["input.0", "input.target"]
+    assert len(entries("a.h5", 2, "gradient")) == 4
+    assert outcome("a.h5", "b.h5") == "1 weight 0.weight"
+
+
+@pytest.mark.parametrize(
+    ("make", "draw"),
+    [
+        (lambda: random.Random(1), lambda generator: generator.random()),
+        (lambda: np.random.default_rng(1), lambda generator: generator.random()),
+        (lambda: np.random.RandomState(1), lambda generator: generator.rand()),
+        (lambda: torch.Generator().manual_seed(1), lambda generator: torch.rand(2, generator=generator)),
+    ],
+)
+def test_watched_generators_are_compared(make, draw):
+    for log in ("a.h5", "b.h5"):
+        model, optimizer = start()
+        with Recorder(log, generator := make()):
+            train(model, optimizer, 2)
+            if log == "b.h5":
+                draw(generator)
+            train(model, optimizer, 1)
+    report = repro_audit.diff("a.h5", "b.h5")
+    assert (report.first.step, report.first.name) == (3, "generator0")
+    assert report.data["first"]["draws"] == (None if isinstance(generator, np.random.Generator) else 2)
+
+
+def test_a_watched_model_with_no_optimizer_is_recorded():
+    for log, decay in (("a.h5", 0.1), ("b.h5", 0.2)):
+        model, optimizer = start()
+        average = nn.Linear(4, 4).requires_grad_(False)
+        with Recorder(log, model, optimizer) as recorder:
+            recorder.watch(average, "average")
+            for _ in range(2):
+                train(model, optimizer, 1)
+                average.weight.lerp_(model[0].weight.detach(), decay)
+    assert outcome("a.h5", "b.h5") == "2 weight average/weight"
+
+
+def test_values_of_any_nesting_are_recorded():
+    values = {
+        "n": 3,
+        "on": True,
+        "list": [0.5, "é"],
+        "set": {2, 1},
+        "none": None,
+        "huge": 2**70,
+        "numpy": np.float32(0.25),
+    }
+    assert recorded(values) == {
+        "x.n": "3",
+        "x.on": "true",
+        "x.list.0": "0.5",
+        "x.list.1": "é",
+        "x.set": "{1, 2}",
+        "x.none": "None",
+        "x.huge": str(2**70),
+        "x.numpy": "0.25",
+    }
+    assert recorded(list(range(5000))) != recorded([*range(4999), 0])
+
+
+def test_equal_values_have_equal_digests_whatever_holds_them():
+    tensor = torch.randn(30, 40, 50)
+    assert recorded(tensor.numpy()) == recorded(tensor) == recorded(tensor.numpy().astype(">f4"))
+    assert recorded(tensor.numpy()[::-1].T) == recorded(tensor.flip(0).permute(2, 1, 0))
+    assert recorded(b"abc") == recorded(torch.tensor([97, 98, 99], dtype=torch.uint8))
+    large = torch.randn(3, 1100, 1000, dtype=torch.complex64)
+    assert recorded(large.conj()) == recorded(large.conj_physical()) != recorded(large)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda t: t.bfloat16(),
+        lambda t: t.to(torch.float8_e4m3fn),
+        lambda t: t.to_sparse(),
+        lambda t: t.to_sparse_csr(),
+        lambda t: t.to_mkldnn(),
+        lambda t: torch.quantize_per_tensor(t, 0.5, 0, torch.qint8),
+        lambda t: torch.nested.nested_tensor([t[0], t[1, 1:]], layout=torch.jagged),
+        lambda t: t.as_subclass(type("Mine", (torch.Tensor,), {})),
+    ],
+)
+def test_every_kind_of_tensor_is_hashed_whole(convert):
+    digests = [
+        recorded(convert(torch.tensor(rows)))["x"]
+        for rows in ([[1.0, 0], [0, 2]], [[1.0, 0], [0, 3]], [[0, 1.0], [0, 2]])
+    ]
+    assert len(set(digests)) == 3
+
+
+@pytest.mark.parametrize("value", [torch.empty(2, device="meta"), object()])
+def test_what_cannot_be_hashed_rules_out_identical(value):
+    with Recorder("a.h5") as recorder:
+        train(*start(), 1)
+        recorder.record("x", value)
+    assert ids(repro_audit.diff("a.h5", "a.h5").reasons) == ["unhashed"]
+
+
+def test_every_goes_by_the_optimizers_count_and_the_diff_gives_the_interval():
+    model, optimizer = start()
+    with Recorder("whole.h5", every=4):
+        train(model, optimizer, 12)
+    for log in ("resumed.h5", "nudged.h5"):
+        model, optimizer = start()
+        train(model, optimizer, 3)
+        with Recorder(log, every=4):
+            train(model, optimizer, 3)
+            if log == "nudged.h5":
+                # Too little to move a weight, so only the state shows it.
+                optimizer.state[model[1].bias]["exp_avg_sq"] *= 1 + 1e-6
+                optimizer.state[model[1].bias]["unused"] = 1
+            train(model, optimizer, 6)
+    assert [bool(entries("resumed.h5", step, "weight")) for step in (1, 2, 5)] == [True, False, True]
+    report = repro_audit.diff("whole.h5", "resumed.h5")
+    assert (report.verdict, ids(report.left_out)) == ("identical", ["every", "before-resume"])
+    assert "DIVERGED at step 8, having parted after step 4" in repro_audit.diff("whole.h5", "nudged.h5").text
+
+
+def test_include_and_exclude_thin_the_log_and_are_reported():
+    for log, options in (("a.h5", {"include": "1.*", "exclude": ["optimizer", "*.bias"]}), ("b.h5", {})):
+        with Recorder(log, **options):
+            train(*start(), 2)
+    assert list(entries("a.h5", 1, "weight")) == list(entries("a.h5", 1, "gradient")) == ["1.weight"]
+    assert (entries("a.h5", 1, "optimizer"), list(entries("a.h5", 1, "batch"))) == ({}, ["input.0"])
+    assert ids(repro_audit.diff("a.h5", "a.h5").left_out) == ["include", "exclude"]
+    report = repro_audit.diff("a.h5", "b.h5")
+    assert (report.verdict, ids(report.reasons)) == ("inconclusive", ["unlike-options"])
+
+
+def test_an_exception_or_a_recorder_left_open_is_a_failed_run():
+    with pytest.raises(ZeroDivisionError), Recorder("a.h5"):
+        train(*start(), 2)
+        print(1 / 0)
+    Recorder("b.h5")
+    train(*start(), 2)
+    Recorder("c.h5").close()
+    assert ids(repro_audit.diff("a.h5", "b.h5").reasons) == ["failed", "failed"]
+
+
+def test_set_up_errors_are_loud_and_lose_nothing():
+    Path("taken.h5").write_text("precious")
+    with pytest.raises(repro_audit.Error, match=r"taken\.h5 exists already"):
+        Recorder("taken.h5")
+    with pytest.raises(TypeError, match="cannot watch a str"):
+        Recorder("taken.h5", "model", force=True)
+    assert Path("taken.h5").read_text() == "precious"
+    with pytest.raises(repro_audit.Error, match="not a log"):
+        repro_audit.diff("taken.h5", "taken.h5")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="this needs a GPU, and a torch with CUDA")
+def test_tensors_and_generators_on_a_gpu_are_recorded():
+    large = torch.randn(3, 1100, 2000).transpose(1, 2)
+    assert recorded(large.cuda()) == recorded(large)
+    with Recorder("a.h5"), torch.device("cuda"):
+        train(*start(), 2)
+    assert "torch.cuda" in entries("a.h5", 2, "rng")

@@ -1,0 +1,81 @@
+"""Recording an unmodified loop changes no bit, raises no warning, and finds what there is to find."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import repro_audit
+from support import LOOPS, entries, outcome, record, run, script, steps
+
+WEIGHTS = ["body.weight", "body.bias", "norm.weight", "norm.bias", "head.weight", "head.bias"]
+EAGER = """plain accumulation checkpointing autocast several_optimizers fused closure subclass scaler fused_scaler lazy
+    scripted workers transformer""".split()
+
+# Each loop in a forked child of its own, so that torch is imported once and each is a stream.
+EACH_IN_A_CHILD = f"""
+    import os, runpy, sys
+    loops = runpy.run_path({str(LOOPS)!r})
+    import torch._dynamo
+    for name in sys.argv[1:]:
+        if os.fork() == 0:
+            loops["run"](name)
+            sys.stdout.flush()
+            os._exit(0)
+        assert os.wait()[1] == 0
+"""
+
+
+def test_eager_loops_are_unchanged_and_recorded():
+    program = script(EACH_IN_A_CHILD)
+    plain, recorded = run(sys.executable, program, *EAGER), record("a.h5", program, *EAGER)
+    assert (recorded.stdout, recorded.stderr) == (plain.stdout, plain.stderr)
+    assert list(steps("a.h5").values()) == [5] * len(EAGER)
+    record("b.h5", program, *EAGER)
+    assert outcome("a.h5", "b.h5") == "identical"
+
+    def seen(loop, step, channel):
+        number = EAGER.index(loop) + 1
+        return entries("a.h5", step, channel, "--stream", "main" if number == 1 else f"main.{number}")
+
+    for loop in ("plain", "checkpointing", "autocast", "fused", "subclass", "scripted", "workers"):
+        assert list(seen(loop, 2, "batch")) == ["input.0", "input.1"], loop
+        assert list(seen(loop, 2, "loss")) == ["loss"], loop
+        assert list(seen(loop, 2, "gradient")) == list(seen(loop, 2, "weight")) == WEIGHTS, loop
+    assert list(seen("plain", 6, "output")) == ["output"]
+    assert list(seen("accumulation", 2, "batch")) == ["input.0", "input.1", "input.0#2", "input.1#2"]
+    assert seen("autocast", 2, "setting")["autocast"] == "cpu bfloat16"
+    assert list(seen("several_optimizers", 2, "gradient")) == ["model1/weight", "model1/bias"]
+    assert list(seen("closure", 2, "loss")) == ["loss", "loss#2"]
+    assert seen("fused", 2, "optimizer")["head.bias.step"] == "2"
+    for loop in ("scaler", "fused_scaler"):
+        assert "scaler.skipped" not in seen(loop, 2, "setting")
+        assert seen(loop, 3, "setting")["scaler.skipped"] == "true"
+        assert seen(loop, 3, "weight") == seen(loop, 2, "weight")
+        assert seen(loop, 4, "setting")["scaler.scale"] == "32768"
+
+
+@pytest.mark.parametrize("loop", ["compiled", "compiled_in_place", "compiled_step"])
+def test_compiled_loops_are_unchanged_and_recorded(loop, tmp_path_factory):
+    cache = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path_factory.getbasetemp() / "inductor")}
+    plain, recorded = run(sys.executable, LOOPS, loop, **cache), record("a.h5", LOOPS, loop, **cache)
+    assert (recorded.stdout, recorded.stderr) == (plain.stdout, plain.stderr)
+    assert steps("a.h5") == {"main": 5}
+    assert list(entries("a.h5", 2, "gradient")) == WEIGHTS
+    assert list(entries("a.h5", 2, "batch")) == ([] if loop == "compiled_step" else ["input.0", "input.1"])
+
+
+def test_a_python_run_compares_with_its_cpp_port():
+    port = Path(os.environ["REPRO_BUILD"], "fixtures/fixture_train")
+    if not port.exists():
+        pytest.skip("this needs the C++ fixtures, which need LibTorch")
+    run("repro", "record", "-o", "cpp.h5", "--", port, "plain")
+    record("python.h5", LOOPS, "plain")
+    report = repro_audit.diff("cpp.h5", "python.h5")
+
+    # The two Adams round their moments differently, so the runs may part at the first update, and no earlier.
+    assert report.first.step == 1, report
+    assert report.first.channel in ("weight", "optimizer"), report
+    equal = {tally["channel"]: tally["equal"] for tally in report.data["first_step"] if not tally["differing"]}
+    assert equal.items() >= {"rng": 2, "setting": 9, "batch": 2, "loss": 1, "gradient": 6}.items()
+    assert {tally["channel"]: tally["equal"] for tally in report.data["state_before"]} == {"weight": 6, "buffer": 3}

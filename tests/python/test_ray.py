@@ -1,0 +1,89 @@
+"""Ray Tune and Ray Train. Ray reaches outward by default, so it runs only where there is nothing but loopback."""
+
+import importlib.util
+import shlex
+
+import pytest
+import repro_audit
+from support import EXAMPLES, entries, ids, on_loopback, outcome, record, recording, script, shown, steps
+
+if importlib.util.find_spec("ray") is None:
+    pytest.skip("this needs Ray", allow_module_level=True)
+
+
+def test_a_trial_in_a_reused_actor_compares_with_the_same_training_outside():
+    on_loopback(*recording("both.h5", EXAMPLES / "ray_tune.py"))
+    assert steps("both.h5") == {"driver": 3, "main": 3, "trial0": 3, "trial1": 3, "trial2": 3}
+    trials = [stream for stream in shown("both.h5")["streams"] if stream["name"].startswith("trial")]
+    assert [trial["config"] for trial in trials] == [{"lr": "0.1"}, {"lr": "0.01"}, {"lr": "0.001"}]
+    assert len({trial["header"]["process"] for trial in trials}) == 1
+
+    record("outside.h5", EXAMPLES / "ray_tune.py", "--outside-only")
+    for trial in ("trial1", "1", "lr=1e-2", "match"):
+        assert outcome("both.h5", streams=(trial, "main")) == "identical"
+        assert outcome("outside.h5", "both.h5", streams=("main", trial)) == "identical"
+    assert outcome("both.h5", streams=("2", "main")) == "1 setting lr"
+    assert "--stream match:main" in repro_audit.diff("both.h5", "outside.h5").text
+    with pytest.raises(repro_audit.Error, match=r"no trial with lr=0\.5"):
+        repro_audit.diff("both.h5", streams=("lr=0.5", "main"))
+
+
+def test_two_searches_show_whether_they_drew_the_same_configs_also_on_an_existing_cluster():
+    search = EXAMPLES / "ray_search.py"
+    on_loopback(*recording("seeded.h5", search, "1"))
+    assert steps("seeded.h5") == {"driver": 2, "trial0": 4, "trial1": 4}
+    assert list(entries("seeded.h5", 2, "metric", "--stream", "0")) == ["x"]
+
+    # The cluster starts outside `repro record`, so its workers inherit nothing.
+    joining = "RAY_ADDRESS=auto RAY_RUNTIME_ENV_HOOK=repro_audit.ray_runtime_env "
+    runs = [
+        joining + shlex.join(recording(log, str(search), *seed)) for log, seed in (("again/", ["1"]), ("unseeded/", []))
+    ]
+    on_loopback("bash", "-c", " && ".join(["ray start --head --include-dashboard=false --num-cpus 2", *runs]))
+    assert outcome("seeded.h5", "again") == "identical"
+    report = repro_audit.diff("seeded.h5", "unseeded")
+    assert (report.first.stream, report.first.channel, report.first.name) == ("trial0", "config", "rate")
+    assert ("driver", 0, "numpy") in [(lead["stream"], lead["step"], lead["name"]) for lead in report.data["leads"]]
+
+
+def test_trials_that_are_classes_fail_or_are_stopped_early_end_accordingly():
+    program = script("""
+        import os, ray
+        from ray import tune
+
+        class Counter(tune.Trainable):
+            def step(self):
+                return {"share": 1 / (self.config["fails_at"] - self.iteration)}
+
+        def endless(config):
+            while True:
+                tune.report({"x": 1})
+
+        ray.init(address="local", include_dashboard=False, num_cpus=2)
+        run = tune.RunConfig(storage_path=os.path.abspath("results"), stop={"training_iteration": 3}, verbose=0)
+        tune.Tuner(Counter, param_space={"fails_at": tune.grid_search([2, 9]), "api_key": "hunter2"}, run_config=run).fit()
+        tune.Tuner(endless, run_config=run).fit()
+    """)
+    on_loopback(*recording("a.h5", program))
+    overview = shown("a.h5")
+    endings = {stream["name"]: (stream["steps"], stream["ending"]) for stream in overview["streams"]}
+    assert endings == {
+        "driver": (2, "ok"),
+        "driver.2": (1, "ok"),
+        "trial0": (2, "failed"),
+        "trial1": (3, "ok"),
+        "trial2": (3, "ok"),
+    }
+    assert "hunter2" not in str(overview)
+
+
+def test_ray_train_with_one_worker_against_two():
+    for workers in "12":
+        on_loopback(*recording(f"{workers}.h5", EXAMPLES / "ray_train.py", workers))
+    assert steps("2.h5") == {"rank0": 3, "rank1": 3}
+    assert list(entries("2.h5", 4, "metric")) == ["loss"]
+    assert outcome("2.h5") == "identical"
+    report = repro_audit.diff("1.h5", "2.h5")
+    assert report.first.description == "batch input.0: float32[8,4] against float32[4,4]"
+    assert {"key": "world_size", "a": "1", "b": "2"} in report.data["environment"]
+    assert ids(report.reasons) == ["missing-stream"]
