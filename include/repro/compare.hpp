@@ -34,7 +34,7 @@ struct Observation {
   std::string dtype;
   std::string shape;                   ///< Such as "16,128".
   std::string layout;                  ///< The device and strides, where they are not plain.
-  std::optional<std::string> value{};  ///< Of a number or a text; otherwise there is a digest.
+  std::optional<std::string> value{};  ///< Of a number or a text; otherwise, or for a long text, there is a digest.
   std::optional<std::uint64_t> digest{};
   std::optional<std::uint64_t> seed{};  ///< Of a generator.
 };

@@ -38,7 +38,7 @@ class Comparison {
     }
     for (const auto* inspection : {&a, &b}) {
       report_.check_launches(inspection->run());
-      if (!options_->streams) report_.reason(missing_ranks(inspection->run()));
+      if (!options_->streams) report_.reason(missing_workers(inspection->run()));
       for (auto& warning : inspection->warnings()) report_.warning(std::move(warning));
     }
     if (options_->streams) report_.left_out({{"other-streams", "all but the two streams that --stream names"}});
@@ -144,7 +144,7 @@ Report inspect(const log::Run& run, const DiffOptions& options) {
                                            replica.pair.steps_a, replica.pair.b, replica.pair.steps_b)}});
   }
   report.check_launches(run);
-  report.reason(missing_ranks(run));
+  report.reason(missing_workers(run));
   if (!has_pairs) {
     report.reason(
         {{"nothing-compared",

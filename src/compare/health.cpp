@@ -55,7 +55,20 @@ std::optional<Remark> ending_problem(const log::Run& run, const Timeline& stream
   }
 }
 
-std::optional<Remark> missing_ranks(const log::Run& run) {
+std::optional<Remark> missing_workers(const log::Run& run) {
+  std::int64_t drawn = 0;
+  std::set<std::string> trials;
+  for (const auto& stream : run.streams) {
+    const auto role = stream.segments.back()->header("role");
+    if (role == "driver") drawn += stream.segments.back()->last_step();
+    if (role.starts_with("trial")) trials.insert(role);
+  }
+  if (std::ssize(trials) < drawn) {
+    return Remark{"missing-trial", fmt::format("{} has {} of the {} that were drawn; on an existing cluster, set "
+                                               "RAY_RUNTIME_ENV_HOOK=repro_audit.ray_runtime_env",
+                                               run.path.string(), trials.size(), counted(drawn, "trial"))};
+  }
+
   std::int64_t world = 0;
   std::int64_t ranks = 0;
   for (const auto& stream : run.streams) {

@@ -21,8 +21,8 @@ std::vector<Remark> launch_problems(const log::Run& run);
 /// Nothing where the stream ended well.
 std::optional<Remark> ending_problem(const log::Run& run, const Timeline& stream);
 
-/// Nothing where every rank of the world has a stream.
-std::optional<Remark> missing_ranks(const log::Run& run);
+/// Nothing where every rank of the world, and every trial that was drawn, has a stream.
+std::optional<Remark> missing_workers(const log::Run& run);
 
 /// Why the run has no steps; nothing where it has some.
 std::optional<Remark> emptiness(const log::Run& run);

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "digest/dtype.hpp"
+#include "digest/digest.hpp"
 
 namespace repro::compare {
 namespace {
@@ -86,7 +86,8 @@ std::optional<std::uint64_t> detail(const Record& record, const Entry& entry, Ki
 Observation observe(const Record& record, const Entry& entry) {
   const auto& key = *entry.key;
   Observation seen{std::string(key.dtype), std::string(key.shape), std::string(key.layout), value_text(entry)};
-  if (!seen.value) seen.digest = entry.value;
+  const bool cut_short = key.kind == Kind::text && digest::hash_text(key.text) != entry.value;
+  if (!seen.value || cut_short) seen.digest = entry.value;
   seen.seed = detail(record, entry, Kind::seed);
   return seen;
 }

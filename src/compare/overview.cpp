@@ -86,7 +86,7 @@ Overview overview(const log::Run& run, const OverviewOptions& options) {
     if (auto problem = ending_problem(run, timeline)) result.warnings.push_back(std::move(*problem));
     warn_of_unhashed(timeline, subject(run, stream.name), result.warnings);
   }
-  if (auto problem = missing_ranks(run)) result.warnings.push_back(std::move(*problem));
+  if (auto problem = missing_workers(run)) result.warnings.push_back(std::move(*problem));
   for (auto& warning : inspection.warnings()) result.warnings.push_back(std::move(warning));
   return result;
 }

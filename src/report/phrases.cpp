@@ -16,6 +16,7 @@ using Moment = Difference::Moment;
 // Beyond this, a count of ULPs says less than the relative distance does.
 constexpr std::uint64_t most_telling_ulps = 1000;
 constexpr std::size_t most_drift_points = 4;
+constexpr std::size_t longest_shown_text = 80;
 
 std::string plural(const std::string& channel) {
   static const std::map<std::string, std::string> irregular = {
@@ -63,14 +64,23 @@ std::string diverged_headline(const Report& report, const Difference& first) {
   return text + resume_clause(pair);
 }
 
-std::string shown_value(const Observation& seen) {
-  return seen.dtype.empty() ? fmt::format("\"{}\"", seen.value.value_or("")) : seen.value.value_or(describe_type(seen));
+/// Of a long text, the part around the first place where it differs from `other`.
+std::string shown_value(const Observation& seen, const Observation& other) {
+  const auto value = seen.value.value_or("");
+  if (!seen.dtype.empty()) return value;
+  const auto theirs = other.value.value_or("");
+  const auto agreed = static_cast<std::size_t>(std::ranges::mismatch(value, theirs).in1 - value.begin());
+  const auto from =
+      value.size() > longest_shown_text && agreed > longest_shown_text / 2 ? agreed - longest_shown_text / 2 : 0;
+  const bool goes_on = from + longest_shown_text < value.size() || seen.digest;
+  return fmt::format("\"{}{}{}\"", from > 0 ? "..." : "", value.substr(from, longest_shown_text), goes_on ? "..." : "");
 }
 
 std::string describe_values(const StreamPair& pair, const Difference& difference, const Observation& a,
                             const Observation& b) {
+  if (a.value && a.value == b.value && a.digest) return "long texts that differ beyond the part that a log keeps";
   if (a.value && b.value) {
-    auto text = fmt::format("{} against {}", shown_value(a), shown_value(b));
+    auto text = fmt::format("{} against {}", shown_value(a, b), shown_value(b, a));
     if (difference.ulps && *difference.ulps <= most_telling_ulps) {
       text += fmt::format(" ({})", counted(static_cast<std::int64_t>(*difference.ulps), "ULP"));
     }

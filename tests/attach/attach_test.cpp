@@ -69,6 +69,32 @@ TEST_CASE("two optimizers each make steps, and resume without a false alarm") {
   CHECK(trained_outcome({"adversarial"}, {"adversarial", "resume", "lose-generator"}) == "5 rng torch.cpu");
 }
 
+TEST_CASE("the draws between two generators are counted") {
+  const Scratch scratch;
+  trained_outcome({"plain"}, {"plain", "extra-draw"});
+  CHECK(the(diff("a.h5", "b.h5").first).draws == 1);
+  CHECK(the(diff("b.h5", "a.h5").first).draws == -1);
+}
+
+TEST_CASE("thinned recordings line up by the optimizer's count, with a Recorder or without") {
+  const Scratch scratch;
+  const auto thinned = [](const std::string& log, const std::string& words) {
+    return shell("repro record --every 2 --exclude buffer -o " + log + " -- " + shell_quoted(REPRO_TRAIN) + " " +
+                 words);
+  };
+  thinned("a.h5", "plain");
+  thinned("resumed.h5", "plain resume");
+  thinned("own.h5", "recorder");
+  thinned("flipped.h5", "plain flip-bit late-change");
+  CHECK(names_at("a.h5", 3, Channel::weight).empty());
+  CHECK(names_at("resumed.h5", 1, Channel::weight) == net_weights);
+  CHECK(names_at("resumed.h5", 1, Channel::buffer).empty());
+  CHECK(outcome(diff("a.h5", "resumed.h5")) == "identical");
+  CHECK(outcome(diff("a.h5", "own.h5")) == "identical");
+  const auto first = the(diff("a.h5", "flipped.h5").first);
+  CHECK(first.parted_after == (first.moment == Difference::Moment::end ? 4 : 2));
+}
+
 TEST_CASE("micro-batches belong to one step") {
   const Scratch scratch;
   train("a.h5", {"plain", "accumulate"});

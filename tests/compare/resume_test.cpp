@@ -78,4 +78,28 @@ TEST_CASE("values recorded before the checkpoint are not held against the resume
                      MadeRun{.from = 3, .extra = scores(3)}.write("b.h5"))) == "identical");
 }
 
+TEST_CASE("a changed state after a restart is found in the joined run, whose steps keep their numbers") {
+  const Scratch scratch;
+  fs::create_directory("job");
+  const auto restart = [](const std::string& launch, MadeRun run) {
+    run.wrapper = record::Wrapper{{"job", launch}, {}};
+    run.write("");
+  };
+  restart("first", {.to = 4, .end = MadeRun::End::killed});
+  restart("second", {.from = 2, .to = 2, .end = MadeRun::End::killed});
+  restart("third", {.from = 2, .nudge = nudge_at(6, "g")});
+  const auto own = self_diff("job");
+  CHECK(outcome(own) == "identical");
+  CHECK(own.steps_compared == 2);
+  CHECK(outcome(diff(MadeRun{}.write("whole.h5"), "job")) == "6 gradient g");
+
+  restart("fourth", {.from = 9, .to = 10});
+  CHECK(ids(self_diff("job").reasons) == Names{"seam-gap"});
+}
+
+TEST_CASE("a run with no replicas and no restarts shows nothing by itself") {
+  const Scratch scratch;
+  CHECK(ids(self_diff(MadeRun{}.write("a.h5")).reasons) == Names{"nothing-compared"});
+}
+
 }  // namespace repro::test

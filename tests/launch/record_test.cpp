@@ -88,6 +88,17 @@ TEST_CASE("an existing log is replaced only with force, and only by a command th
   CHECK(steps_in("a.h5") == 2);
 }
 
+TEST_CASE("a folder gains a segment with each recording, and force clears it of those alone") {
+  const Scratch scratch;
+  const auto line = "repro record -o deep/job -- " + counter + "3";
+  REQUIRE(shell(line + " && " + line).status == 0);
+  CHECK(outcome(self_diff("deep/job")) == "identical");
+  write_file_atomically("deep/job/launch-notes.txt", "mine");
+  record("deep/job", {REPRO_COUNTER, "unused.h5", "2"});
+  CHECK(ids(self_diff("deep/job").reasons) == Names{"nothing-compared"});
+  CHECK(read_file("deep/job/launch-notes.txt") == "mine");
+}
+
 TEST_CASE("an output that cannot be created stops the command from starting") {
   const Scratch scratch;
   const auto result = record("missing/a.h5", {"touch", "ran"});

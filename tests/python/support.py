@@ -77,6 +77,6 @@ def steps(log):
 
 
 def entries(log, step, channel, *options):
-    """The values, or else the digests, that a step of the first stream has in a channel, by name."""
+    """The digests, or else the values, that a step of the first stream has in a channel, by name."""
     listed = shown(log, "--step", step, *options)["streams"][0]["entries"]
-    return {e["name"]: e.get("value", e.get("digest")) for e in listed if e["channel"] == channel and not e["lead"]}
+    return {e["name"]: e.get("digest", e.get("value")) for e in listed if e["channel"] == channel and not e["lead"]}

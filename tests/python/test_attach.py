@@ -36,7 +36,7 @@ def test_it_imports_nothing_for_the_program_and_keeps_the_users_sitecustomize():
     script("greeting = 'mine'", "mine/sitecustomize.py")
     look = script("""
         import sys, sitecustomize
-        print(sitecustomize.greeting, sys.path[1:], [name for name in ("torch", "ray", "numpy", "repro_audit") if name in sys.modules])
+        print(sitecustomize.greeting, sys.path[1:], {"torch", "ray", "numpy", "repro_audit"} & sys.modules.keys())
         import torch
         print(type(torch.__loader__), type(torch.__spec__.loader), "ray" in sys.modules, "torch._dynamo" in sys.modules)
     """)
@@ -123,7 +123,8 @@ def test_batches_are_found_in_lists_dicts_objects_and_keywords():
 
 def test_names_come_from_the_whole_model_where_only_parts_are_called_and_trained():
     record("a.h5", training("""
-        model = torch.nn.ModuleDict({"body": torch.nn.Linear(2, 2).requires_grad_(False), "head": torch.nn.Linear(2, 1)})
+        body = torch.nn.Linear(2, 2).requires_grad_(False)
+        model = torch.nn.ModuleDict({"body": body, "head": torch.nn.Linear(2, 1)})
         train(model=model["head"])
     """))  # fmt: skip
     assert list(entries("a.h5", 0, "weight")) == ["body.weight", "body.bias", "head.weight", "head.bias"]

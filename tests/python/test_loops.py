@@ -1,6 +1,7 @@
 """Recording an unmodified loop changes no bit, raises no warning, and finds what there is to find."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -59,7 +60,9 @@ def test_eager_loops_are_unchanged_and_recorded():
 def test_compiled_loops_are_unchanged_and_recorded(loop, tmp_path_factory):
     cache = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path_factory.getbasetemp() / "inductor")}
     plain, recorded = run(sys.executable, LOOPS, loop, **cache), record("a.h5", LOOPS, loop, **cache)
-    assert (recorded.stdout, recorded.stderr) == (plain.stdout, plain.stderr)
+    assert recorded.stdout == plain.stdout
+    # The compiler's own messages start with the time and the process.
+    assert re.sub(r"(?m)^W[\d :.]+", "", recorded.stderr) == re.sub(r"(?m)^W[\d :.]+", "", plain.stderr)
     assert steps("a.h5") == {"main": 5}
     assert list(entries("a.h5", 2, "gradient")) == WEIGHTS
     assert list(entries("a.h5", 2, "batch")) == ([] if loop == "compiled_step" else ["input.0", "input.1"])
@@ -73,9 +76,8 @@ def test_a_python_run_compares_with_its_cpp_port():
     record("python.h5", LOOPS, "plain")
     report = repro_audit.diff("cpp.h5", "python.h5")
 
-    # The two Adams round their moments differently, so the runs may part at the first update, and no earlier.
-    assert report.first.step == 1, report
-    assert report.first.channel in ("weight", "optimizer"), report
-    equal = {tally["channel"]: tally["equal"] for tally in report.data["first_step"] if not tally["differing"]}
-    assert equal.items() >= {"rng": 2, "setting": 9, "batch": 2, "loss": 1, "gradient": 6}.items()
-    assert {tally["channel"]: tally["equal"] for tally in report.data["state_before"]} == {"weight": 6, "buffer": 3}
+    # The two Adams round differently, so the runs may part in an update, and nowhere else.
+    assert report.first is None or report.first.channel in ("weight", "optimizer"), report
+    for step, channel in ((0, "weight"), (0, "buffer"), (1, "rng"), (1, "setting"), (1, "batch"), (1, "loss"), (1, "gradient")):
+        assert entries("cpp.h5", step, channel) == entries("python.h5", step, channel) != {}
+    assert entries("cpp.h5", 1, "optimizer").keys() == entries("python.h5", 1, "optimizer").keys()

@@ -23,7 +23,7 @@ def test_a_trial_in_a_reused_actor_compares_with_the_same_training_outside():
         assert outcome("both.h5", streams=(trial, "main")) == "identical"
         assert outcome("outside.h5", "both.h5", streams=("main", trial)) == "identical"
     assert outcome("both.h5", streams=("2", "main")) == "1 setting lr"
-    assert "--stream match:main" in repro_audit.diff("both.h5", "outside.h5").text
+    assert "--stream match:main" in repro_audit.diff("both.h5", "outside.h5").reasons[0].message
     with pytest.raises(repro_audit.Error, match=r"no trial with lr=0\.5"):
         repro_audit.diff("both.h5", streams=("lr=0.5", "main"))
 
@@ -39,7 +39,10 @@ def test_two_searches_show_whether_they_drew_the_same_configs_also_on_an_existin
     runs = [
         joining + shlex.join(recording(log, str(search), *seed)) for log, seed in (("again/", ["1"]), ("unseeded/", []))
     ]
-    on_loopback("bash", "-c", " && ".join(["ray start --head --include-dashboard=false --num-cpus 2", *runs]))
+    cluster = ["ray get-auth-token --generate >/dev/null", "ray start --head --include-dashboard=false --num-cpus 2"]
+    without_hook = "RAY_ADDRESS=auto " + shlex.join(recording("driver-only/", str(search), "1"))
+    on_loopback("bash", "-c", " && ".join([*cluster, *runs, without_hook]))
+    assert ids(repro_audit.diff("driver-only", "driver-only").reasons) == ["missing-trial"]
     assert outcome("seeded.h5", "again") == "identical"
     report = repro_audit.diff("seeded.h5", "unseeded")
     assert (report.first.stream, report.first.channel, report.first.name) == ("trial0", "config", "rate")
@@ -61,7 +64,8 @@ def test_trials_that_are_classes_fail_or_are_stopped_early_end_accordingly():
 
         ray.init(address="local", include_dashboard=False, num_cpus=2)
         run = tune.RunConfig(storage_path=os.path.abspath("results"), stop={"training_iteration": 3}, verbose=0)
-        tune.Tuner(Counter, param_space={"fails_at": tune.grid_search([2, 9]), "api_key": "hunter2"}, run_config=run).fit()
+        space = {"fails_at": tune.grid_search([2, 9]), "api_key": "hunter2"}
+        tune.Tuner(Counter, param_space=space, run_config=run).fit()
         tune.Tuner(endless, run_config=run).fit()
     """)
     on_loopback(*recording("a.h5", program))

@@ -29,6 +29,7 @@ std::string MadeRun::write(const std::string& path) const {
   setup.path = path;
   setup.overwrite = true;
   setup.options = options;
+  setup.wrapper = wrapper;
   record::Stream stream(setup);
   stream.open();
 

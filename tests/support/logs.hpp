@@ -29,6 +29,7 @@ struct MadeRun {
   bool draws = true;
   std::uint64_t seed = 0;
   record::Options options{};
+  std::optional<record::Wrapper> wrapper{};
   /// Added to the first value of the tensor of this name. The end is step `to` + 1.
   std::function<float(int step, const std::string& name)> nudge = [](int, const std::string&) { return 0.0F; };
   /// Adds entries at the start of a step.

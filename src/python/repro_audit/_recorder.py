@@ -159,7 +159,8 @@ def _enter_pass(session: Session, batch: tuple[object, ...], named: dict[str, ob
         session.training.explicit_batch = True
     else:
         session.stream.begin()
-        _values.record_value(session.stream.current(), Channel.batch, "input", {**dict(enumerate(batch)), **named})
+        for name, value in _values.batch_leaves(batch, named):
+            _values.record_leaf(session.stream.current(), Channel.batch, name, value)
 
 
 def _leave_pass(session: Session, completed: bool) -> None:

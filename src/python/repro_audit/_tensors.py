@@ -112,6 +112,8 @@ def _wrapper(tensor: torch.Tensor) -> "_Tensor":
 
 def describe(tensor: torch.Tensor) -> "_Tensor":
     """Raises where the tensor cannot be read."""
+    if torch.nn.parameter.is_lazy(tensor):
+        return dtype_name(tensor.dtype), tensor.element_size(), (0,), "not yet initialized", 0, ()
     if tensor.is_meta:
         raise UnreadableError("a tensor on the meta device has no values")
     if tensor.is_nested:

@@ -114,7 +114,7 @@ def _take_gradients(training: Training, step: _Step) -> None:
     step.gradients_taken = True
     scaler, _thread.scaler = _thread.scaler or {}, None
     # A fused optimizer is called even for a step that the scaler skips.
-    if scaler and getattr(step.optimizer, "found_inf", 0):
+    if scaler and vars(step.optimizer).get("found_inf"):
         scaler["skipped"] = True
     training.before_update(step.optimizer, scaler)
 

@@ -150,14 +150,14 @@ class Training:
 
     def record_batch(self, arguments: tuple[object, ...], keywords: Mapping[str, object]) -> None:
         self._inputs, self._taken = len(arguments), []
-        for name, value in _values.leaves("input", {**dict(enumerate(arguments)), **keywords}):
+        for name, value in _values.batch_leaves(arguments, keywords):
             if value is not None and (_is_data(value) or not isinstance(value, torch.Tensor)):
                 self._record_input(name, value)
 
     def on_call(self, module: nn.Module, arguments: tuple[object, ...], keywords: Mapping[str, object]) -> None:
         """A call with gradients on, of a module that no other has called."""
         module = unwrapped(module)
-        inputs = [value for _, value in _values.leaves("", [arguments, keywords]) if isinstance(value, torch.Tensor)]
+        inputs = [value for _, value in _values.batch_leaves(arguments, keywords) if isinstance(value, torch.Tensor)]
         if not has_parameters(module):
             if any(tensor.requires_grad for tensor in inputs):
                 self.on_targets(inputs)

@@ -5,7 +5,7 @@ import enum
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from repro_audit import _native
@@ -41,7 +41,9 @@ def _children(value: object) -> list[tuple[object, object]] | None:
         return None if plain else list(enumerate(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
-    if isinstance(value, (*_PLAIN, enum.Enum)) or is_tensor(value) or (callable(value) and not hasattr(value, "__len__")):
+    if isinstance(value, (*_PLAIN, enum.Enum)) or is_tensor(value):
+        return None
+    if callable(value) and not hasattr(value, "__len__"):
         return None
     # Such as a graph batch or a namespace. Private attributes may hold the data, or a reference to anything.
     fields = getattr(value, "__dict__", {}) if not isinstance(value, type(sys)) else {}
@@ -59,6 +61,12 @@ def leaves(name: str, value: object, path: tuple[int, ...] = ()) -> Iterator[tup
         return
     for key, child in children:
         yield from leaves(f"{name}.{_key(key)}" if name else _key(key), child, (*path, id(value)))
+
+
+def batch_leaves(arguments: Sequence[object], keywords: Mapping[str, object]) -> Iterator[tuple[str, object]]:
+    """The parts of a call's arguments: `input.0`, `input.labels`."""
+    for key, value in (*enumerate(arguments), *keywords.items()):
+        yield from leaves(f"input.{key}", value)
 
 
 def _record_array(step: Step, channel: Channel, name: str, value: Any) -> None:

@@ -76,7 +76,7 @@ class _Finder:
     def find_spec(self, name: str, path: "Sequence[str] | None" = None, target: None = None) -> "ModuleSpec | None":
         if name not in _ATTACHERS and name != "repro_audit":
             return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:  # type: ignore[arg-type]
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is None or (spec.loader is None and name == "repro_audit"):
                 continue
