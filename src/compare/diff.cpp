@@ -31,7 +31,11 @@ class Comparison {
     Context own{IgnoreList(options_->ignore)};
     const Inspection a(*a_, own);
     const Inspection b(*b_, own);
-    for (const auto& [in_a, in_b] : pairing.pairs) compare_pair(a.timeline(*in_a), b.timeline(*in_b));
+    for (const auto& [in_a, in_b] : pairing.pairs) {
+      compare_pair(a.joined(*in_a).timeline, b.joined(*in_b).timeline);
+      check_restarts(*a_, a.joined(*in_a));
+      check_restarts(*b_, b.joined(*in_b));
+    }
     if (!either_is_empty) {
       note_unpaired(pairing.only_in_a, *a_);
       note_unpaired(pairing.only_in_b, *b_);
@@ -62,6 +66,17 @@ class Comparison {
     const auto step = result.first ? result.first->step : std::max<std::int64_t>(alignment.offset, 0) + 1;
     if (report_.add(std::move(result)))
       report_.set_environments(a.environment_at(step), b.environment_at(step - alignment.offset));
+  }
+
+  void check_restarts(const log::Run& run, const Joined& stream) {
+    for (const auto& seam : stream.seams) {
+      report_.left_out({{"before-restart", fmt::format("in {}, the first run of replayed steps, and what followed them",
+                                                       run.path.string())}});
+      if (!seam.loses_steps) continue;
+      report_.reason({{"replaced-steps", fmt::format("in {}, {} replaces steps that it does not repeat, and they were "
+                                                     "not compared; record different programs into different folders",
+                                                     run.path.string(), seam.diff.pair.b)}});
+    }
   }
 
   void check_recordings(const Timeline& a, const Timeline& b) {

@@ -18,8 +18,8 @@ Inspection::Inspection(const log::Run& run, Context& context) : run_(&run) {
   replicas_ = diff_replicas(ranks, context.ignore.patterns());
 }
 
-const Timeline& Inspection::timeline(const log::Stream& stream) const {
-  return streams_.at(static_cast<std::size_t>(&stream - run_->streams.data())).timeline;
+const Joined& Inspection::joined(const log::Stream& stream) const {
+  return streams_.at(static_cast<std::size_t>(&stream - run_->streams.data()));
 }
 
 std::vector<Remark> Inspection::warnings() const {

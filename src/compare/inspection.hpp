@@ -14,7 +14,7 @@ class Inspection {
 
   [[nodiscard]] const log::Run& run() const { return *run_; }
   /// The stream must be one of the run's.
-  [[nodiscard]] const Timeline& timeline(const log::Stream& stream) const;
+  [[nodiscard]] const Joined& joined(const log::Stream& stream) const;
   [[nodiscard]] const std::vector<Joined>& streams() const { return streams_; }
   [[nodiscard]] const std::vector<StreamDiff>& replicas() const { return replicas_; }
 

@@ -80,7 +80,7 @@ Overview overview(const log::Run& run, const OverviewOptions& options) {
   const Inspection inspection(run, context);
   for (const auto& stream : run.streams) {
     if (chosen && chosen != &stream) continue;
-    const auto& timeline = inspection.timeline(stream);
+    const auto& timeline = inspection.joined(stream).timeline;
     result.streams.push_back(describe_stream(run, timeline, options));
     result.streams.back().segments = stream.segments.size();
     if (auto problem = ending_problem(run, timeline)) result.warnings.push_back(std::move(*problem));

@@ -84,7 +84,7 @@ bool RecordComparer::judge(RecordDiff& diff, const Mismatch& pair) {
   return false;
 }
 
-bool RecordComparer::judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t step, Scope scope) {
+bool RecordComparer::judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t step, Scope scope, bool other_has_name) {
   const auto entry = lone.either();
   const auto& key = *entry.key;
   const bool in_a = lone.a.has_value();
@@ -95,7 +95,7 @@ bool RecordComparer::judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t s
     return judge(diff, lone);
   }
   // Where both runs record a name, and one does so more often, they did different things.
-  const bool only_one_has_it = entry.repeat == 0 || scope == Scope::after_resume;
+  const bool only_one_has_it = !other_has_name || scope == Scope::after_resume;
   // An optimizer may be gone by the end.
   const bool excused = (log::is_optional(key.channel) && only_one_has_it) || scope == Scope::cut_short ||
                        (scope == Scope::end && key.channel == Channel::optimizer);
@@ -105,8 +105,8 @@ bool RecordComparer::judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t s
 }
 
 void RecordComparer::compare(RecordDiff& diff, std::int64_t step, Scope scope) {
-  const auto counts_a = scope == Scope::after_resume ? occurrences(diff.a) : decltype(occurrences(diff.a)){};
-  const auto counts_b = scope == Scope::after_resume ? occurrences(diff.b) : decltype(occurrences(diff.b)){};
+  const auto counts_a = occurrences(diff.a);
+  const auto counts_b = occurrences(diff.b);
   // After a resume, the user's values pair from the back: the first ones may date from before the checkpoint.
   const auto slot = [&](const Entry& entry, const auto& counts) {
     const bool from_back = scope == Scope::after_resume && log::is_optional(entry.key->channel);
@@ -132,7 +132,10 @@ void RecordComparer::compare(RecordDiff& diff, std::int64_t step, Scope scope) {
   }
   std::ranges::stable_sort(pairs, {}, [](const auto& item) { return item.first; });
   for (auto& [order, pair] : pairs) {
-    if (pair.a && pair.b ? judge(diff, pair) : judge_lone(diff, pair, step, scope)) diff.mismatches.push_back(pair);
+    if (pair.a && pair.b
+            ? judge(diff, pair)
+            : judge_lone(diff, pair, step, scope, (pair.a ? counts_b : counts_a).contains(pair.either().key->place)))
+      diff.mismatches.push_back(pair);
   }
 }
 

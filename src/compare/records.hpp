@@ -65,7 +65,7 @@ class RecordComparer {
   bool counts(const log::Entry& entry, Scope scope);
   /// Returns whether the two differ.
   bool judge(RecordDiff& diff, const Mismatch& pair);
-  bool judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t step, Scope scope);
+  bool judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t step, Scope scope, bool other_has_name);
 
   const Timeline* a_;
   const Timeline* b_;

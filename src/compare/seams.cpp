@@ -19,6 +19,7 @@ void blame(Seam& seam, const RecordDiff& records, const Mismatch& mismatch, std:
   auto& pair = seam.diff.pair;
   auto& first = seam.diff.first;
   first = measure(records, mismatch);
+  first->name = mismatch.either().key->name;
   first->stream = pair.a;
   first->stream_b = pair.b;
   first->step = pair.offset + 1;
@@ -64,9 +65,16 @@ void check_continuity(Seam& seam, const Timeline& before, const Timeline& after,
 Seam check_seam(const Timeline& before, const Timeline& after, const Alignment& alignment, Context& context) {
   Seam seam{diff_streams(before, after, alignment, context), before.environment_at(before.last_step()),
             after.environment_at(1)};
+  seam.loses_steps =
+      alignment.offset > before.last_step() || (seam.diff.first && alignment.offset < before.last_step());
   if (alignment.offset > before.last_step()) {
     seam.doubt = {"seam-gap", fmt::format("{} starts from step {}, and the log before it ends at step {}", after.name(),
                                           alignment.offset, before.last_step())};
+  } else if (const auto end = alignment.offset + after.last_step();
+             end < before.last_step() && after.last().ending() == log::Ending::ok) {
+    seam.doubt = {"lengths", fmt::format("{} ends at step {}, and the log before it at step {}", after.name(), end,
+                                         before.last_step())};
+    seam.loses_steps = true;
   } else if (alignment.offset == before.last_step() && !seam.diff.first) {
     check_continuity(seam, before, after, context.ignore);
     seam.unchecked = {

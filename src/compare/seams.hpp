@@ -15,6 +15,7 @@ struct Seam {
   log::Properties environment_after;
   std::optional<Remark> doubt{};      // why it can be called neither sound nor broken
   std::optional<Remark> unchecked{};  // what a sound one leaves open
+  bool loses_steps = false;           // the restart replaces steps that it does not repeat, so no comparison sees them
 };
 
 struct Joined {

@@ -76,6 +76,9 @@ void ReportBuilder::set_environments(const log::Properties& a, const log::Proper
 
 void ReportBuilder::check_launches(const log::Run& run) {
   for (auto& problem : launch_problems(run)) reason(std::move(problem));
+  for (const auto& launch : run.launches) {
+    for (const auto& aside : launch.asides) left_out({{"no-training", aside}});
+  }
   if (run.launches.empty() || run.launches.back().finished()) return;
   warning({{"status-unknown", fmt::format("the exit status of the command of {} is not known", run.path.string())}});
 }

@@ -31,8 +31,8 @@ bool has_live_writer(const log::Run& run) {
 /// Removes only what recording puts there.
 void clear_folder(const fs::path& folder) {
   const std::string id(16, '?');
-  const std::array patterns{"*-" + id + "-" + id + ".h5", "launch-" + id + ".*", "gap-" + id + "-*.txt",
-                            "hint-" + id + "-*.txt", ".repro-" + id + ".tmp"};
+  const std::array patterns{"*-" + id + "-" + id + ".h5", "launch-" + id + ".*",    "gap-" + id + "-*.txt",
+                            "hint-" + id + "-*.txt",      "aside-" + id + "-*.txt", ".repro-" + id + ".tmp"};
   std::error_code ignored;
   for (const auto& item : fs::directory_iterator(folder, ignored)) {
     const auto name = item.path().filename().string();

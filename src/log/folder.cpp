@@ -8,7 +8,9 @@
 
 namespace repro::log {
 
-std::string LaunchFolder::note_prefix(Note note) const { return (note == Note::gap ? "gap-" : "hint-") + launch + "-"; }
+std::string LaunchFolder::note_prefix(Note note) const {
+  return fmt::format("{}-{}-", note == Note::gap ? "gap" : note == Note::hint ? "hint" : "aside", launch);
+}
 
 void LaunchFolder::leave(Note note, std::string_view text) const noexcept {
   try {

@@ -5,6 +5,7 @@
 //   launch-ID.whole   empty; a process that cannot even write a note removes it, which works on a full disk
 //   gap-ID-*.txt      notes: training that could not be recorded
 //   hint-ID-*.txt     notes: why a process may have left no steps
+//   aside-ID-*.txt    notes: what a process did that is no training, and so has no stream
 #pragma once
 
 #include <cstdint>
@@ -14,7 +15,7 @@
 
 namespace repro::log {
 
-enum class Note : std::uint8_t { gap, hint };
+enum class Note : std::uint8_t { gap, hint, aside };
 
 struct LaunchFolder {
   std::filesystem::path path;

@@ -31,6 +31,7 @@ std::string launches_to_json(const std::vector<Launch>& launches) {
               {"command", launch.command},
               {"gaps", launch.gaps},
               {"hints", launch.hints}};
+    if (!launch.asides.empty()) item["asides"] = launch.asides;
     if (launch.exit_code) item["exit_code"] = *launch.exit_code;
     if (launch.signal) item["signal"] = *launch.signal;
     list.push_back(std::move(item));
@@ -49,6 +50,7 @@ std::vector<Launch> launches_from_json(std::string_view text) try {
     item.at("command").get_to(launch.command);
     item.at("gaps").get_to(launch.gaps);
     item.at("hints").get_to(launch.hints);
+    if (item.contains("asides")) item["asides"].get_to(launch.asides);
     if (item.contains("exit_code")) launch.exit_code = item["exit_code"].get<int>();
     if (item.contains("signal")) launch.signal = item["signal"].get<int>();
   }

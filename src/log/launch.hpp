@@ -15,8 +15,9 @@ struct Launch {
   std::string command;       // with secrets masked
   std::optional<int> exit_code;
   std::optional<int> signal;
-  std::vector<std::string> gaps;   // training that could not be recorded; rules out `identical`
-  std::vector<std::string> hints;  // why a process may have left no steps
+  std::vector<std::string> gaps;    // training that could not be recorded; rules out `identical`
+  std::vector<std::string> hints;   // why a process may have left no steps
+  std::vector<std::string> asides;  // what is no training, and so was not recorded
 
   [[nodiscard]] bool finished() const { return exit_code || signal; }
   [[nodiscard]] bool failed() const { return signal || exit_code.value_or(0) != 0; }

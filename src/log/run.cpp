@@ -60,6 +60,7 @@ struct Gathered {
         const auto name = file.filename().string();
         if (name.starts_with(folder.note_prefix(Note::gap))) launch.gaps.push_back(read_file(file));
         if (name.starts_with(folder.note_prefix(Note::hint))) launch.hints.push_back(read_file(file));
+        if (name.starts_with(folder.note_prefix(Note::aside))) launch.asides.push_back(read_file(file));
       }
       if (!exists(folder.whole_marker())) launch.gaps.emplace_back("a process could not write its log");
       add(std::move(launch));

@@ -11,7 +11,6 @@
 #include <cstdlib>
 
 #include "common/secrets.hpp"
-#include "common/system.hpp"
 #include "digest/mix.hpp"
 #include "record/stream.hpp"
 #include "repro/compare.hpp"
@@ -127,6 +126,8 @@ void bind_stream(nb::module_& module) {
           "initial", [](Self self) { return &self.stream->initial(); }, nb::rv_policy::reference_internal)
       .def(
           "current", [](Self self) { return &self.stream->current(); }, nb::rv_policy::reference_internal)
+      .def("mark", [](Self self) { self.stream->mark(); })
+      .def("rewind", [](Self self) { return self.stream->rewind(); })
       .def("begin", [](Self self) { self.stream->begin(); })
       .def("begin_update", [](Self self, std::int64_t count) { return self.stream->begin_update(count); })
       .def("commit",
@@ -154,12 +155,14 @@ std::pair<std::string, std::string> diff_runs(const std::filesystem::path& a,
   return {to_text(report), to_json(report)};
 }
 
+void leave_note(log::Note note, std::string_view text) {
+  if (const auto wrapper = record::find_wrapper()) wrapper->folder.leave(note, text);
+}
+
 void bind_functions(nb::module_& module) {
   module.def("under_wrapper", [] { return record::find_wrapper().has_value(); });
-  module.def("leave_hint", [](std::string_view text) {
-    if (const auto wrapper = record::find_wrapper()) wrapper->folder.leave(log::Note::hint, text);
-  });
-  module.def("warn", [](std::string_view message) { warn(message); });
+  module.def("leave_hint", [](std::string_view text) { leave_note(log::Note::hint, text); });
+  module.def("leave_aside", [](std::string_view text) { leave_note(log::Note::aside, text); });
   module.def("openmp_threads", record::openmp_threads);
   module.def("flushes_denormals", record::flushes_denormals);
   module.def("describe_strides",

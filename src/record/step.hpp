@@ -95,6 +95,10 @@ class Step {
   /// Recorded only where it is new or has changed.
   void environment(std::string_view key, std::string_view value);
 
+  [[nodiscard]] bool has(Channel channel) const {
+    return draft_.commit.channels & (1U << static_cast<unsigned>(channel));
+  }
+
   /// Closes the step's sketches, and hands it over to be committed.
   log::Draft& seal();
 

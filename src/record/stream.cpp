@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <chrono>
 
 #include "common/system.hpp"
@@ -94,6 +96,23 @@ void Stream::write(Step& step, log::RecordKind kind, Update update) {
   history_.writer.commit(draft);
 }
 
+bool Stream::rewind() {
+  const auto given = [&](Channel channel) { return current_.has(channel); };
+  if (!marked_ || history_.steps > 0 ||
+      std::ranges::any_of(
+          std::array{Channel::loss, Channel::gradient, Channel::output, Channel::config, Channel::metric}, given))
+    return false;
+  initial_ = std::move(*marked_);
+  marked_.reset();
+  current_ = Step(history_);
+  kept_for_end_.clear();
+  history_.weights.clear();
+  history_.weights_sum = 0;
+  history_.generators.clear();
+  begun_ = false;
+  return true;
+}
+
 bool Stream::begin_update(std::int64_t count) {
   thinned_ = setup_.options.every > 1 && count % setup_.options.every != 0;
   return !thinned_;
@@ -137,7 +156,7 @@ void Stream::stop(std::string_view cause) noexcept try {
     warn(fmt::format("recording to {} stopped after step {}: {}. Training goes on; the log will count as unfinished.",
                      setup_.path.string(), history_.steps, cause));
   } else {
-    warn(fmt::format("{} Training goes on, unrecorded.", cause));
+    warn(fmt::format("{}{} Training goes on, unrecorded.", cause, cause.ends_with('.') ? "" : "."));
     if (setup_.wrapper) setup_.wrapper->folder.leave(log::Note::gap, cause);
   }
   history_.writer.close();

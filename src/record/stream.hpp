@@ -55,6 +55,10 @@ class Stream {
   Step& initial() { return initial_; }
   /// Where things go that happen now: step 0 until `begin`, and then the step under way.
   Step& current() { return begun_ ? current_ : initial_; }
+  /// Call before giving the initial state, so that `rewind` can come back here.
+  void mark() { marked_ = initial_; }
+  /// Takes back step 0 and the forwards since, unless a loss or a value of the user's has come. Returns whether it did.
+  bool rewind();
   /// Call on entering the first forward.
   void begin() { begun_ = true; }
   [[nodiscard]] bool begun() const { return begun_; }
@@ -79,6 +83,7 @@ class Stream {
   History history_;
   Step initial_{history_};
   Step current_{history_};
+  std::optional<Step> marked_;
   std::vector<Measured> kept_for_end_;
   bool thinned_ = false;
   bool opened_ = false;

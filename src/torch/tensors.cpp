@@ -2,6 +2,7 @@
 
 #include <ATen/record_function.h>
 #include <c10/core/GradMode.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
 #include <array>
@@ -64,10 +65,19 @@ void feed_from_host(digest::Hasher& hasher, const at::Tensor& tensor) {
   hasher.add(tensor.const_data_ptr(), tensor.sizes(), tensor.strides());
 }
 
+/// Older versions of LibTorch cannot say.
+bool is_capturing([[maybe_unused]] const auto& stream) {
+  if constexpr (requires { stream.is_capturing(); }) return stream.is_capturing();
+  return false;
+}
+
 void feed(digest::Hasher& hasher, const at::Tensor& tensor) {
   if (lies_in_host_memory(tensor)) {
     feed_from_host(hasher, tensor);
     return;
+  }
+  if (tensor.is_cuda() && is_capturing(c10::impl::VirtualGuardImpl(at::kCUDA).getStream(tensor.device()))) {
+    throw Error("a copy would break the CUDA graph that is being captured");
   }
   const Unobserved unobserved;
   const auto bytes = tensor.numel() * tensor.element_size();

@@ -97,6 +97,18 @@ TEST_CASE("a changed state after a restart is found in the joined run, whose ste
   CHECK(ids(self_diff("job").reasons) == Names{"seam-gap"});
 }
 
+TEST_CASE("another program in the same folder does not hide the first one's steps") {
+  const Scratch scratch;
+  for (const std::string folder : {"a", "b"}) {
+    fs::create_directory(folder);
+    MadeRun{.seed = folder == "a" ? 1U : 2U, .wrapper = {{{folder, "first"}, {}}}}.write("");
+    MadeRun{.wrapper = {{{folder, "second"}, {}}}}.write("");
+  }
+  const auto report = diff("a", "b");
+  CHECK(outcome(report) == "inconclusive");
+  CHECK(ids(report.reasons) == Names{"replaced-steps", "replaced-steps"});
+}
+
 TEST_CASE("a run with no replicas and no restarts shows nothing by itself") {
   const Scratch scratch;
   CHECK(ids(self_diff(MadeRun{}.write("a.h5")).reasons) == Names{"nothing-compared"});

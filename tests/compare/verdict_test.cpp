@@ -129,6 +129,7 @@ TEST_CASE("repeats are numbered, and one more of them is a difference") {
   };
   CHECK(outcome(compared(rewards({1, 2, 3}), rewards({1, 2, 4}))) == "2 metric reward#3");
   CHECK(outcome(compared(rewards({1, 2}), rewards({1, 2, 3}))) == "2 metric reward#3");
+  CHECK(outcome(compared(rewards({}), rewards({1, 2, 3}))) == "identical");
 }
 
 TEST_CASE("leads and generators that nobody draws from decide nothing") {

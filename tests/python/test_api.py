@@ -1,7 +1,12 @@
 """The Recorder and `diff`, in this process."""
 
+import argparse
+import collections
+import gc
+import pickle
 import random
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -128,6 +133,7 @@ def test_values_of_any_nesting_are_recorded():
     assert recorded(values) == {
         "x.n": "3",
         "x.on": "true",
+        "x.list": "a list of 2",
         "x.list.0": "0.5",
         "x.list.1": "é",
         "x.set": "{1, 2}",
@@ -136,6 +142,95 @@ def test_values_of_any_nesting_are_recorded():
         "x.numpy": "0.25",
     }
     assert recorded(list(range(5000))) != recorded([*range(4999), 0])
+
+
+def memory_mapped(x):
+    np.save(f"{x}.npy", np.array([x, 1]))
+    return np.load(f"{x}.npy", mmap_mode="r")
+
+
+class Private:
+    def __init__(self, x):
+        self._x = x
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        lambda x: pytest.importorskip("pandas").DataFrame({"a": [x, 1], "b": ["u", "v"]}),
+        memory_mapped,
+        lambda x: collections.deque([torch.tensor([x, 1])]),
+        lambda x: {"a": x}.values(),
+        Private,
+        lambda x: [1] * (2 if x == 1.5 else 3),
+        lambda x: [1] * (16 if x == 1.5 else 17),
+    ],
+)
+def test_no_holder_hides_a_difference(holder):
+    for log, x in (("a.h5", 1.5), ("same.h5", 1.5), ("b.h5", 1.50001)):
+        with Recorder(log) as recorder, recorder.step():
+            recorder.record("x", holder(x))
+    assert (outcome("a.h5", "same.h5"), repro_audit.diff("a.h5", "b.h5").verdict) == ("identical", "diverged")
+
+
+def test_options_and_vocabularies_among_a_forwards_arguments_are_no_batch():
+    class Net(nn.Linear):
+        def forward(self, x, options, vocabulary):
+            return super().forward(x)
+
+    with Recorder("a.h5"):
+        model = Net(2, 1)
+        model(torch.ones(2), argparse.Namespace(folder="a"), {str(i): i for i in range(1000)}).backward()
+        torch.optim.SGD(model.parameters()).step()
+    assert list(entries("a.h5", 1, "batch")) == ["input.0"]
+
+
+def test_a_forward_that_only_finds_shapes_and_a_pickled_checkpoint_raise_no_false_alarm():
+    def fresh():
+        torch.manual_seed(0)
+        features = nn.Linear(4, 4)
+        model = nn.Sequential(features, nn.Linear(features(torch.zeros(1, 4)).shape[1], 1))
+        optimizer = torch.optim.Adam(model.parameters())
+        return model, optimizer, torch.optim.lr_scheduler.StepLR(optimizer, 9)
+
+    with Recorder("whole.h5"):
+        parts = fresh()
+        train(*parts[:2], 2)
+        saved = pickle.dumps(parts), torch.get_rng_state()
+        train(*parts[:2], 2)
+    with Recorder("resumed.h5"):
+        nn.Linear(4, 4)(torch.zeros(4))
+        parts = pickle.loads(saved[0])
+        torch.set_rng_state(saved[1])
+        train(*parts[:2], 2)
+    assert list(entries("whole.h5", 0, "weight")) == ["0.weight", "0.bias", "1.weight", "1.bias"]
+    assert outcome("whole.h5", "resumed.h5") == "identical"
+
+
+def test_when_the_collector_frees_a_model_decides_nothing():
+    for log in ("early.h5", "late.h5"):
+        with Recorder(log):
+            first = start()
+            train(*first, 2)
+            if log == "early.h5":
+                del first
+                gc.collect()
+            train(*start(), 2)
+    assert outcome("early.h5", "late.h5") == "identical"
+
+
+def test_bare_tensors_are_let_go_and_their_final_state_counts():
+    with Recorder("a.h5"):
+        tensors = []
+        for _ in range(4):
+            point = torch.ones(2, requires_grad=True)
+            optimizer = torch.optim.SGD([point])
+            point.sum().backward()
+            optimizer.step()
+            tensors.append(weakref.ref(point))
+        assert tensors[1]() is None
+    assert list(entries("a.h5", 3, "weight")) == ["parameter2"]
+    assert len(entries("a.h5", 5, "weight")) == 4
 
 
 def test_equal_values_have_equal_digests_whatever_holds_them():

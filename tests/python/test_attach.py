@@ -78,6 +78,29 @@ def test_the_log_says_how_the_program_ended(ending, status, reasons):
     assert ids(repro_audit.diff("a.h5", "a.h5").reasons) == reasons
 
 
+def test_a_training_thread_that_dies_is_a_failed_run():
+    record("a.h5", training("import threading; threading.Thread(target=lambda: train() and 1 / 0).start()"))
+    assert ids(repro_audit.diff("a.h5", "a.h5").reasons) == ["failed"]
+
+
+def test_processes_that_take_no_step_are_compared_or_listed():
+    program = training("""
+        if os.fork() == 0:
+            torch.manual_seed(0)
+            model = torch.nn.Linear(2, 1)
+            model.bias.data -= float(sys.argv[1]) * torch.autograd.grad(model(torch.ones(2)), model.bias)[0]
+            os._exit(0)
+        if os.fork() == 0:
+            torch.nn.Linear(2, 1)(torch.ones(2))
+            os._exit(0)
+        os.wait(), os.wait(), train()
+    """)
+    record("a.h5", program, "1")
+    record("b.h5", program, "2")
+    report = repro_audit.diff("a.h5", "b.h5")
+    assert (report.first.stream, report.first.name, ids(report.left_out)) == ("main.2", "bias", ["no-training"])
+
+
 def test_a_dropped_model_is_freed_and_its_final_state_still_counts():
     program = training("""
         import gc, weakref
@@ -176,13 +199,14 @@ def test_each_task_of_an_executor_is_a_stream():
     record("a.h5", training("""
         import concurrent.futures, multiprocessing
         def task(count):
-            train(count)
+            train(count) if count else torch.nn.Linear(7, 1)(torch.ones(7))
             return 1 / (count - 2)
         with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-            concurrent.futures.wait([pool.submit(task, count) for count in (1, 2, 3)])
+            concurrent.futures.wait([pool.submit(task, count) for count in (1, 2, 0, 3)])
     """))  # fmt: skip
     endings = [(stream["name"], stream["steps"], stream["ending"]) for stream in shown("a.h5")["streams"]]
-    assert endings == [("task0", 1, "ok"), ("task1", 2, "failed"), ("task2", 3, "ok")]
+    assert endings == [("task0", 1, "ok"), ("task1", 2, "failed"), ("task3", 3, "ok")]
+    assert list(entries("a.h5", 0, "weight", "--stream", "task3")) == ["weight", "bias"]
 
 
 def test_a_script_with_its_own_recorder_is_recorded_once_to_the_wrappers_output():

@@ -78,6 +78,14 @@ def test_a_python_run_compares_with_its_cpp_port():
 
     # The two Adams round differently, so the runs may part in an update, and nowhere else.
     assert report.first is None or report.first.channel in ("weight", "optimizer"), report
-    for step, channel in ((0, "weight"), (0, "buffer"), (1, "rng"), (1, "setting"), (1, "batch"), (1, "loss"), (1, "gradient")):
+    for step, channel in (
+        (0, "weight"),
+        (0, "buffer"),
+        (1, "rng"),
+        (1, "setting"),
+        (1, "batch"),
+        (1, "loss"),
+        (1, "gradient"),
+    ):
         assert entries("cpp.h5", step, channel) == entries("python.h5", step, channel) != {}
     assert entries("cpp.h5", 1, "optimizer").keys() == entries("python.h5", 1, "optimizer").keys()

@@ -24,7 +24,7 @@ TEST_CASE("the text gives the verdict, the place, what was equal, the size and t
         "  growth             weights differ by about 3.9e-02 at step 5, 3.4e-02 at step 6\n"
         "\n"
         "  environment        threads: 2 against 1\n"
-        "  compared           8 values in 1 step: rng, batch, loss, gradient, weight, buffer, optimizer\n"
+        "  compared           11 values in 1 step: rng, batch, loss, gradient, weight, buffer, optimizer\n"
         "  left out           up to step 4 of a.h5, which the other run starts after\n");
 }
 

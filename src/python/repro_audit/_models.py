@@ -1,6 +1,7 @@
 """The models of one stream, and the names of their tensors."""
 
 import gc
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -57,8 +58,10 @@ class Model:
 
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
-        self.resident = False  # optimized or watched, and so recorded at every step
-        self.ran = False  # in the step under way; any other model is recorded only then
+        self.watched = False  # recorded at every step
+        self.active = False  # runs or is updated in the step under way; any other model is recorded only then
+        self.mode_taken = False  # in the forward under way
+        self.is_bare = False  # one tensor, in no module
         self.root: Callable[[], nn.Module | None] = lambda: None
         self.weights: list[tuple[str, Tensors]] = []
         self.buffers: list[tuple[str, Tensors]] = []
@@ -143,6 +146,7 @@ class Models:
             name = f"parameter{self._loose}"
             self._loose += 1
         model = Model("")
+        model.is_bare = True
         model.weights = [("", {self._unique(name): tensor})]
         self.all.append(model)
         self._claim(model)
@@ -153,6 +157,23 @@ class Models:
         self._owners = {key: owner for key, owner in self._owners.items() if owner[0] is not model}
         model.weights = model.buffers = []
 
+    def forget_unwatched(self) -> None:
+        for model in self.all:
+            model.versions.clear()
+            if not model.watched:
+                self.drop(model)
+        if not self.all:
+            self._prefixes, self._numbered, self._loose = set(), 0, 0
+
+    def dropped_tensors(self) -> list[Model]:
+        """The bare tensors that only we still refer to: once in the model's table, and once among the owners."""
+        control = {"": object()}
+        owned = (control[""],)
+        ours = sys.getrefcount(control[""])
+        del owned
+        bare = [(model, model.weights[0][1]) for model in self.all if model.is_bare]
+        return [model for model, table in bare if all(sys.getrefcount(table[key]) <= ours for key in table)]
+
     def of_module(self, module: nn.Module) -> Model | None:
         """The recorded model that `module` is, or is a part of."""
         for model in self.all:
@@ -160,6 +181,9 @@ class Models:
                 return model
         owners = {self.owner(tensor) for tensor in module.parameters()}
         return owners.pop() if len(owners) == 1 else None
+
+    def owners(self, tensors: Iterable[torch.Tensor]) -> list[Model]:
+        return list(dict.fromkeys(owner for tensor in tensors if (owner := self.owner(tensor))))
 
     def adopt_holders(self, parameters: Iterable[torch.Tensor], called: nn.Module | None) -> list[Model]:
         """Adopts the models that these parameters belong to, and returns the new ones."""

@@ -33,16 +33,22 @@ def _task(frame: FrameType) -> tuple[str, Any] | None:
 
 def follow_task(session: Session) -> None:
     """Where this runs in a pool's task, names the stream after the task, and ends it when the result is sent."""
-    frame = _worker_frame()
+    frame = None if session.follows_task else _worker_frame()
     task = _task(frame) if frame is not None else None
     # A thread pool's queue has no pipe.
     pipe = getattr(task[1], "_writer", None) if task is not None else None
     if frame is None or task is None or pipe is None:
         return
+    send = vars(pipe).get("send_bytes")
+    session.follows_task = True
     session.stream.suggest_role(task[0])
 
     def send_bytes(*arguments: Any) -> Any:
-        del pipe.send_bytes
+        # An earlier session of this task may be waiting here too.
+        if send is None:
+            del pipe.send_bytes
+        else:
+            pipe.send_bytes = send
         # An executor sends a failure from its `except` block, and a pool keeps a flag with the result.
         succeeded = sys.exc_info()[0] is None and frame.f_locals.get("result", (True,))[0]
         _process.finish(session, ok=succeeded)

@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 
 class _Thread(threading.local):
     busy = False  # our own calls into torch come back to the hooks
+    trains = False
 
 
 class _Process:
@@ -72,6 +73,11 @@ def attempt(action: Callable[[Session], Result], session: Session | None = None)
         _thread.busy = False
 
 
+def _note_untrained(session: Session) -> None:
+    if session.stream.recording and session.ran_models:
+        _native.leave_aside("a process or task that ran a model and computed no gradient")
+
+
 def finish(session: Session | None, ok: bool) -> None:
     """Ends a session, if it has a log. One that has seen no backward pass and no step has none."""
     if session is None:
@@ -79,9 +85,15 @@ def finish(session: Session | None, ok: bool) -> None:
     if session.stream.is_open:
         attempt(Session.gather_end, session)
         session.stream.end(ok)
+    else:
+        _note_untrained(session)
     with _process.lock:
         if _process.session is session:
             _process.session, _process.claimed = None, False
+
+
+def note_training_thread() -> None:
+    _thread.trains = True
 
 
 def claimed() -> Session | None:
@@ -105,6 +117,8 @@ def _at_exit() -> None:
     if session is not None and session.stream.is_open:
         attempt(Session.gather_end, session)
         session.stream.end_at_exit()
+    elif session is not None:
+        _note_untrained(session)
 
 
 def _in_forked_child() -> None:
@@ -127,6 +141,15 @@ def follow_process() -> None:
         finally:
             original_exit(status)
 
+    original_hook = threading.excepthook
+
+    # The process may well exit with 0 after its training thread has died.
+    def on_thread_failure(failure: threading.ExceptHookArgs) -> object:
+        if _thread.trains and failure.exc_type is not SystemExit:
+            finish(_process.session, ok=False)
+        return original_hook(failure)
+
+    threading.excepthook = on_thread_failure
     os._exit = exit_now
     atexit.register(_at_exit)
     os.register_at_fork(after_in_child=_in_forked_child)

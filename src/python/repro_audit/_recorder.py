@@ -155,12 +155,12 @@ def _watch_torch(session: Session, thing: Any, name: str | None) -> None:
 def _enter_pass(session: Session, batch: tuple[object, ...], named: dict[str, object]) -> None:
     if "torch" in sys.modules:
         session.training.enter_forward()
-        session.training.record_batch(batch, named)
+        session.training.record_batch(_values.batch_leaves(batch, named), len(batch))
         session.training.explicit_batch = True
     else:
         session.stream.begin()
         for name, value in _values.batch_leaves(batch, named):
-            _values.record_leaf(session.stream.current(), Channel.batch, name, value)
+            _values.record_seen(session.stream.current(), Channel.batch, name, value)
 
 
 def _leave_pass(session: Session, completed: bool) -> None:

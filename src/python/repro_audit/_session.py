@@ -18,6 +18,7 @@ class Session:
         self.stream = stream
         self.generators: dict[str, _generators.Reader] = {}
         self.reports = 0
+        self.follows_task = False
         self.gathered = False
         self._training: Training | None = None
 
@@ -39,6 +40,10 @@ class Session:
     def has_optimizer(self) -> bool:
         return self._training is not None and self._training.optimizers.any
 
+    @property
+    def ran_models(self) -> bool:
+        return self._training is not None and self._training.ran_models
+
     def inherit(self, parent: "Session") -> None:
         """A forked child may train what its parent built."""
         self.generators = parent.generators
@@ -59,7 +64,7 @@ class Session:
             step.environment("numpy", version)
 
     def record_seen(self, channel: Channel, values: Mapping[str, object]) -> None:
-        for name, value in _values.leaves("", values):
+        for name, value in _values.leaves("", values, lengths=True):
             _values.record_seen(self.stream.current(), channel, name, value)
 
     def report(self, channel: Channel, values: Mapping[str, object]) -> None:

@@ -48,7 +48,10 @@ def _tell_training(method: Callable[..., object], *arguments: object) -> None:
     # A backward pass that runs modules is recomputing them.
     if not _process.is_active() or torch._C._current_graph_task_id() != -1 or is_pretending():
         return
-    if data.get_worker_info() is None:
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        # Reading a tensor now would break the capture, and the replays will call no hook.
+        _process.attempt(lambda session: session.stream.stop("training in a CUDA graph cannot be recorded"))
+    elif data.get_worker_info() is None:
         _process.attempt(lambda session: method(session.training, *arguments))
 
 
@@ -100,6 +103,20 @@ def _wrap_backward() -> None:
         return result
 
     torch.autograd.backward = backward
+
+
+def _wrap_grad() -> None:
+    """A process that computes gradients this way and updates by hand has no steps, but its final state counts."""
+    original = torch.autograd.grad
+
+    @not_compiled
+    @functools.wraps(original)
+    def grad(*args: Any, **kwargs: Any) -> Any:
+        if not is_traced() and not _thread.in_module:
+            tell(Training.ensure_forward)
+        return original(*args, **kwargs)
+
+    torch.autograd.grad = grad
 
 
 def _after_backward(training: Training) -> None:
@@ -217,12 +234,24 @@ def _follow(owner: type, method: str, afterwards: Callable[[Training, Any], obje
 
 def add_scheduler(training: Training, scheduler: Any) -> None:
     optimizer = getattr(scheduler, "optimizer", None)
+    if optimizer is None:
+        return
     # Lightning and Accelerate hand out wrappers, and step the optimizer inside.
     while isinstance(inner := vars(optimizer).get("_optimizer", vars(optimizer).get("optimizer")), Optimizer):
         optimizer = inner
     if isinstance(optimizer, Optimizer):
         schedulers = training.optimizers.add(optimizer).schedulers
         schedulers[:] = [known for known in schedulers if known() not in (None, scheduler)] + [weakref.ref(scheduler)]
+
+
+def _set_state(scheduler: Any, state: dict[str, Any]) -> None:
+    """What unpickling does where a class has no such method."""
+    vars(scheduler).update(state)
+
+
+def _note_optimizer(training: Training, optimizer: Optimizer) -> None:
+    training.on_set_up()
+    training.add_optimizer(optimizer)
 
 
 def _note_loader(training: Training, loader: "data.DataLoader[Any]") -> None:
@@ -266,11 +295,17 @@ def install() -> None:
     _process.shield = torch._C.DisableTorchFunction
     _wrap_module_call()
     _wrap_backward()
+    _wrap_grad()
     _wrap_scaler()
     _watch_loss_functions()
     register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_after_step)
-    _follow(Optimizer, "add_param_group", Training.add_optimizer)
+    _follow(Optimizer, "add_param_group", _note_optimizer)
+    _follow(Optimizer, "__setstate__", _note_optimizer)
+    _follow(nn.Module, "load_state_dict", lambda training, _: training.on_set_up())
+    if not hasattr(lr_scheduler.LRScheduler, "__setstate__"):
+        lr_scheduler.LRScheduler.__setstate__ = _set_state
+    _follow(lr_scheduler.LRScheduler, "__setstate__", add_scheduler)
     _follow(data.DataLoader, "__iter__", _note_loader)
     # These three don't call their base's constructor.
     for name in ("LRScheduler", "ReduceLROnPlateau", "SequentialLR", "ChainedScheduler"):

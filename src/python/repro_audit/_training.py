@@ -41,6 +41,7 @@ class Training:
         self.optimizers = _optimizers.Optimizers()
         self.loader: dict[str, str] = {}
         self.explicit_batch = False  # the program has named the batch, so forwards don't
+        self.ran_models = False
         self._devices: list[torch.device] = []
         self._new_parameters = False
         self._forward_in_step = False
@@ -59,12 +60,20 @@ class Training:
         self._new_parameters = True
         return self.optimizers.add(optimizer)
 
+    def on_set_up(self) -> None:
+        """An optimizer is made or a checkpoint loaded. A forward before that, with no backward, only found shapes."""
+        if self.stream.rewind():
+            self.models.forget_unwatched()
+            self._new_parameters, self._forward_in_step = True, False
+            for known, _ in self.optimizers.living():
+                known.in_initial_state = False
+
     def watch(self, thing: nn.Module | torch.Tensor, name: str | None) -> None:
         if isinstance(thing, nn.Module):
             model = self.models.of_module(unwrapped(thing)) or self._joined(self.models.adopt(unwrapped(thing), name))
         else:
             model = self.models.owner(thing) or self._joined(self.models.adopt_tensor(thing, name))
-        model.resident = True
+        model.watched = True
 
     def _watch_generator(self, name: str, generator: torch.Generator) -> None:
         self._session.generators.setdefault(name, lambda step, key: _generators.record_torch(step, key, generator))
@@ -89,12 +98,8 @@ class Training:
         return model
 
     def _adopt(self, optimizer: Optimizer, called: nn.Module | None = None) -> None:
-        parameters = _optimizers.parameters_of(optimizer)
-        for model in self.models.adopt_holders(parameters, called):
+        for model in self.models.adopt_holders(_optimizers.parameters_of(optimizer), called):
             self._joined(model)
-        for parameter in parameters:
-            if owner := self.models.owner(parameter):
-                owner.resident = True
 
     def _on_model_death(self, model: Model) -> None:
         """The collector decides when this runs, so the final state goes to the end record and not to a step."""
@@ -107,7 +112,8 @@ class Training:
         self.models.drop(model)
 
     def _record_mode(self, model: Model) -> None:
-        if (mode := model.mode()) is not None:
+        if not model.mode_taken and (mode := model.mode()) is not None:
+            model.mode_taken = True
             self.stream.current().text(Channel.setting, model.prefix + "mode", mode.encode())
 
     def _record_initial_state(self, known: _optimizers.Known, optimizer: Optimizer) -> None:
@@ -119,6 +125,8 @@ class Training:
         # Not when the optimizer is made: the program may build the whole model only after a part of it.
         if self._new_parameters:
             self._new_parameters = False
+            for model in self.models.dropped_tensors():
+                self._on_model_death(model)
             for _, optimizer in self.optimizers.living():
                 self._adopt(optimizer, called)
 
@@ -128,6 +136,7 @@ class Training:
             self.models.refresh()
             for model in self.models.all:
                 self._joined(model)
+            self.stream.mark()
             self._session.record_generators(self.stream.initial())
             _record_entries(self.stream.initial(), self.models.state(self.models.all, everything=True))
             self.stream.begin()
@@ -136,7 +145,8 @@ class Training:
         step = self.stream.current()
         self._session.record_generators(step)
         for model in self.models.all:
-            if model.resident:
+            model.mode_taken = False
+            if model.watched:
                 self._record_mode(model)
         step.text(Channel.setting, "autocast", _runtime.autocast_state().encode())
         self._forward_in_step = True
@@ -148,20 +158,22 @@ class Training:
             self._taken.append(value)
         _values.record_seen(self.stream.current(), Channel.batch, name, value)
 
-    def record_batch(self, arguments: tuple[object, ...], keywords: Mapping[str, object]) -> None:
-        self._inputs, self._taken = len(arguments), []
-        for name, value in _values.batch_leaves(arguments, keywords):
+    def record_batch(self, leaves: list[tuple[str, Any]], positional: int) -> None:
+        self._inputs, self._taken = positional, []
+        for name, value in leaves:
             if value is not None and (_is_data(value) or not isinstance(value, torch.Tensor)):
                 self._record_input(name, value)
 
     def on_call(self, module: nn.Module, arguments: tuple[object, ...], keywords: Mapping[str, object]) -> None:
         """A call with gradients on, of a module that no other has called."""
         module = unwrapped(module)
-        inputs = [value for _, value in _values.batch_leaves(arguments, keywords) if isinstance(value, torch.Tensor)]
+        leaves = _values.batch_leaves(arguments, keywords)
+        inputs = [value for _, value in leaves if isinstance(value, torch.Tensor)]
         if not has_parameters(module):
             if any(tensor.requires_grad for tensor in inputs):
                 self.on_targets(inputs)
             return
+        self._on_model_run()
         self._adopt_optimized(module)
         model = self.models.of_module(module)
         if model is None and any(self.models.owner(tensor) is None for tensor in module.parameters()):
@@ -171,11 +183,16 @@ class Training:
         is_new = not self._forward_in_step or not inputs or any(_is_data(tensor) for tensor in inputs)
         if is_new and not self.explicit_batch:
             self.enter_forward()
-        if model is not None and not model.resident and not model.ran:
-            model.ran = True
-            self._record_mode(model)
+        for running in [model] if model is not None else self.models.owners(module.parameters()):
+            running.active = True
+            self._record_mode(running)
         if is_new and not self.explicit_batch:
-            self.record_batch(arguments, keywords)
+            self.record_batch(leaves, len(arguments))
+
+    def _on_model_run(self) -> None:
+        self.ran_models = True
+        if not self.stream.is_open and _runtime.rank_and_world() is None:
+            _pools.follow_task(self._session)
 
     def on_targets(self, tensors: Iterable[object]) -> None:
         """What a loss function compares with. Targets are numbered on from the inputs."""
@@ -193,24 +210,25 @@ class Training:
     def on_output(self, module: nn.Module, output: object) -> None:
         self._taken = []
         if has_parameters(module):
-            for name, value in _values.leaves("output", output):
+            self._on_model_run()
+            for name, value in _values.seen_leaves("output", output):
                 if isinstance(value, torch.Tensor) and not value.is_meta:
                     record_tensor(self.stream.current(), Channel.output, name, value)
 
-    def _ensure_forward(self) -> None:
+    def ensure_forward(self) -> None:
         """A function of the parameters alone calls no module, and one inside a compiled function is not seen."""
         if not self._forward_in_step:
             self.enter_forward()
         self._taken = []
+        _process.note_training_thread()
+        self._on_model_run()
         if not self.stream.is_open:
             if place := _runtime.rank_and_world():
                 self.stream.suggest_role(f"rank{place[0]}")
-            else:
-                _pools.follow_task(self._session)
             self.stream.open_or_stop()
 
     def on_backward(self, losses: Iterable[object]) -> None:
-        self._ensure_forward()
+        self.ensure_forward()
         for loss in losses:
             if isinstance(loss, torch.Tensor):
                 record_tensor(self.stream.current(), Channel.loss, "loss", loss)
@@ -237,7 +255,10 @@ class Training:
     def before_update(self, optimizer: Optimizer, scaler: Mapping[str, object]) -> None:
         known = self.optimizers.add(optimizer)
         self._adopt(optimizer)
-        self._ensure_forward()
+        self.ensure_forward()
+        for model in self.models.owners(_optimizers.parameters_of(optimizer)):
+            model.active = True
+            self._record_mode(model)
         self._record_initial_state(known, optimizer)
         self._record_environment().environment("optimizer_kernel", _optimizers.implementation(optimizer))
         step = self.stream.current()
@@ -262,7 +283,7 @@ class Training:
         self._commit(known.index, update, [optimizer, *inner])
 
     def update_by_hand(self) -> None:
-        self._ensure_forward()
+        self.ensure_forward()
         self._record_environment()
         self._by_hand += 1
         self._commit(0, _Update(self._by_hand, self.stream.begin_update(self._by_hand)), [])
@@ -271,14 +292,14 @@ class Training:
         step = self.stream.current()
         self._session.record_generators(step)
         if update.is_full:
-            active = [model for model in self.models.all if model.resident or model.ran]
+            active = [model for model in self.models.all if model.watched or model.active]
             _record_entries(step, self.models.state(active, everything=self.stream.full_detail))
             # Only the optimizer that stepped, so that a step's entries don't depend on how the run got there.
             done: set[int] = set()
             for optimizer in optimizers:
                 _optimizers.record_state(step, optimizer, self.models, done)
         for model in self.models.all:
-            model.ran = False
+            model.active = False
         self._forward_in_step = False
         self.stream.commit(index, update.count)
 
