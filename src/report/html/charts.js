@@ -47,11 +47,23 @@ function stepAxis(ticks, y, width) {
   return axis;
 }
 
-function marksOf({ onset, later }) {
-  return [
-    { kind: "onset", step: onset, words: "onset" },
-    { kind: "later", step: later, words: "beyond rounding" },
-  ].filter(({ step }) => step !== null);
+function columnOf({ columns }, step) {
+  return columns.findIndex(({ from, to }) => from <= step && step <= to);
+}
+
+/** The end record has the number that one more step would have. */
+function stepName(chart, step) {
+  return chart.columns[columnOf(chart, step)]?.end ? "after the last step" : `step ${whole(step)}`;
+}
+
+function columnName(chart, { from, to }) {
+  return from === to ? stepName(chart, from) : `steps ${whole(from)} to ${whole(to)}`;
+}
+
+function marksOf(chart) {
+  return [["onset", "onset"], ["later", "beyond rounding"]]
+    .filter(([kind]) => chart[kind] !== null)
+    .map(([kind, words]) => ({ kind, step: chart[kind], text: `${words}: ${stepName(chart, chart[kind])}` }));
 }
 
 /** Each mark has a line of its own above the plot, so that close ones stay legible. */
@@ -60,8 +72,7 @@ function markRoom(marks) {
 }
 
 function drawMarks(marks, top, bottom, width) {
-  const drawn = marks.map(({ kind, x, step, words, place = `step ${whole(step)}` }, index) => {
-    const text = `${words}: ${place}`;
+  const drawn = marks.map(({ kind, x, text }, index) => {
     const y = top - 8 - 15 * index;
     // The onset's label turns away from a later mark, whose line it would cross.
     const length = text.length * LETTER_WIDTH + 9;
@@ -69,7 +80,7 @@ function drawMarks(marks, top, bottom, width) {
     const leftwards = x + length > width || (crowded && x > length);
     return svg(
       "g",
-      { class: `mark ${kind}`, "data-step": step },
+      { class: `mark ${kind}` },
       svg("line", { x1: x, x2: x, y1: y, y2: bottom }),
       svg("path", { d: `M${x - 4},${y - 7}h8l-4,7z` }),
       leftwards ? label(Math.max(x - 9, length), y, "end", text) : label(x + 9, y, "start", text),
@@ -83,30 +94,10 @@ function mapLegend() {
   return legend(Object.values(CELL_STATES).map(({ kind, words }) => [sample(kind), words]));
 }
 
-function columnName({ from, to, end }) {
-  if (end) return "after the last step";
-  return from === to ? `step ${whole(from)}` : `steps ${whole(from)} to ${whole(to)}`;
-}
-
-function columnOf(columns, step) {
-  return columns.findIndex(({ from, to, end }) => !end && from <= step && step <= to);
-}
-
-/** Puts each mark in its step's column, or in the end record's where nothing differs before that. */
-function marksInColumns(chart) {
-  const differsIn = (column) => [...chart.channels, ...chart.streams].some(({ cells }) => cells[column] === "d");
-  const end = chart.columns.findIndex((column) => column.end);
-  const placed = marksOf(chart).map((mark) => {
-    const column = columnOf(chart.columns, mark.step);
-    return !differsIn(column) && differsIn(end) ? { ...mark, column: end, place: "the end" } : { ...mark, column };
-  });
-  return placed.filter(({ column }) => column >= 0);
-}
-
 /** Rows are `{name, cells}`, and `noun` says what one is. */
 function drawMap(chart, rows, noun, width) {
   const { columns } = chart;
-  const marks = marksInColumns(chart);
+  const marks = marksOf(chart).filter(({ step }) => columnOf(chart, step) >= 0);
   // One margin for both maps, so that their steps line up.
   const longest = Math.max(4, ...[...chart.channels, ...chart.streams].map(({ name }) => name.length));
   const letters = Math.min(longest, Math.floor(width / 4 / LETTER_WIDTH), 28);
@@ -142,7 +133,7 @@ function drawMap(chart, rows, noun, width) {
 
   const steps = stepCount ? roundTicks(columns[0].from, columns[stepCount - 1].to, (width - left) / 70, 1) : [];
   const ticks = steps.flatMap((step) => {
-    const column = columnOf(columns, step);
+    const column = columnOf(chart, step);
     if (column < 0) return [];
     const { from, to } = columns[column];
     const tick = { x: start(column) + (cell * (step - from + 0.5)) / (to - from + 1), text: whole(step) };
@@ -159,7 +150,7 @@ function drawMap(chart, rows, noun, width) {
     names,
     label(left - 14, bottom + 17, "end", "step"),
     stepAxis(ticks, bottom, width),
-    drawMarks(marks.map((mark) => ({ ...mark, x: start(mark.column) })), top, bottom, width),
+    drawMarks(marks.map((mark) => ({ ...mark, x: start(columnOf(chart, mark.step)) })), top, bottom, width),
   );
   const cursor = svg("rect", { class: "cursor", height: height + 1 });
   onHover(map, cursor, (x, y) => {
@@ -169,8 +160,8 @@ function drawMap(chart, rows, noun, width) {
     filled(cursor, { x: start(index), y: top + row * pitch - 0.5, width: stop(index) - start(index) }, []);
     const column = columns[index];
     const facts = [[noun, rows[row].name], ["state", CELL_STATES[rows[row].cells[index]].words]];
-    if (noun === "channel" && !column.end && column.from < column.to) facts.push(["at step", whole(column.step)]);
-    return { title: columnName(column), rows: facts };
+    if (noun === "channel" && column.from < column.to) facts.push(["at step", whole(column.step)]);
+    return { title: columnName(chart, column), rows: facts };
   });
   return map;
 }
@@ -197,10 +188,10 @@ function sinceOnsetScale(points, onset) {
   };
 }
 
+/** Spans at least three decades, so that a large value never lies at the foot of the plot. */
 function logScale(values) {
-  const [least, most] = values.length ? [Math.min(...values), Math.max(...values)] : [1e-8, 1];
-  const high = Math.ceil(Math.log10(most));
-  const low = Math.min(Math.floor(Math.log10(least)), high - 1);
+  const high = Math.ceil(Math.log10(Math.max(...values)));
+  const low = Math.min(Math.floor(Math.log10(Math.min(...values))), high - 3);
   const ticks = (count) =>
     roundTicks(low, high, count, 1).map((power) => ({ value: 10 ** power, text: power === 0 ? "1" : `1e${power}` }));
   return { share: (value) => (Math.log10(value) - low) / (high - low), ticks };

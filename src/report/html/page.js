@@ -8,7 +8,7 @@ function heading({ verdict, headline, a, b }) {
     "header",
     {},
     html("h1", {}, html("span", { id: "verdict" }, verdict.toUpperCase()), headline),
-    html("p", { id: "runs" }, run("A", a), Boolean(b) && run("B", b)),
+    html("p", { id: "runs" }, a === b ? run("log", a) : [run("A", a), run("B", b)]),
   );
 }
 
@@ -25,7 +25,7 @@ function cause({ id, confidence, summary, evidence, fix }, rank) {
       "div",
       { class: "head" },
       rank === 0 ? html("h2", {}, "Cause: ", withCode(summary)) : html("h3", {}, "Also: ", withCode(summary)),
-      html("span", { class: `confidence ${confidence}` }, confidence),
+      id !== "unknown" && html("span", { class: `confidence ${confidence}` }, confidence),
       html("span", { class: "cause-id" }, id),
     ),
     labelled(rows.map(([name, lines]) => [name, lines.map(withCode)])),
@@ -51,15 +51,14 @@ function differencesNote(differing, total, noun) {
 }
 
 function bucketNote({ columns }) {
-  const widest = Math.max(...columns.map(({ from, to, end }) => (end ? 1 : to - from + 1)));
+  const widest = Math.max(...columns.map(({ from, to }) => to - from + 1));
   return widest > 1 && note(`A column stands for up to ${whole(widest)} steps, and shows the first that differs.`);
 }
 
 function channelsSection(chart) {
-  const title = `Channels${ofStream(chart)} by step`;
-  if (!chart.columns.length || !chart.channels.length) return section("channels", title, note("Nothing was compared."));
+  if (!chart.columns.length || !chart.channels.length) return null;
   const map = plot((width) => drawMap(chart, chart.channels, "channel", width));
-  return section("channels", title, mapLegend(), map, bucketNote(chart));
+  return section("channels", `Channels${ofStream(chart)} by step`, mapLegend(), map, bucketNote(chart));
 }
 
 function streamsSection(chart) {
@@ -107,17 +106,17 @@ function driftSection(chart) {
   }
 
   const since = points.filter(({ step }) => onset !== null && step >= onset);
-  const wholeRun = { points, across: stepScale(points) };
-  let view = wholeRun;
+  const allSteps = { points, across: stepScale(points) };
+  let view = allSteps;
   const choose = (zoomed) => {
-    view = zoomed ? { points: since, across: sinceOnsetScale(since, onset) } : wholeRun;
+    view = zoomed ? { points: since, across: sinceOnsetScale(since, onset) } : allSteps;
     drawPlots();
   };
   const curves = { title, series, marks: marksOf(chart), up: logScale(sizes), zero: "bit-equal" };
   return section(
     "drift",
     `${title}: relative distance`,
-    since.length > 10 && twoWaySwitch(["whole run", "from the onset"], choose),
+    since.length > 10 && twoWaySwitch(["all steps", "from the onset"], choose),
     seriesLegend(series),
     plot((width) => drawCurves({ ...curves, ...view }, width)),
   );
@@ -192,9 +191,9 @@ function tensorsSection(chart) {
   update();
 
   const titles = ["#", "channel", "name", "difference", ...(sized ? ["relative (estimate)"] : [])];
-  const when = chart.tensors_step === null ? "" : ` at step ${whole(chart.tensors_step)}`;
+  const when = stepName(chart, chart.tensors_step ?? chart.onset).replace(/^step/, "at step");
   const where = chart.streams.length > 1 ? ` in ${chart.stream}` : "";
-  return section("tensors", `What differs${where}${when}`, filter, table(titles, body), count);
+  return section("tensors", `What differs${where} ${when}`, filter, table(titles, body), count);
 }
 
 function environmentSection({ environment, side_a, side_b }) {
