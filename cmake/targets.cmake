@@ -20,7 +20,7 @@ function(repro_layer name)
   repro_compile_options(${name})
 endfunction()
 
-# For targets whose headers (LibTorch's, CLI11's, Catch2's) take far longer to compile than their own code.
+# For targets whose headers (LibTorch's, fmt's, CLI11's, Catch2's) take far longer to compile than their own code.
 function(repro_compile_together target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
@@ -38,4 +38,19 @@ function(repro_guest_library target folder)
   repro_compile_options(${target})
   target_link_options(${target} PRIVATE LINKER:--as-needed LINKER:--exclude-libs,ALL LINKER:-z,nodelete LINKER:-z,defs)
   set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}/${folder}>)
+endfunction()
+
+# Joins the files of the HTML report into one C++ string.
+function(repro_embed_page folder output)
+  file(READ ${folder}/page.html page)
+  file(READ ${folder}/page.css style)
+  file(GLOB scripts ${folder}/*.js)
+  foreach(file IN LISTS scripts)
+    file(READ ${file} part)
+    string(APPEND script "${part}")
+  endforeach()
+  string(REPLACE "/*STYLE*/" "${style}" page "${page}")
+  string(REPLACE "/*SCRIPT*/" "${script}" page "${page}")
+  file(WRITE ${output}.new "constexpr const char* html_page = R\"embedded(${page})embedded\";\n")
+  file(COPY_FILE ${output}.new ${output} ONLY_IF_DIFFERENT)
 endfunction()

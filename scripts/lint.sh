@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 build=$1 jobs=$2
 
-files() { find include src tools tests fixtures examples scripts -type f -name "$1"; }
+files() { find include src tools tests fixtures examples scripts bench -type f -name "$1"; }
 mapfile -t cpp < <(files '*.[ch]pp')
 mapfile -t shell < <(files '*.sh')
 

@@ -37,15 +37,31 @@ repro_layer(repro_record
   LINKS repro_log fmt::fmt ${CMAKE_DL_LIBS})
 
 repro_layer(repro_compare
-  SOURCES compare/align.cpp compare/diff.cpp compare/draws.cpp compare/health.cpp compare/ignore.cpp
-          compare/inspection.cpp compare/measure.cpp compare/overview.cpp compare/pairing.cpp compare/records.cpp
-          compare/replicas.cpp compare/seams.cpp compare/streams.cpp compare/timeline.cpp compare/trials.cpp
-          compare/verdict.cpp
+  SOURCES compare/aftermath.cpp compare/align.cpp compare/chart.cpp compare/diff.cpp compare/draws.cpp
+          compare/health.cpp compare/ignore.cpp compare/inspection.cpp compare/measure.cpp compare/overview.cpp
+          compare/pairing.cpp compare/precision.cpp compare/records.cpp compare/replicas.cpp compare/rounding.cpp
+          compare/seams.cpp compare/sides.cpp compare/split.cpp compare/streams.cpp compare/timeline.cpp
+          compare/trials.cpp compare/verdict.cpp
   LINKS repro_log fmt::fmt)
+repro_compile_together(repro_compare)
+
+repro_layer(repro_diagnose
+  SOURCES diagnose/arithmetic.cpp diagnose/batches.cpp diagnose/case.cpp diagnose/data.cpp diagnose/distributed.cpp
+          diagnose/examine.cpp diagnose/random.cpp diagnose/resume.cpp diagnose/rules.cpp diagnose/settings.cpp
+          diagnose/start.cpp diagnose/unknown.cpp diagnose/warnings.cpp
+  LINKS repro_compare fmt::fmt)
+repro_compile_together(repro_diagnose)
 
 repro_layer(repro_report
-  SOURCES report/json.cpp report/overview.cpp report/page.cpp report/phrases.cpp report/text.cpp
-  LINKS repro_compare fmt::fmt nlohmann_json::nlohmann_json)
+  SOURCES report/closeness.cpp report/html.cpp report/json.cpp report/overview.cpp report/page.cpp report/phrases.cpp
+          report/sections.cpp report/text.cpp
+  LINKS repro_diagnose fmt::fmt nlohmann_json::nlohmann_json)
+repro_compile_together(repro_report)
+# The page is joined while configuring, so that the linters find it without a build.
+file(GLOB page_files CONFIGURE_DEPENDS report/html/*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_files})
+repro_embed_page(${CMAKE_CURRENT_SOURCE_DIR}/report/html ${CMAKE_CURRENT_BINARY_DIR}/generated/html_page.hpp)
+target_include_directories(repro_report SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 repro_layer(repro_launch
   SOURCES launch/child.cpp launch/injection.cpp launch/recording.cpp launch/witness.cpp
@@ -54,7 +70,8 @@ file(RELATIVE_PATH support_from_bin /${CMAKE_INSTALL_BINDIR} /${REPRO_SUPPORT_DI
 target_compile_definitions(repro_launch PRIVATE REPRO_SUPPORT_FOLDER="${support_from_bin}")
 
 # repro::compare, for include/repro/compare.hpp.
-add_library(repro_diff SHARED $<TARGET_OBJECTS:repro_compare> $<TARGET_OBJECTS:repro_report>)
+add_library(repro_diff SHARED $<TARGET_OBJECTS:repro_compare> $<TARGET_OBJECTS:repro_diagnose>
+  $<TARGET_OBJECTS:repro_report>)
 add_library(repro::compare ALIAS repro_diff)
 repro_guest_library(repro_diff ${CMAKE_INSTALL_LIBDIR})
 target_link_libraries(repro_diff PRIVATE repro_log)

@@ -9,7 +9,7 @@ add_executable(fixture_counter ${PROJECT_SOURCE_DIR}/fixtures/counter.cpp)
 repro_compile_options(fixture_counter)
 target_link_libraries(fixture_counter PRIVATE repro_record)
 
-repro_layer(repro_test_support SOURCES support/logs.cpp support/process.cpp LINKS repro_record repro_compare)
+repro_layer(repro_test_support SOURCES support/logs.cpp support/process.cpp LINKS repro_record repro_diagnose)
 target_include_directories(repro_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(repro_test_support PUBLIC
   REPRO_SOURCE="${PROJECT_SOURCE_DIR}"
@@ -35,7 +35,8 @@ function(repro_skipped name reason)
 endfunction()
 
 repro_tests(core
-  SOURCES common/text_test.cpp compare/resume_test.cpp compare/verdict_test.cpp digest/digest_test.cpp
+  SOURCES common/text_test.cpp compare/resume_test.cpp compare/tolerance_test.cpp compare/verdict_test.cpp
+          diagnose/causes_test.cpp digest/digest_test.cpp
           digest/sketch_test.cpp launch/record_test.cpp log/damage_test.cpp log/survival_test.cpp
           report/report_test.cpp tools/tools_test.cpp
   LINKS nlohmann_json::nlohmann_json)

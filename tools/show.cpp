@@ -1,5 +1,6 @@
 #include <memory>
 
+#include "diagnose/examine.hpp"
 #include "report/overview.hpp"
 #include "terminal.hpp"
 #include "verbs.hpp"
@@ -23,7 +24,8 @@ Action define_show(CLI::App& command) {
 
   return [arguments] {
     ProgressBar progress;
-    const auto overview = compare::overview(log::read_run(arguments->run, progress.callback()), arguments->options);
+    const auto overview =
+        diagnose::examine_alone(log::read_run(arguments->run, progress.callback()), arguments->options);
     progress.clear();
     emit(arguments->format == "json"
              ? report::overview_json(overview)

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,6 +13,14 @@
 #include "repro/error.hpp"
 
 namespace repro {
+
+/// How far floating-point values may differ, as relative distances, for the verdict `close`.
+struct Tolerance {
+  double relative = 0;  ///< For each channel that `channels` does not name.
+  std::map<std::string, double> channels{};
+  /// Rounding grows as training goes on, so floats are held for this many steps from the first difference.
+  std::int64_t horizon = 10;
+};
 
 struct DiffOptions {
   /// Each is a channel ("rng"), a name pattern ("*.running_var") or both ("buffer:norm.*").
@@ -23,11 +32,12 @@ struct DiffOptions {
   /// Compare only this stream of A with this stream of B. A trial can also be picked by its number ("3"), by its
   /// config ("lr=0.01,width=8"), or as the one whose config and settings agree with the other side's ("match").
   std::optional<std::pair<std::string, std::string>> streams{};
+  std::optional<Tolerance> tolerance{};
   /// Called now and then during long work, with a fraction from 0 to 1.
   std::function<void(std::string_view task, double fraction)> progress{};
 };
 
-enum class Verdict : std::uint8_t { identical, diverged, inconclusive };
+enum class Verdict : std::uint8_t { identical, close, diverged, inconclusive };
 
 /// One run's side of a difference.
 struct Observation {
@@ -114,6 +124,63 @@ struct Remark {
   bool operator==(const Remark&) const = default;
 };
 
+/// The largest relative distance that was found in a channel, and what it was held to.
+struct Distance {
+  std::string channel;
+  std::int64_t step = 0;
+  std::optional<double> relative;  ///< Nothing where it cannot be measured; infinite where only one run has a NaN.
+  double limit = 0;
+  bool estimated = false;  ///< From sketches.
+};
+
+/// Whether the runs differ only by rounding, judged where floating-point values first differ.
+struct Rounding {
+  enum class Answer : std::uint8_t {
+    yes,
+    at_first,  ///< And then for real: see `Report::later`.
+    unclear,
+    too_coarse,  ///< The precision cannot tell rounding from a fault.
+    no,
+  };
+  Answer answer = Answer::unclear;
+  std::string precision;  ///< Such as "float32" or "TF32".
+  std::vector<Distance> distances;
+};
+
+/// What `DiffOptions::tolerance` found.
+struct Closeness {
+  std::int64_t from = 0;  ///< Floats were held from this step of run A
+  std::int64_t to = 0;    ///< to this one.
+  std::vector<Distance> distances;
+  std::optional<Difference> exceeded;  ///< The first difference that the tolerance does not allow.
+};
+
+/// How two runs share the samples of a step out, where they do so differently.
+struct Split {
+  struct Side {
+    std::int64_t ranks = 0;
+    std::int64_t micro_batches = 0;  ///< On the first rank.
+    std::int64_t samples = 0;        ///< Over all ranks and micro-batches.
+    bool operator==(const Side&) const = default;
+  };
+  std::int64_t step = 0;
+  Side a;
+  Side b;
+  bool same_samples = false;
+  std::optional<Distance> gradients;     ///< As they go into the update, from the same samples and weights.
+  std::optional<double> gradient_scale;  ///< The norm of B's gradients over that of A's.
+};
+
+struct Cause {
+  /// Only an experiment confirms.
+  enum class Confidence : std::uint8_t { confirmed, likely, possible };
+  std::string id;  ///< Stable, unlike the words.
+  Confidence confidence = Confidence::possible;
+  std::string summary;
+  std::vector<std::string> evidence;
+  std::string fix;
+};
+
 struct Report {
   Verdict verdict = Verdict::inconclusive;
   std::string path_a;
@@ -131,6 +198,13 @@ struct Report {
   /// Generators that decide no verdict, such as NumPy's, where they are drawn from and differ by the first difference.
   std::vector<Difference> leads;
 
+  std::vector<Cause> causes;  ///< Of the first difference, best first.
+  std::optional<Rounding> rounding;
+  std::optional<Difference> later;  ///< The first real difference, where the first of all is rounding.
+  std::vector<Cause> later_causes;
+  std::optional<Closeness> closeness;
+  std::optional<Split> split;
+
   std::vector<Remark> reasons;   ///< Why equality is not shown.
   std::vector<Remark> left_out;  ///< What was not compared.
   std::vector<Remark> warnings;
@@ -146,7 +220,7 @@ REPRO_API Report self_diff(const std::filesystem::path& run, const DiffOptions& 
 REPRO_API std::string to_text(const Report& report, bool colour = false);
 REPRO_API std::string to_json(const Report& report);
 REPRO_API std::string_view name_of(Verdict verdict);
-/// 0 for identical, 1 for diverged and 2 for inconclusive.
+/// 0 for identical and close, 1 for diverged and 2 for inconclusive.
 REPRO_API int exit_code(Verdict verdict);
 
 }  // namespace repro

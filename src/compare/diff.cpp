@@ -1,17 +1,17 @@
-// Two runs against each other, and one against itself: what must hold for each to be called identical.
+#include "compare/diff.hpp"
+
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "common/text.hpp"
+#include "compare/aftermath.hpp"
 #include "compare/health.hpp"
 #include "compare/inspection.hpp"
 #include "compare/pairing.hpp"
-#include "compare/verdict.hpp"
-#include "repro/compare.hpp"
+#include "compare/split.hpp"
 
-namespace repro {
-namespace compare {
+namespace repro::compare {
 namespace {
 
 // Far above any real run, and far below where adding it could overflow.
@@ -22,7 +22,7 @@ class Comparison {
   Comparison(const log::Run& a, const log::Run& b, const DiffOptions& options)
       : a_(&a), b_(&b), options_(&options), context_{IgnoreList(options.ignore), {}, options.progress}, report_(a, b) {}
 
-  Report run() {
+  Result run() {
     const auto pairing = pair_streams(*a_, *b_, *options_);
     for (const auto* run : {a_, b_}) report_.reason(emptiness(*run));
     const bool either_is_empty = report_.has_reasons();
@@ -49,13 +49,18 @@ class Comparison {
     if (!any_difference_ && report_.steps_compared() == 0 && !report_.has_reasons()) {
       report_.reason({{"nothing-compared", "no step was left to compare"}});
     }
-    return report_.finish(context_);
+    auto result = report_.finish(context_);
+    result.streams = {a.timelines(), b.timelines()};
+    result.out_of_sync = {a.out_of_sync(), b.out_of_sync()};
+    if (result.report.first) result.report.split = find_split(result);
+    return result;
   }
 
  private:
   void compare_pair(const Timeline& a, const Timeline& b) {
     const auto alignment = options_->offset ? Alignment{*options_->offset, StreamPair::Alignment::given} : align(a, b);
     auto result = diff_streams(a, b, alignment, context_);
+    look_past_onset(result, context_, options_->tolerance);
     if (a_->path != b_->path || a.name() == b.name()) {
       result.pair.side_a = a_->path.string();
       result.pair.side_b = b_->path.string();
@@ -135,7 +140,7 @@ class Comparison {
   bool any_difference_ = false;
 };
 
-Report inspect(const log::Run& run, const DiffOptions& options) {
+Result inspect(const log::Run& run, const DiffOptions& options) {
   Context context{IgnoreList(options.ignore), {}, options.progress};
   const Inspection inspection(run, context);
   ReportBuilder report(run, run);
@@ -165,7 +170,10 @@ Report inspect(const log::Run& run, const DiffOptions& options) {
         {{"nothing-compared",
           fmt::format("{} has no replicas and no restarts. Give a second log, or --stream A:B", run.path.string())}});
   }
-  return report.finish(context);
+  auto result = report.finish(context);
+  result.streams[0] = inspection.timelines();
+  result.out_of_sync[0] = inspection.out_of_sync();
+  return result;
 }
 
 void check_options(const DiffOptions& options) {
@@ -173,22 +181,39 @@ void check_options(const DiffOptions& options) {
     throw Error(
         fmt::format("no run has {} steps. Give as the offset the step of A that B starts from.", *options.offset));
   }
+  if (!options.tolerance) return;
+  if (options.tolerance->horizon < 1) throw Error("a horizon of no steps would compare no floats. Give 1 or more.");
+  const auto check = [](double limit) {
+    if (!(limit >= 0 && limit < 1))
+      throw Error(fmt::format("{} is no tolerance. Give a relative distance from 0 to below 1, such as 1e-4.", limit));
+  };
+  check(options.tolerance->relative);
+  for (const auto& [name, limit] : options.tolerance->channels) {
+    check(limit);
+    if (const auto channel = log::find_channel(name);
+        !channel || !(log::is_result(*channel) || channel == log::Channel::batch)) {
+      throw Error(
+          fmt::format("\"{}\" is no channel of floats. Give a tolerance for batch, loss, gradient, weight, buffer, "
+                      "optimizer, output or metric.",
+                      name));
+    }
+  }
 }
 
 }  // namespace
-}  // namespace compare
 
-Report diff(const std::filesystem::path& a, const std::filesystem::path& b, const DiffOptions& options) {
-  compare::check_options(options);
-  const auto run_a = log::read_run(a, options.progress);
-  const auto run_b = log::read_run(b, options.progress);
-  return compare::Comparison(run_a, run_b, options).run();
+Result compare_runs(const log::Run& a, const log::Run& b, const DiffOptions& options) {
+  check_options(options);
+  return Comparison(a, b, options).run();
 }
 
-Report self_diff(const std::filesystem::path& run, const DiffOptions& options) {
-  if (options.streams) return diff(run, run, options);
-  if (options.offset) throw Error("an offset needs two sides. Give a second log, or --stream A:B.");
-  return compare::inspect(log::read_run(run, options.progress), options);
+Result compare_within(const log::Run& run, const DiffOptions& options) {
+  if (options.streams) return compare_runs(run, run, options);
+  if (options.offset || options.tolerance) {
+    throw Error(fmt::format("{} needs two sides. Give a second log, or --stream A:B.",
+                            options.offset ? "an offset" : "a tolerance"));
+  }
+  return inspect(run, options);
 }
 
-}  // namespace repro
+}  // namespace repro::compare

@@ -22,17 +22,28 @@ const Joined& Inspection::joined(const log::Stream& stream) const {
   return streams_.at(static_cast<std::size_t>(&stream - run_->streams.data()));
 }
 
-std::vector<Remark> Inspection::warnings() const {
-  std::vector<Remark> warnings;
-  const auto path = run_->path.string();
-  const Difference* earliest = nullptr;
-  std::vector<std::string> apart;
+std::vector<Timeline> Inspection::timelines() const {
+  std::vector<Timeline> all;
+  for (const auto& stream : streams_) all.push_back(stream.timeline);
+  return all;
+}
+
+std::optional<Difference> Inspection::out_of_sync() const {
+  std::optional<Difference> earliest;
   for (const auto& replica : replicas_) {
-    if (!replica.first) continue;
-    apart.push_back(replica.pair.b);
-    if (!earliest || replica.first->step < earliest->step) earliest = &*replica.first;
+    if (replica.first && (!earliest || replica.first->step < earliest->step)) earliest = replica.first;
   }
-  if (earliest) {
+  return earliest;
+}
+
+std::vector<Remark> Inspection::warnings() const {
+  const auto path = run_->path.string();
+  std::vector<Remark> warnings;
+  if (const auto earliest = out_of_sync()) {
+    std::vector<std::string> apart;
+    for (const auto& replica : replicas_) {
+      if (replica.first) apart.push_back(replica.pair.b);
+    }
     warnings.push_back(
         {"ranks-out-of-sync",
          fmt::format("in {}, {} and {} start from the same weights and come apart at step {} ({} {}): if "

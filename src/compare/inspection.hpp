@@ -18,6 +18,9 @@ class Inspection {
   [[nodiscard]] const std::vector<Joined>& streams() const { return streams_; }
   [[nodiscard]] const std::vector<StreamDiff>& replicas() const { return replicas_; }
 
+  [[nodiscard]] std::vector<Timeline> timelines() const;
+  /// Where replicas first come apart.
+  [[nodiscard]] std::optional<Difference> out_of_sync() const;
   /// Replicas that have come apart, and restarts that are not sound.
   [[nodiscard]] std::vector<Remark> warnings() const;
 

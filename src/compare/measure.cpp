@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "digest/digest.hpp"
 
@@ -17,15 +18,8 @@ using log::Record;
 
 /// The record's own copy of the entry; null for one that was carried over from an earlier step.
 const Entry* locate(const Record& record, const Entry& entry) {
-  const auto found = std::ranges::find_if(record.entries, [&](const Entry& own) {
-    return own.key == entry.key && own.repeat == entry.repeat && own.value == entry.value;
-  });
-  return found == record.entries.end() ? nullptr : &*found;
-}
-
-std::optional<double> number(const Entry& entry) {
-  const auto dtype = digest::find_dtype(entry.key->dtype);
-  return entry.key->kind == Kind::value && dtype ? digest::as_number(*dtype, entry.value) : std::nullopt;
+  const auto* own = entry.index < record.entries.size() ? &record.entries[entry.index] : nullptr;
+  return own && own->key == entry.key && own->value == entry.value ? own : nullptr;
 }
 
 /// With as many digits as tell it from its neighbours.
@@ -69,13 +63,87 @@ Difference::Kind kind_of(const RecordDiff& diff, const Entry& a, const Entry& b)
                                                                 : Difference::Kind::values;
 }
 
+/// Masks hold infinities, and their other values can still be measured.
+std::optional<double> sketch_distance(const log::SketchRow* a, const log::SketchRow* b, Channel channel) {
+  if (!a || !b || a->members != b->members) return std::nullopt;
+  if (a->sketch.non_finite != b->sketch.non_finite) return std::numeric_limits<double>::infinity();
+  return channel == Channel::batch || channel == Channel::buffer ? digest::relative_distance(a->sketch, b->sketch)
+                                                                 : relative(a, b);
+}
+
+}  // namespace
+
+std::optional<double> number(const Entry& entry) {
+  const auto dtype = digest::find_dtype(entry.key->dtype);
+  return entry.key->kind == Kind::value && dtype ? digest::as_number(*dtype, entry.value) : std::nullopt;
+}
+
 std::optional<double> first_loss(const Record& record) {
   const auto found =
       std::ranges::find(record.entries, Channel::loss, [](const Entry& entry) { return entry.key->channel; });
   return found == record.entries.end() ? std::nullopt : number(*found);
 }
 
-}  // namespace
+bool is_unlike_generator(const Mismatch& mismatch) {
+  const auto& a = mismatch.a;
+  const auto& b = mismatch.b;
+  const auto& key = *mismatch.either().key;
+  if (key.channel != Channel::rng) return false;
+  if (a && b) return a->key->dtype != b->key->dtype;
+  return key.name.starts_with("torch.") && key.name != "torch.cpu" && mismatch.other_lacks_name;
+}
+
+bool is_floating(const Mismatch& mismatch) {
+  const auto& a = mismatch.a;
+  const auto& b = mismatch.b;
+  if (!a || !b || a->key->identity != b->key->identity) return false;
+  const auto dtype = digest::find_dtype(a->key->dtype);
+  return dtype && dtype->is_floating() && (a->key->can_drift || a->key->channel == Channel::batch);
+}
+
+Distance distance_of(const Record& a, const Record& b, Channel channel, std::int64_t step) {
+  return {std::string(log::name_of(channel)), step, sketch_distance(a.sketch(channel), b.sketch(channel), channel), 0,
+          true};
+}
+
+Distance distance_of(const RecordDiff& diff, const Mismatch& mismatch, std::int64_t step) {
+  const auto& a = mismatch.a;
+  const auto& b = mismatch.b;
+  const auto& key = *mismatch.either().key;
+  Distance distance{std::string(log::name_of(key.channel)), step, std::nullopt};
+  if (!a || !b) return distance;
+  // One weight or gradient by itself may be all noise.
+  const bool frozen = a->key->frozen || b->key->frozen;
+  const auto x = number(*a);
+  const auto y = number(*b);
+  if (x && y && (frozen || (key.channel != Channel::weight && key.channel != Channel::gradient))) {
+    distance.relative =
+        std::isfinite(*x) == std::isfinite(*y) ? relative(x, y) : std::numeric_limits<double>::infinity();
+    return distance;
+  }
+  if (!frozen && key.channel != Channel::loss && !log::is_optional(key.channel))
+    return distance_of(diff.a, diff.b, key.channel, step);
+  const auto* own_a = locate(diff.a, *a);
+  const auto* own_b = locate(diff.b, *b);
+  if (own_a && own_b) distance.relative = sketch_distance(diff.a.sketch(*own_a), diff.b.sketch(*own_b), key.channel);
+  distance.estimated = true;
+  return distance;
+}
+
+void keep_largest(std::vector<Distance>& distances, const Distance& distance) {
+  const auto known = std::ranges::find(distances, distance.channel, &Distance::channel);
+  if (known == distances.end()) {
+    distances.push_back(distance);
+  } else if (known->relative && (!distance.relative || distance.relative > known->relative)) {
+    *known = distance;
+  }
+}
+
+DriftPoint drift_at(const Record& a, const Record& b, std::int64_t step) {
+  return {step, a.commit.weights != 0 && a.commit.weights == b.commit.weights,
+          relative(a.sketch(Channel::weight), b.sketch(Channel::weight)),
+          relative(a.sketch(Channel::gradient), b.sketch(Channel::gradient)), relative(first_loss(a), first_loss(b))};
+}
 
 std::optional<std::uint64_t> detail(const Record& record, const Entry& entry, Kind kind) {
   const auto* own = locate(record, entry);
@@ -93,7 +161,8 @@ Observation observe(const Record& record, const Entry& entry) {
 }
 
 Difference measure(const RecordDiff& diff, const Mismatch& mismatch) {
-  const auto& [a, b] = mismatch;
+  const auto& a = mismatch.a;
+  const auto& b = mismatch.b;
   const auto channel = mismatch.either().key->channel;
   Difference result;
   result.channel = log::name_of(channel);
@@ -133,12 +202,7 @@ std::vector<DriftPoint> drift(const Timeline& a, const Timeline& b, std::int64_t
   std::vector<DriftPoint> points;
   for (std::int64_t distance = 0, step = onset - 1; step < last; distance = std::max<std::int64_t>(1, 2 * distance)) {
     step = std::min(a.next_full_step(std::max(step + 1, std::min(onset + distance, last))), last);
-    const auto in_a = a.record(step);
-    const auto in_b = b.record(step - offset);
-    points.push_back({step, in_a.commit.weights != 0 && in_a.commit.weights == in_b.commit.weights,
-                      relative(in_a.sketch(Channel::weight), in_b.sketch(Channel::weight)),
-                      relative(in_a.sketch(Channel::gradient), in_b.sketch(Channel::gradient)),
-                      relative(first_loss(in_a), first_loss(in_b))});
+    points.push_back(drift_at(a.record(step), b.record(step - offset), step));
   }
   return points;
 }

@@ -19,6 +19,28 @@ Difference measure(const RecordDiff& diff, const Mismatch& mismatch);
 /// The lead of this kind that describes the entry.
 std::optional<std::uint64_t> detail(const log::Record& record, const log::Entry& entry, log::Kind kind);
 
+/// The value of a real number.
+std::optional<double> number(const log::Entry& entry);
+
+/// A device's generator that the other run has no counterpart of. No seed could make the two agree.
+bool is_unlike_generator(const Mismatch& mismatch);
+
+/// Whether both sides are floats of one dtype and shape that were computed or loaded, and not set by the program.
+bool is_floating(const Mismatch& mismatch);
+
+/// For a mismatch that `is_floating`: exact for a number, and otherwise from its own sketch or its channel's.
+Distance distance_of(const RecordDiff& diff, const Mismatch& mismatch, std::int64_t step);
+
+/// From the sketches of a whole channel.
+Distance distance_of(const log::Record& a, const log::Record& b, log::Channel channel, std::int64_t step);
+
+/// Keeps the largest distance of each channel. One that cannot be measured counts as the largest.
+void keep_largest(std::vector<Distance>& distances, const Distance& distance);
+
+DriftPoint drift_at(const log::Record& a, const log::Record& b, std::int64_t step);
+
+std::optional<double> first_loss(const log::Record& record);
+
 std::vector<Tally> tallies(const RecordDiff& diff);
 
 /// At `onset`, at doubling distances from it, and at `last`. Steps are run A's.

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "compare/health.hpp"
-#include "compare/inspection.hpp"
 #include "compare/measure.hpp"
 #include "compare/pairing.hpp"
 #include "compare/trials.hpp"
@@ -20,10 +19,6 @@ std::optional<std::string> loss_at(const Timeline& timeline, std::int64_t step) 
   return std::nullopt;
 }
 
-std::int64_t last_record(const Timeline& timeline) {
-  return timeline.last_step() + (timeline.last().has_end_record() ? 1 : 0);
-}
-
 std::vector<ListedEntry> list_entries(const log::Record& record) {
   std::vector<ListedEntry> entries;
   for (const auto& entry : record.entries) {
@@ -36,7 +31,7 @@ std::vector<ListedEntry> list_entries(const log::Record& record) {
 }
 
 void warn_of_unhashed(const Timeline& timeline, const std::string& who, std::vector<Remark>& warnings) {
-  for (std::int64_t step = 0; step <= last_record(timeline); ++step) {
+  for (std::int64_t step = 0; step <= timeline.last_record(); ++step) {
     if (!(timeline.commit(step).flags & log::has_unhashed)) continue;
     for (const auto& entry : list_entries(timeline.record(step))) {
       if (entry.hashed) continue;
@@ -61,7 +56,7 @@ StreamOverview describe_stream(const log::Run& run, const Timeline& timeline, co
   result.first_loss = loss_at(timeline, 1);
   result.last_loss = loss_at(timeline, timeline.last_step());
   result.listed_step = options.step.value_or(std::min<std::int64_t>(1, timeline.last_step()));
-  if (result.listed_step >= 0 && result.listed_step <= last_record(timeline)) {
+  if (result.listed_step >= 0 && result.listed_step <= timeline.last_record()) {
     result.entries = list_entries(timeline.record(result.listed_step));
   } else if (options.step) {
     throw Error(fmt::format("{} has no step {}. Choose one from 0 to {}.", subject(run, timeline.name()), *options.step,
@@ -72,12 +67,11 @@ StreamOverview describe_stream(const log::Run& run, const Timeline& timeline, co
 
 }  // namespace
 
-Overview overview(const log::Run& run, const OverviewOptions& options) {
+Overview overview(const Inspection& inspection, const OverviewOptions& options) {
+  const auto& run = inspection.run();
   Overview result{run.path.string(), run.launches, {}, launch_problems(run)};
   if (auto problem = emptiness(run)) result.warnings.push_back(std::move(*problem));
   const auto* chosen = options.stream ? &named_stream(run, *options.stream) : nullptr;
-  Context context{IgnoreList({})};
-  const Inspection inspection(run, context);
   for (const auto& stream : run.streams) {
     if (chosen && chosen != &stream) continue;
     const auto& timeline = inspection.joined(stream).timeline;

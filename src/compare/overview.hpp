@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "log/run.hpp"
+#include "compare/inspection.hpp"
 #include "repro/compare.hpp"
 
 namespace repro::compare {
@@ -46,6 +46,6 @@ struct OverviewOptions {
   std::optional<std::int64_t> step;  // by default the first; one past the last is the end record
 };
 
-Overview overview(const log::Run& run, const OverviewOptions& options);
+Overview overview(const Inspection& inspection, const OverviewOptions& options);
 
 }  // namespace repro::compare

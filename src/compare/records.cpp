@@ -84,7 +84,7 @@ bool RecordComparer::judge(RecordDiff& diff, const Mismatch& pair) {
   return false;
 }
 
-bool RecordComparer::judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t step, Scope scope, bool other_has_name) {
+bool RecordComparer::judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t step, Scope scope) {
   const auto entry = lone.either();
   const auto& key = *entry.key;
   const bool in_a = lone.a.has_value();
@@ -95,7 +95,7 @@ bool RecordComparer::judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t s
     return judge(diff, lone);
   }
   // Where both runs record a name, and one does so more often, they did different things.
-  const bool only_one_has_it = !other_has_name || scope == Scope::after_resume;
+  const bool only_one_has_it = lone.other_lacks_name || scope == Scope::after_resume;
   // An optimizer may be gone by the end.
   const bool excused = (log::is_optional(key.channel) && only_one_has_it) || scope == Scope::cut_short ||
                        (scope == Scope::end && key.channel == Channel::optimizer);
@@ -104,7 +104,22 @@ bool RecordComparer::judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t s
   return false;
 }
 
+/// Nearly always, both records have the same names in the same order.
+bool RecordComparer::compare_in_order(RecordDiff& diff, Scope scope) {
+  const auto& a = diff.a.entries;
+  const auto& b = diff.b.entries;
+  const auto same_place = [](const Entry& x, const Entry& y) {
+    return x.key->place == y.key->place && x.key->lead == y.key->lead;
+  };
+  if (!std::ranges::equal(a, b, same_place)) return false;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    if (const Mismatch pair{a[i], b[i]}; counts(a[i], scope) && judge(diff, pair)) diff.mismatches.push_back(pair);
+  }
+  return true;
+}
+
 void RecordComparer::compare(RecordDiff& diff, std::int64_t step, Scope scope) {
+  if (compare_in_order(diff, scope)) return;
   const auto counts_a = occurrences(diff.a);
   const auto counts_b = occurrences(diff.b);
   // After a resume, the user's values pair from the back: the first ones may date from before the checkpoint.
@@ -132,17 +147,15 @@ void RecordComparer::compare(RecordDiff& diff, std::int64_t step, Scope scope) {
   }
   std::ranges::stable_sort(pairs, {}, [](const auto& item) { return item.first; });
   for (auto& [order, pair] : pairs) {
-    if (pair.a && pair.b
-            ? judge(diff, pair)
-            : judge_lone(diff, pair, step, scope, (pair.a ? counts_b : counts_a).contains(pair.either().key->place)))
-      diff.mismatches.push_back(pair);
+    pair.other_lacks_name = !(pair.a ? counts_b : counts_a).contains(pair.either().key->place);
+    if (pair.a && pair.b ? judge(diff, pair) : judge_lone(diff, pair, step, scope)) diff.mismatches.push_back(pair);
   }
 }
 
 RecordDiff RecordComparer::step(std::int64_t step) {
   RecordDiff diff{a_->record(step), b_->record(step - offset_)};
-  const bool resumes =
-      (offset_ != 0 && step == start() + 1) || a_->follows_restart(step) || b_->follows_restart(step - offset_);
+  const bool resumes = (offset_ != 0 && step == std::max<std::int64_t>(offset_, 0) + 1) || a_->follows_restart(step) ||
+                       b_->follows_restart(step - offset_);
   auto scope = resumes ? Scope::after_resume : Scope::whole;
   if (step > a_->last_step()) {
     const bool both_ok = a_->last().ending() == log::Ending::ok && b_->last().ending() == log::Ending::ok;

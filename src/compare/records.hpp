@@ -18,6 +18,7 @@ namespace repro::compare {
 struct Mismatch {
   std::optional<log::Entry> a;
   std::optional<log::Entry> b;
+  bool other_lacks_name = false;  // and not merely this repeat of it
 
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): one side is always there
   [[nodiscard]] const log::Entry& either() const { return a ? *a : b.value(); }
@@ -50,9 +51,6 @@ class RecordComparer {
   /// The state with which the resumed stream starts, against the other's at that step.
   RecordDiff restored_state();
 
-  /// The step at which the later stream starts.
-  [[nodiscard]] std::int64_t start() const { return std::max<std::int64_t>(offset_, 0); }
-
  private:
   enum class Scope : std::uint8_t {
     whole,
@@ -62,10 +60,11 @@ class RecordComparer {
   };
 
   void compare(RecordDiff& diff, std::int64_t step, Scope scope);
+  bool compare_in_order(RecordDiff& diff, Scope scope);
   bool counts(const log::Entry& entry, Scope scope);
   /// Returns whether the two differ.
   bool judge(RecordDiff& diff, const Mismatch& pair);
-  bool judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t step, Scope scope, bool other_has_name);
+  bool judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t step, Scope scope);
 
   const Timeline* a_;
   const Timeline* b_;

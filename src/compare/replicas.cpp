@@ -20,6 +20,7 @@ StreamDiff diff_replica(const Timeline& a, const Timeline& b, const std::vector<
   const auto last = std::min(a.last_step(), b.last_step());
   StreamDiff result;
   result.pair = {a.name(), b.name(), a.name(), b.name(), a.last_step(), b.last_step()};
+  result.sides = {a, b, 0};
   const bool ends_meet =
       a.last_step() == b.last_step() && a.last().ending() == log::Ending::ok && b.last().ending() == log::Ending::ok;
   // The commits alone show whether the weights agree, so this costs little even in every diff of a long run. The end

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "common/text.hpp"
+#include "compare/aftermath.hpp"
 #include "compare/draws.hpp"
 #include "compare/measure.hpp"
 
@@ -19,6 +20,7 @@ void blame(Seam& seam, const RecordDiff& records, const Mismatch& mismatch, std:
   auto& pair = seam.diff.pair;
   auto& first = seam.diff.first;
   first = measure(records, mismatch);
+  seam.diff.onset = RecordDiff{records.a, records.b, {mismatch}};
   first->name = mismatch.either().key->name;
   first->stream = pair.a;
   first->stream_b = pair.b;
@@ -65,6 +67,7 @@ void check_continuity(Seam& seam, const Timeline& before, const Timeline& after,
 Seam check_seam(const Timeline& before, const Timeline& after, const Alignment& alignment, Context& context) {
   Seam seam{diff_streams(before, after, alignment, context), before.environment_at(before.last_step()),
             after.environment_at(1)};
+  look_past_onset(seam.diff, context, std::nullopt);
   seam.loses_steps =
       alignment.offset > before.last_step() || (seam.diff.first && alignment.offset < before.last_step());
   if (alignment.offset > before.last_step()) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "compare/draws.hpp"
 #include "compare/measure.hpp"
 
 namespace repro::compare {
@@ -11,21 +10,27 @@ namespace {
 using Moment = Difference::Moment;
 using log::Channel;
 
-constexpr std::int64_t steps_between_progress = 256;
-
 bool is_tensor(const Mismatch& mismatch) {
   const auto channel = mismatch.either().key->channel;
   return channel != Channel::rng && channel != Channel::setting && channel != Channel::config;
 }
 
+/// A twister that has just been seeded stands at its last word, or past it.
+bool was_drawn_from(const log::Record& record, const log::Entry& generator) {
+  return generator.key->dtype == log::twister_name &&
+         detail(record, generator, log::Kind::position) < log::twister_words - 1;
+}
+
 class Walk {
  public:
   Walk(const Timeline& a, const Timeline& b, const Alignment& alignment, Context& context)
-      : a_(&a),
+      : sides_{a, b, alignment.offset},
+        a_(&a),
         b_(&b),
         offset_(alignment.offset),
         filtered_(!context.ignore.empty()),
         comparer_(a, b, offset_, context.ignore, context.omissions) {
+    result_.sides = sides_;
     result_.pair = {a.name(),
                     b.name(),
                     a.name(),
@@ -37,12 +42,9 @@ class Walk {
   }
 
   StreamDiff run(std::int64_t from, const log::Progress& progress) {
-    const auto start = comparer_.start();
-    const auto last = std::min(a_->last_step(), b_->last_step() + offset_);
+    const auto start = sides_.start();
+    const auto last = sides_.last();
     if (a_->last_step() < 0 || b_->last_step() < 0 || last < start) return result_;
-    const bool ends_meet =
-        a_->last_step() == b_->last_step() + offset_ && a_->last().has_end_record() && b_->last().has_end_record();
-
     if (offset_ != 0) {
       restored_ = comparer_.restored_state();
       result_.values += restored_->compared();
@@ -50,7 +52,7 @@ class Walk {
     } else if (from == 0) {
       visit(0);
     }
-    for (auto step = std::max(start + 1, from); step <= last + (ends_meet ? 1 : 0) && !result_.first_tensor; ++step) {
+    for (auto step = std::max(start + 1, from); step <= sides_.last_record() && !result_.first_tensor; ++step) {
       if (progress && step % steps_between_progress == 0) {
         progress("comparing", static_cast<double>(step - start) / static_cast<double>(last + 1 - start));
       }
@@ -87,19 +89,15 @@ class Walk {
     if (restored_ && !restored_->mismatches.empty() && !restore_judged_ && (differs || !thinned)) {
       restore_judged_ = true;
       if (differs) {
-        take(*restored_, comparer_.start() + 1, Moment::restored);
-        if (step == comparer_.start() + 1) result_.first_step = tallies(*diff);
+        take(*restored_, sides_.start() + 1, Moment::restored);
+        if (step == sides_.start() + 1) result_.first_step = tallies(*diff);
       } else {
         result_.harmless_restore =
-            place(*restored_, restored_->mismatches.front(), comparer_.start() + 1, Moment::restored);
+            sides_.place(*restored_, restored_->mismatches.front(), sides_.start() + 1, Moment::restored);
       }
     }
     if (!differs && !thinned) last_equal_state_ = step;
     if (differs) take(*diff, step, is_end ? Moment::end : Moment::step);
-  }
-
-  [[nodiscard]] bool is_thinned(std::int64_t step) const {
-    return (a_->commit(step).flags | b_->commit(step - offset_).flags) & log::is_thinned;
   }
 
   /// Looks at the first step in common, and at the onset.
@@ -110,52 +108,37 @@ class Walk {
         const auto& key = *entry.key;
         if (!key.lead || key.channel != Channel::rng || key.kind != log::Kind::digest || entry.repeat > 0) continue;
         const auto* other = records.b.lead(Channel::rng, key.name);
-        if (!other || other->value == entry.value || !(a_->draws_from(key.name) || b_->draws_from(key.name))) continue;
+        if (!other || other->value == entry.value ||
+            !(a_->draws_from(key.name) || b_->draws_from(key.name) ||
+              (step == first && (was_drawn_from(records.a, entry) || was_drawn_from(records.b, *other)))))
+          continue;
         if (std::ranges::count(result_.leads, key.name, &Difference::name) > 0) continue;
-        result_.leads.push_back(place(records, {entry, *other}, step, Moment::step));
+        result_.leads.push_back(sides_.place(records, {entry, *other}, step, Moment::step));
       }
     }
   }
 
   void take(const RecordDiff& diff, std::int64_t step, Moment moment) {
     if (!result_.first) {
-      result_.first = place(diff, diff.mismatches.front(), step, moment);
+      result_.first = sides_.place(diff, diff.mismatches.front(), step, moment);
       result_.pair.first_differing_step = result_.first->step;
-      if (const auto& [a, b] = diff.mismatches.front(); a && b && a->key->channel == Channel::rng) {
-        result_.first->draws = draws_between({a_, step, *a}, {b_, step - offset_, *b});
-      }
-      if (moment != Moment::restored && step > comparer_.start() + 1 && is_thinned(step - 1)) {
-        result_.first->parted_after = last_equal_state_.value_or(comparer_.start());
+      result_.onset = diff;
+      if (moment != Moment::restored && step > sides_.start() + 1 && sides_.is_thinned(step - 1)) {
+        result_.first->parted_after = last_equal_state_.value_or(sides_.start());
       }
       if (moment != Moment::restored) result_.first_step = tallies(diff);
       if (step > 0)
-        result_.state_before =
-            tallies(restored_ && step == comparer_.start() + 1 ? *restored_ : comparer_.step(step - 1));
+        result_.state_before = tallies(restored_ && step == sides_.start() + 1 ? *restored_ : comparer_.step(step - 1));
       std::erase_if(result_.state_before, [](const Tally& tally) {
         return !log::is_state(log::find_channel(tally.channel).value_or(Channel::rng));
       });
     }
     const auto tensor = std::ranges::find_if(diff.mismatches, is_tensor);
     if (!result_.first_tensor && tensor != diff.mismatches.end())
-      result_.first_tensor = place(diff, *tensor, step, moment);
+      result_.first_tensor = sides_.place(diff, *tensor, step, moment);
   }
 
-  [[nodiscard]] Difference place(const RecordDiff& diff, const Mismatch& mismatch, std::int64_t step,
-                                 Moment moment) const {
-    auto difference = measure(diff, mismatch);
-    difference.stream = a_->name();
-    difference.stream_b = b_->name();
-    difference.moment = moment;
-    difference.step = moment == Moment::end ? step - 1 : step;
-    difference.step_b = difference.step - offset_;
-    if (moment == Moment::end || step > a_->last_step()) return difference;
-    const auto record = a_->record(step);
-    difference.optimizer = record.commit.optimizer;
-    difference.optimizer_step = record.commit.optimizer_step;
-    if (const auto* label = record.lead(Channel::setting, "label")) difference.label = label->key->text;
-    return difference;
-  }
-
+  Sides sides_;
   const Timeline* a_;
   const Timeline* b_;
   std::int64_t offset_;

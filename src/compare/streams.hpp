@@ -6,13 +6,15 @@
 #include <vector>
 
 #include "compare/align.hpp"
-#include "compare/records.hpp"
+#include "compare/sides.hpp"
 #include "repro/compare.hpp"
 
 namespace repro::compare {
 
 struct StreamDiff {
   StreamPair pair;
+  std::optional<Sides> sides;
+  std::optional<RecordDiff> onset;  // where `first` was found
   std::int64_t values = 0;
   std::uint32_t channels = 0;
   std::optional<Difference> first;
@@ -23,7 +25,14 @@ struct StreamDiff {
   std::vector<Difference> leads;
   /// How the restored state differs, where the step taken from it agrees all the same.
   std::optional<Difference> harmless_restore;
+
+  // What follows the first difference, where that has been looked into.
+  std::optional<Rounding> rounding;
+  std::optional<Spot> real;  // the first difference that is not rounding
+  std::optional<Closeness> closeness;
 };
+
+inline constexpr std::int64_t steps_between_progress = 256;
 
 /// What the comparisons of one report share.
 struct Context {

@@ -24,6 +24,7 @@ class Timeline {
   /// -1 where not even step 0 was written.
   [[nodiscard]] std::int64_t last_step() const { return pieces_.back().from + last().last_step(); }
 
+  [[nodiscard]] std::int64_t last_record() const { return last_step() + (last().has_end_record() ? 1 : 0); }
   /// Whether this is the first step of a later segment.
   [[nodiscard]] bool follows_restart(std::int64_t step) const;
 

@@ -7,6 +7,7 @@
 
 #include "common/text.hpp"
 #include "compare/health.hpp"
+#include "compare/measure.hpp"
 
 namespace repro {
 namespace compare {
@@ -39,6 +40,7 @@ void ReportBuilder::note(std::vector<Remark>& remarks, std::optional<Remark> rem
 }
 
 bool ReportBuilder::add(StreamDiff result) {
+  pairs_.push_back(result);
   report_.streams.push_back(result.pair);
   report_.steps_compared = std::max(report_.steps_compared, result.pair.steps_compared);
   report_.values_compared += result.values;
@@ -52,6 +54,7 @@ bool ReportBuilder::add(StreamDiff result) {
   if (result.first_tensor && comes_earlier(*result.first_tensor, report_.first_tensor))
     report_.first_tensor = std::move(result.first_tensor);
   if (!result.first || !comes_earlier(*result.first, report_.first)) return report_.streams.size() == 1;
+  first_ = pairs_.size() - 1;
   report_.first = std::move(result.first);
   report_.state_before = std::move(result.state_before);
   report_.first_step = std::move(result.first_step);
@@ -59,19 +62,23 @@ bool ReportBuilder::add(StreamDiff result) {
   return true;
 }
 
-void ReportBuilder::set_environments(const log::Properties& a, const log::Properties& b) {
+std::vector<EnvironmentDifference> side_by_side(const log::Properties& a, const log::Properties& b) {
   std::map<std::string, EnvironmentDifference> all;
   for (const auto& [key, value] : a) all[key].a = value;
   for (const auto& [key, value] : b) all[key].b = value;
-  report_.environment.clear();
-  for (auto& [key, values] : all) {
-    if (values.a != values.b) report_.environment.push_back({key, values.a, values.b});
-  }
+  std::vector<EnvironmentDifference> rows;
+  for (const auto& [key, values] : all) rows.push_back({key, values.a, values.b});
   // Those that bear on arithmetic come first.
-  std::ranges::stable_sort(report_.environment, {}, [](const EnvironmentDifference& difference) {
+  std::ranges::stable_sort(rows, {}, [](const EnvironmentDifference& difference) {
     const auto& key = difference.key;
     return key == "command" || key == "host" || key == "cores" ? 2 : key.starts_with('$') ? 1 : 0;
   });
+  return rows;
+}
+
+void ReportBuilder::set_environments(const log::Properties& a, const log::Properties& b) {
+  report_.environment = side_by_side(a, b);
+  std::erase_if(report_.environment, [](const EnvironmentDifference& row) { return row.a == row.b; });
 }
 
 void ReportBuilder::check_launches(const log::Run& run) {
@@ -118,25 +125,52 @@ void ReportBuilder::note_omissions(const Context& context) {
   }
 }
 
-Report ReportBuilder::finish(const Context& context) {
+void ReportBuilder::take_aftermath() {
+  for (const auto& pair : pairs_) {
+    if (!pair.closeness) continue;
+    const auto& [from, to, distances, exceeded] = *pair.closeness;
+    auto& all = report_.closeness ? *report_.closeness : report_.closeness.emplace(Closeness{from, to, {}, {}});
+    all.from = std::min(all.from, from);
+    all.to = std::min(all.to, to);
+    for (const auto& distance : distances) keep_largest(all.distances, distance);
+    if (exceeded && comes_earlier(*exceeded, all.exceeded)) all.exceeded = exceeded;
+  }
+  report_.rounding = report_.first ? pairs_[first_].rounding : std::nullopt;
+  if (!report_.rounding || report_.rounding->answer == Rounding::Answer::no) return;
+  for (std::size_t i = 0; i < pairs_.size(); ++i) {
+    const auto& real = pairs_[i].real;
+    if (!real || !comes_earlier(real->difference, report_.later)) continue;
+    report_.later = real->difference;
+    later_ = i;
+  }
+  if (report_.later && report_.rounding->answer == Rounding::Answer::yes)
+    report_.rounding->answer = Rounding::Answer::at_first;
+}
+
+Result ReportBuilder::finish(const Context& context) {
+  take_aftermath();
   note_omissions(context);
   for (std::size_t i = 0; i < log::compared_channels; ++i) {
     if (channels_ & (1U << i)) report_.channels_compared.emplace_back(log::channel_names[i]);
   }
   if (report_.values_compared == 0 && report_.reasons.empty() && !report_.first)
     reason({{"nothing-compared", "nothing was left to compare"}});
-  report_.verdict = report_.first             ? Verdict::diverged
-                    : report_.reasons.empty() ? Verdict::identical
-                                              : Verdict::inconclusive;
-  return std::move(report_);
+  const auto excused = [&](const StreamDiff& pair) {
+    return !pair.first || (pair.closeness && !pair.closeness->exceeded);
+  };
+  report_.verdict = !std::ranges::all_of(pairs_, excused) ? Verdict::diverged
+                    : !report_.reasons.empty()            ? Verdict::inconclusive
+                    : report_.first                       ? Verdict::close
+                                                          : Verdict::identical;
+  return {std::move(report_), std::move(pairs_), first_, later_};
 }
 
 }  // namespace compare
 
 std::string_view name_of(Verdict verdict) {
-  return verdict == Verdict::identical ? "identical" : verdict == Verdict::diverged ? "diverged" : "inconclusive";
+  return std::array{"identical", "close", "diverged", "inconclusive"}.at(static_cast<std::size_t>(verdict));
 }
 
-int exit_code(Verdict verdict) { return verdict == Verdict::identical ? 0 : verdict == Verdict::diverged ? 1 : 2; }
+int exit_code(Verdict verdict) { return verdict == Verdict::diverged ? 1 : verdict == Verdict::inconclusive ? 2 : 0; }
 
 }  // namespace repro

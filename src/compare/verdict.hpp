@@ -9,6 +9,19 @@
 
 namespace repro::compare {
 
+/// A report, and what it was made from. The runs must outlive it.
+struct Result {
+  Report report;
+  std::vector<StreamDiff> pairs{};                         // as in `report.streams`
+  std::size_t first = 0;                                   // which of them has the first difference,
+  std::optional<std::size_t> later{};                      // and which the later one
+  std::array<std::vector<Timeline>, 2> streams{};          // all of each run, paired or not
+  std::array<std::optional<Difference>, 2> out_of_sync{};  // where each run's replicas come apart
+};
+
+/// Every key of either environment.
+std::vector<EnvironmentDifference> side_by_side(const log::Properties& a, const log::Properties& b);
+
 /// Gathers the results of pairs of streams, keeps the earliest difference, and decides the verdict.
 class ReportBuilder {
  public:
@@ -30,13 +43,18 @@ class ReportBuilder {
   /// What the recording options of this stream left out.
   void note_thinning(const Timeline& stream);
 
-  Report finish(const Context& context);
+  Result finish(const Context& context);
 
  private:
   static void note(std::vector<Remark>& remarks, std::optional<Remark> remark);
   void note_omissions(const Context& context);
 
+  void take_aftermath();
+
   Report report_;
+  std::vector<StreamDiff> pairs_;
+  std::size_t first_ = 0;
+  std::optional<std::size_t> later_;
   std::uint32_t channels_ = 0;
 };
 

@@ -18,6 +18,14 @@ std::optional<Channel> find_channel(std::string_view name) {
   return static_cast<Channel>(index);
 }
 
+bool can_drift(const Key& key) {
+  if (key.channel == Channel::output || key.channel == Channel::metric) return true;
+  // ReduceLROnPlateau keeps the best loss so far.
+  if (key.channel == Channel::setting) return key.name.starts_with("scheduler") && key.name.ends_with(".best");
+  const auto dtype = digest::find_dtype(key.dtype);
+  return is_result(key.channel) && dtype && dtype->is_floating();
+}
+
 std::uint64_t identity_of(const Key& key) {
   auto hash = fold(static_cast<std::uint64_t>(key.channel), static_cast<std::uint64_t>(key.kind));
   for (const auto part : {key.name, key.dtype, key.shape}) hash = fold(hash, hash_text(part));

@@ -50,6 +50,9 @@ constexpr bool is_bulky(Channel channel) { return channel == Channel::gradient |
 /// What one run may have and the other lack, without that being a difference.
 constexpr bool is_optional(Channel channel) { return channel >= Channel::output && channel <= Channel::metric; }
 
+/// What the model computes, as opposed to what it is given.
+constexpr bool is_result(Channel channel) { return channel >= Channel::loss && channel != Channel::config; }
+
 /// What an entry's 64 bits are.
 enum class Kind : std::uint8_t {
   digest,
@@ -57,12 +60,13 @@ enum class Kind : std::uint8_t {
   text,      // the hash of the key's text
   unhashed,  // nothing; the key's text says why
   // The rest are leads that describe the entry before them.
-  samples,   // the sum of a batch's per-sample digests
-  seed,      // a generator's
-  position,  // a generator's
-  state,     // the hash of the key's text, which is a generator's whole state
-  words,     // the hash of a twister's state without its cached normals, where it has any
-  drawn,     // nothing; the generator has been drawn from since it was first seen
+  samples,     // the sum of a batch's per-sample digests
+  seed,        // a generator's
+  position,    // a generator's
+  state,       // the hash of the key's text, which is a generator's whole state
+  words,       // the hash of a twister's state without its cached normals, where it has any
+  drawn,       // nothing; the generator has been drawn from since it was first seen
+  non_finite,  // how many of its values are NaN or infinite, where any are
 };
 
 /// A twister's state begins with its 624 words and how many of them are used, each as 32 bits.
@@ -82,6 +86,9 @@ struct Key {
   std::string_view layout;  // device and strides, where not plain; a lead
   std::string_view text;
 };
+
+/// Whether a difference in rounding elsewhere can move this entry's value.
+bool can_drift(const Key& key);
 
 /// The hash of those parts of a key that two runs must agree on.
 std::uint64_t identity_of(const Key& key);
@@ -119,10 +126,11 @@ struct SketchRow {
 enum class RecordKind : std::uint16_t { invalid, header, start, step, end_ok, end_failed };
 
 /// Flags that tell a reader which records it cannot skip.
-inline constexpr std::uint16_t has_notes = 1;     // environment or `drawn` entries
-inline constexpr std::uint16_t has_unhashed = 2;  // entries of that kind
-inline constexpr std::uint16_t has_frozen = 4;    // frozen entries
-inline constexpr std::uint16_t is_thinned = 8;    // --every left its gradients and state out
+inline constexpr std::uint16_t has_notes = 1;        // environment or `drawn` entries
+inline constexpr std::uint16_t has_unhashed = 2;     // entries of that kind
+inline constexpr std::uint16_t has_frozen = 4;       // frozen entries
+inline constexpr std::uint16_t is_thinned = 8;       // --every left its gradients and state out
+inline constexpr std::uint16_t has_non_finite = 16;  // in a result, and not in a batch or buffer, which may hold masks
 
 /// Closes a record. The rows of the other tables up to the `_end` fields belong to it and its predecessors.
 struct CommitRow {
@@ -130,6 +138,9 @@ struct CommitRow {
   std::int64_t optimizer_step;  // the count of the optimizer that made this update
   std::uint64_t summary;        // of all entries but leads, in order
   std::uint64_t weights;        // of all weights, in any order
+  std::uint64_t exact;          // like `summary`, without the values that rounding can move
+  std::uint64_t batch;          // of the batch entries, in order
+  std::uint64_t generator;      // the digest of the first generator, as the step begins
   std::uint64_t entries_end;
   std::uint64_t sketches_end;
   std::uint64_t keys_end;
@@ -144,7 +155,7 @@ struct CommitRow {
   std::uint64_t checksum;          // of the fields above, and the previous row's checksum
 };
 
-static_assert(sizeof(KeyRow) == 32 && sizeof(EntryRow) == 12 && sizeof(SketchRow) == 96 && sizeof(CommitRow) == 104,
+static_assert(sizeof(KeyRow) == 32 && sizeof(EntryRow) == 12 && sizeof(SketchRow) == 96 && sizeof(CommitRow) == 128,
               "rows have no padding, since checksums cover their bytes");
 
 std::uint64_t checksum_of(const CommitRow& row, std::uint64_t previous);

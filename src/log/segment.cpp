@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <unordered_map>
 
 #include "digest/digest.hpp"
 #include "digest/mix.hpp"
@@ -119,7 +118,8 @@ bool Segment::load_keys(const CommitRow& row, const CommitRow& previous) {
 
   std::string_view rest = text_.back();
   for (const auto& stored : rows) {
-    if (stored.channel >= channel_names.size() || stored.kind > static_cast<std::uint8_t>(Kind::drawn)) return false;
+    if (stored.channel >= channel_names.size() || stored.kind > static_cast<std::uint8_t>(Kind::non_finite))
+      return false;
     bool fits = true;
     const auto take = [&](std::uint32_t size) {
       fits = fits && size <= rest.size();
@@ -138,7 +138,9 @@ bool Segment::load_keys(const CommitRow& row, const CommitRow& previous) {
                   take(stored.text_size)};
     const bool always_lead = stored.channel >= compared_channels || key.kind > Kind::unhashed;
     if (!fits || (always_lead && !key.lead)) return false;
-    keys_.push_back({key, identity_of(key), digest::fold(digest::hash_text(key.name), stored.channel)});
+    const auto place = digest::fold(digest::hash_text(key.name), stored.channel);
+    const auto counter = counters_.try_emplace(place + (key.lead ? 1 : 0), 0).first;
+    keys_.push_back({key, identity_of(key), place, can_drift(key), &counter->second});
   }
   return true;
 }
@@ -195,13 +197,14 @@ Record Segment::record(std::int64_t step) const {
     throw_damaged(file_, fmt::format("the entries of step {} fail their checksum", result.commit.step));
   }
 
-  std::unordered_map<std::uint64_t, std::uint32_t> seen(rows.size());
   result.entries.reserve(rows.size());
   for (const auto row : rows) {
     if (row.key >= result.commit.keys_end) throw_damaged(file_, "an entry has no key");
-    Entry entry{&keys_[row.key], row.value};
-    if (!describes_previous(entry)) entry.repeat = seen[entry.key->place + (entry.key->lead ? 1 : 0)]++;
-    result.entries.push_back(entry);
+    result.entries.push_back({&keys_[row.key], row.value, 0, static_cast<std::uint32_t>(result.entries.size())});
+    *keys_[row.key].counter = 0;
+  }
+  for (auto& entry : result.entries) {
+    if (!describes_previous(entry)) entry.repeat = (*entry.key->counter)++;
   }
   return result;
 }

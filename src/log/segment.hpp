@@ -9,6 +9,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "log/format.hpp"
@@ -24,12 +25,15 @@ using Properties = std::map<std::string, std::string, std::less<>>;
 struct StoredKey : Key {
   std::uint64_t identity = 0;
   std::uint64_t place = 0;  // stands for the channel and name
+  bool can_drift = false;
+  std::uint32_t* counter = nullptr;  // the segment's scratch space, for numbering the repeats at this place
 };
 
 struct Entry {
   const StoredKey* key = nullptr;
   std::uint64_t value = 0;
   std::uint32_t repeat = 0;  // how many entries of this channel and name come before it in its record
+  std::uint32_t index = 0;   // in its record
 
   /// The name, with "#2" and so on for repeats.
   [[nodiscard]] std::string label() const;
@@ -96,6 +100,7 @@ class Segment {
   std::unique_ptr<Tables> tables_;
   std::deque<std::string> text_;
   std::deque<StoredKey> keys_;
+  std::unordered_map<std::uint64_t, std::uint32_t> counters_;
   Properties header_;
   std::vector<EnvironmentChange> changes_;
   std::set<std::string_view> drawn_;

@@ -48,6 +48,7 @@ Handle row_type() {
   } else if constexpr (std::is_same_v<Row, CommitRow>) {
     return compound(sizeof(Row), {
         {"step", H5T_STD_I64LE}, {"optimizer_step", H5T_STD_I64LE}, {"summary", u64}, {"weights", u64},
+        {"exact", u64}, {"batch", u64}, {"generator", u64},
         {"entries_end", u64}, {"sketches_end", u64}, {"keys_end", u64}, {"text_end", u64},
         {"compared", u32}, {"channels", u32}, {"optimizer", u32}, {"kind", H5T_STD_U16LE}, {"flags", H5T_STD_U16LE},
         {"keys_checksum", u64}, {"entries_checksum", u64}, {"checksum", u64}});

@@ -56,18 +56,24 @@ Writer::Known Writer::intern(const Key& key) {
     known_.clear();
     known_bytes_ = 0;
   }
-  return known_[scratch_] = {static_cast<std::uint32_t>(index), identity_of(key)};
+  return known_[scratch_] = {static_cast<std::uint32_t>(index), identity_of(key), can_drift(key)};
 }
 
 void Writer::add(Draft& draft, const Key& key, std::uint64_t value) {
-  const auto [index, identity] = intern(key);
+  const auto [index, identity, drifts] = intern(key);
   draft.entries.push_back({index, value});
   auto& commit = draft.commit;
   if (key.channel == Channel::environment || key.kind == Kind::drawn) commit.flags |= has_notes;
+  if (key.kind == Kind::non_finite && is_result(key.channel) && key.channel != Channel::buffer)
+    commit.flags |= has_non_finite;
   if (key.lead) return;
   if (key.kind == Kind::unhashed) commit.flags |= has_unhashed;
   if (key.frozen) commit.flags |= has_frozen;
-  commit.summary = digest::fold(digest::fold(commit.summary, identity), value);
+  const auto term = digest::fold(identity, value);
+  commit.summary = digest::fold(commit.summary, term);
+  commit.exact = digest::fold(commit.exact, drifts ? identity : term);
+  if (key.channel == Channel::batch) commit.batch = digest::fold(commit.batch, term);
+  if (key.channel == Channel::rng && commit.generator == 0) commit.generator = value;
   commit.channels |= 1U << static_cast<unsigned>(key.channel);
   ++commit.compared;
 }

@@ -40,6 +40,7 @@ class Writer {
   struct Known {
     std::uint32_t index;
     std::uint64_t identity;
+    bool can_drift;
   };
   struct Live;
 

@@ -1,11 +1,13 @@
 // The core, for Python. It links no LibTorch: Python finds the tensors, and hands over where their values lie.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <cstdlib>
@@ -25,6 +27,7 @@ using record::Step;
 using record::Stream;
 using Sizes = std::vector<std::int64_t>;
 using Strings = std::vector<std::string>;
+using Limits = std::optional<std::tuple<double, std::map<std::string, double>, std::int64_t>>;
 
 std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
@@ -149,8 +152,10 @@ std::uint64_t structure_of(std::string_view layout, const std::vector<nb::tuple>
 std::pair<std::string, std::string> diff_runs(const std::filesystem::path& a,
                                               const std::optional<std::filesystem::path>& b, Strings ignore,
                                               std::optional<std::int64_t> offset, bool common_steps,
-                                              std::optional<std::pair<std::string, std::string>> streams) {
-  const DiffOptions options{std::move(ignore), offset, common_steps, std::move(streams)};
+                                              std::optional<std::pair<std::string, std::string>> streams,
+                                              const Limits& limits) {
+  DiffOptions options{std::move(ignore), offset, common_steps, std::move(streams)};
+  if (limits) options.tolerance = std::make_from_tuple<Tolerance>(*limits);
   const auto report = b ? diff(a, *b, options) : self_diff(a, options);
   return {to_text(report), to_json(report)};
 }
@@ -169,7 +174,8 @@ void bind_functions(nb::module_& module) {
              [](const Sizes& shape, const Sizes& strides) { return record::describe_strides(shape, strides); });
   module.def("structure_of", structure_of);
   module.def("is_secret_name", names_secret);
-  module.def("diff", diff_runs, nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none());
+  module.def("diff", diff_runs, nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(),
+             nb::arg().none());
 }
 
 }  // namespace

@@ -130,6 +130,8 @@ void Step::add(const Measured& tensor) {
   key.layout = layout;
   add(key, summary.value.value_or(summary.digest));
   if (summary.sketch) add_sketch(channel, *summary.sketch, members, role);
+  if (summary.sketch && summary.sketch->non_finite > 0)
+    add(make_key(channel, Kind::non_finite, name, Role::lead), summary.sketch->non_finite);
   if (summary.samples) add(make_key(channel, Kind::samples, name, Role::lead), *summary.samples);
 }
 

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "report/phrases.hpp"
+#include "report/sections.hpp"
 
 namespace repro {
 namespace report {
@@ -13,13 +14,6 @@ namespace {
 template <typename Enum, std::size_t Size>
 const char* word_for(Enum value, const std::array<const char*, Size>& words) {
   return words.at(static_cast<std::size_t>(value));
-}
-
-template <typename Item, typename Convert>
-Json list_of(const std::vector<Item>& items, Convert convert) {
-  auto list = Json::array();
-  for (const auto& item : items) list.push_back(convert(item));
-  return list;
 }
 
 Json difference_json(const Report& report, const std::optional<Difference>& difference) {
@@ -70,8 +64,41 @@ Json drift_json(const DriftPoint& point) {
           {"loss", or_null(point.loss)}};
 }
 
-Json environment_json(const EnvironmentDifference& difference) {
-  return {{"key", difference.key}, {"a", or_null(difference.a)}, {"b", or_null(difference.b)}};
+Json distance_json(const Distance& distance) {
+  return {{"channel", distance.channel},
+          {"step", distance.step},
+          {"relative", or_null(distance.relative)},
+          {"limit", distance.limit},
+          {"estimated", distance.estimated}};
+}
+
+Json rounding_json(const std::optional<Rounding>& rounding) {
+  if (!rounding) return {};
+  return {{"answer", word_for(rounding->answer, std::array{"yes", "at-first", "unclear", "too-coarse", "no"})},
+          {"precision", rounding->precision},
+          {"distances", list_of(rounding->distances, distance_json)}};
+}
+
+Json closeness_json(const Report& report) {
+  if (!report.closeness) return {};
+  const auto& [from, to, distances, exceeded] = *report.closeness;
+  return {{"from", from},
+          {"to", to},
+          {"distances", list_of(distances, distance_json)},
+          {"exceeded", difference_json(report, exceeded)}};
+}
+
+Json split_json(const std::optional<Split>& split) {
+  if (!split) return {};
+  const auto side = [](const Split::Side& it) {
+    return Json{{"ranks", it.ranks}, {"micro_batches", it.micro_batches}, {"samples", it.samples}};
+  };
+  return {{"step", split->step},
+          {"a", side(split->a)},
+          {"b", side(split->b)},
+          {"same_samples", split->same_samples},
+          {"gradients", split->gradients ? distance_json(*split->gradients) : Json()},
+          {"gradient_scale", or_null(split->gradient_scale)}};
 }
 
 }  // namespace
@@ -83,6 +110,22 @@ Json as_json(const Observation& seen) {
   if (seen.digest) json["digest"] = fmt::format("{:016x}", *seen.digest);
   if (seen.seed) json["seed"] = std::to_string(*seen.seed);
   return json;
+}
+
+Json as_json(const std::vector<Cause>& causes) {
+  return list_of(causes, [](const Cause& cause) {
+    return Json{{"id", cause.id},
+                {"confidence", name_of(cause.confidence)},
+                {"summary", cause.summary},
+                {"evidence", cause.evidence},
+                {"fix", cause.fix}};
+  });
+}
+
+Json as_json(const std::vector<EnvironmentDifference>& environment) {
+  return list_of(environment, [](const EnvironmentDifference& row) {
+    return Json{{"key", row.key}, {"a", or_null(row.a)}, {"b", or_null(row.b)}};
+  });
 }
 
 Json as_json(const std::vector<Remark>& remarks) {
@@ -108,11 +151,16 @@ std::string to_json(const Report& report) {
                {"first_step", list_of(report.first_step, tally_json)},
                {"drift", list_of(report.drift, drift_json)},
                {"leads", list_of(report.leads, [&](const Difference& lead) { return difference_json(report, lead); })},
-               {"causes", Json::array()},
+               {"causes", as_json(report.causes)},
+               {"rounding", rounding_json(report.rounding)},
+               {"later", difference_json(report, report.later)},
+               {"later_causes", as_json(report.later_causes)},
+               {"tolerance", closeness_json(report)},
+               {"split", split_json(report.split)},
                {"reasons", as_json(report.reasons)},
                {"left_out", as_json(report.left_out)},
                {"warnings", as_json(report.warnings)},
-               {"environment", list_of(report.environment, environment_json)},
+               {"environment", as_json(report.environment)},
                {"streams", list_of(report.streams, pair_json)}});
 }
 

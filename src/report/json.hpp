@@ -18,7 +18,16 @@ Json or_null(const std::optional<Value>& value) {
   return value ? Json(*value) : Json();
 }
 
+template <typename Item, typename Convert>
+Json list_of(const std::vector<Item>& items, Convert convert) {
+  auto list = Json::array();
+  for (const auto& item : items) list.push_back(convert(item));
+  return list;
+}
+
 Json as_json(const Observation& seen);
+Json as_json(const std::vector<Cause>& causes);
+Json as_json(const std::vector<EnvironmentDifference>& environment);
 Json as_json(const std::vector<Remark>& remarks);
 
 /// ASCII only, and valid whatever bytes a name holds.

@@ -18,13 +18,6 @@ constexpr std::uint64_t most_telling_ulps = 1000;
 constexpr std::size_t most_drift_points = 4;
 constexpr std::size_t longest_shown_text = 80;
 
-std::string plural(const std::string& channel) {
-  static const std::map<std::string, std::string> irregular = {
-      {"rng", "generator states"}, {"batch", "batch tensors"}, {"loss", "losses"}, {"optimizer", "optimizer values"}};
-  const auto found = irregular.find(channel);
-  return found == irregular.end() ? channel + "s" : found->second;
-}
-
 const StreamPair& pair_of(const Report& report, const Difference& difference) {
   return *std::ranges::find_if(report.streams, [&](const StreamPair& pair) {
     return pair.a == difference.stream && pair.b == difference.stream_b;
@@ -109,15 +102,35 @@ std::string estimate(double relative) {
 
 }  // namespace
 
+std::string plural(const std::string& channel) {
+  static const std::map<std::string, std::string> irregular = {
+      {"rng", "generator states"}, {"batch", "batch tensors"}, {"loss", "losses"}, {"optimizer", "optimizer values"}};
+  const auto found = irregular.find(channel);
+  return found == irregular.end() ? channel + "s" : found->second;
+}
+
+std::string shouted(Verdict verdict) {
+  std::string word(repro::name_of(verdict));
+  for (auto& c : word) c = static_cast<char>(c - 'a' + 'A');
+  return word;
+}
+
 std::string describe_type(const Observation& seen) {
   if (seen.dtype.empty()) return "text";
   return seen.shape.empty() ? seen.dtype : fmt::format("{}[{}]", seen.dtype, seen.shape);
 }
 
 std::string headline(const Report& report) {
-  if (report.first) return diverged_headline(report, *report.first);
+  if (report.first && report.verdict == Verdict::diverged) return diverged_headline(report, *report.first);
   const auto steps = counted(report.steps_compared, "step");
   const auto resume = report.streams.empty() ? "" : resume_clause(report.streams.front());
+  if (const auto& close = report.closeness) {
+    const auto span = close->from == close->to ? fmt::format("at step {}", close->to)
+                                               : fmt::format("from step {} to step {}", close->from, close->to);
+    return fmt::format(
+        ": within the tolerance {}, {}{}", span,
+        report.verdict == Verdict::close ? "and not bit for bit" : "but the runs are not shown to be close", resume);
+  }
   if (report.verdict == Verdict::identical && report.steps_compared == 0) return " in the restored state" + resume;
   if (report.verdict == Verdict::identical) {
     return fmt::format(" bit for bit over {}{}{}", steps, report.left_out.empty() ? "" : ", in what was compared",
@@ -131,23 +144,21 @@ std::string when(const Difference& difference) {
   return difference.moment == Moment::end ? "the end" : fmt::format("step {}", difference.step);
 }
 
-std::string describe(const Report& report, const Difference& difference) {
+std::string describe_how(const Report& report, const Difference& difference) {
   const auto& [a, b] = std::tie(difference.a, difference.b);
   const auto& pair = pair_of(report, difference);
-  std::string how;
-  if (!a || !b) {
-    how = fmt::format("only {} has it", a ? pair.side_a : pair.side_b);
-  } else if (difference.kind == Kind::values) {
-    how = describe_values(pair, difference, *a, *b);
-  } else if (difference.kind == Kind::sample_order) {
-    how = "the same samples in another order";
-  } else {
-    how = fmt::format("{} against {}", describe_type(*a), describe_type(*b));
-  }
+  if (!a || !b) return fmt::format("only {} has it", a ? pair.side_a : pair.side_b);
+  if (difference.kind == Kind::values) return describe_values(pair, difference, *a, *b);
+  if (difference.kind == Kind::sample_order) return "the same samples in another order";
+  return fmt::format("{} against {}", describe_type(*a), describe_type(*b));
+}
+
+std::string describe(const Report& report, const Difference& difference) {
   const auto what = difference.name.starts_with(difference.channel) && difference.channel == "loss"
                         ? difference.name
                         : difference.channel + " " + difference.name;
-  return fmt::format("{}{}: {}", what, difference.moment == Moment::restored ? ", as restored" : "", how);
+  return fmt::format("{}{}: {}", what, difference.moment == Moment::restored ? ", as restored" : "",
+                     describe_how(report, difference));
 }
 
 std::string describe_size(const Difference& difference) {

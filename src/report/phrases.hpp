@@ -8,11 +8,20 @@
 
 namespace repro::report {
 
+/// "gradients", "batch tensors".
+std::string plural(const std::string& channel);
+
+/// "DIVERGED".
+std::string shouted(Verdict verdict);
+
 /// "float32[16,128]".
 std::string describe_type(const Observation& seen);
 
 /// What follows the verdict in the first line.
 std::string headline(const Report& report);
+
+/// "the same samples in another order".
+std::string describe_how(const Report& report, const Difference& difference);
 
 /// "batch input.0: the same samples in another order".
 std::string describe(const Report& report, const Difference& difference);

@@ -21,6 +21,20 @@ const Names net_weights{"body.weight", "body.bias", "norm.weight", "norm.bias", 
 
 }  // namespace
 
+TEST_CASE("the fix for a C++ program is in C++") {
+  const Scratch scratch;
+  const auto [words, cause, fix] = GENERATE(table<Names, std::string, std::string>(
+      {{{"plain", "other-seed"}, "seed", "torch::manual_seed"},
+       {{"plain", "extra-draw"}, "rng-consumed", "createCPUGenerator"},
+       {{"plain", "norm-in-eval"}, "module-mode", "model->train()"},
+       {{"plain", "resume", "lose-optimizer"}, "optimizer-not-restored", "torch::load(optimizer"},
+       {{"plain", "resume", "lose-generator"}, "rng-not-restored", "set_state"}}));
+  trained_outcome({"plain"}, words);
+  const auto best = diff("a.h5", "b.h5").causes.at(0);
+  CHECK(best.id == cause);
+  CHECK_THAT(best.fix, ContainsSubstring(fix));
+}
+
 TEST_CASE("an unmodified program computes and prints the same, recorded or not, with each stock optimizer") {
   const Scratch scratch;
   const auto [optimizer, state] = GENERATE(table<std::string, std::string>({{"adam", "exp_avg"},

@@ -44,7 +44,7 @@ def test_it_imports_nothing_for_the_program_and_keeps_the_users_sitecustomize():
 
 
 def test_another_virtual_environment_is_recorded():
-    venv.create("other", system_site_packages=True)
+    venv.create("other", system_site_packages=True, symlinks=True)
     run("other/bin/python", "-c", "import repro_audit", status=1)
     run("repro", "record", "-o", "a.h5", "--", "other/bin/python", training("train()"))
     assert steps("a.h5") == {"main": 3}

@@ -47,6 +47,7 @@ def test_two_searches_show_whether_they_drew_the_same_configs_also_on_an_existin
     report = repro_audit.diff("seeded.h5", "unseeded")
     assert (report.first.stream, report.first.channel, report.first.name) == ("trial0", "config", "rate")
     assert ("driver", 0, "numpy") in [(lead["stream"], lead["step"], lead["name"]) for lead in report.data["leads"]]
+    assert (report.causes[0].id, report.causes[0].confidence) == ("search-seed", "likely")
 
 
 def test_trials_that_are_classes_fail_or_are_stopped_early_end_accordingly():
@@ -91,3 +92,4 @@ def test_ray_train_with_one_worker_against_two():
     assert report.first.description == "batch input.0: float32[8,4] against float32[4,4]"
     assert {"key": "world_size", "a": "1", "b": "2"} in report.data["environment"]
     assert ids(report.reasons) == ["missing-stream"]
+    assert report.causes[0].id == "world-size"

@@ -3,14 +3,14 @@
 #include <array>
 #include <stdexcept>
 
-#include "compare/overview.hpp"
+#include "diagnose/examine.hpp"
 
 namespace repro::test {
 namespace {
 
 std::vector<compare::ListedEntry> entries_at(const std::string& log, std::int64_t step) {
   const auto run = log::read_run(log);
-  return compare::overview(run, {run.streams.at(0).name, step}).streams.at(0).entries;
+  return diagnose::examine_alone(run, {run.streams.at(0).name, step}).streams.at(0).entries;
 }
 
 }  // namespace

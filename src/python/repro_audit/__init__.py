@@ -3,6 +3,6 @@
 from repro_audit._native import Error
 from repro_audit._ray_cluster import ray_runtime_env
 from repro_audit._recorder import Recorder
-from repro_audit._report import Difference, Remark, Report, diff
+from repro_audit._report import Cause, Difference, Remark, Report, diff
 
-__all__ = ["Difference", "Error", "Recorder", "Remark", "Report", "diff", "ray_runtime_env"]
+__all__ = ["Cause", "Difference", "Error", "Recorder", "Remark", "Report", "diff", "ray_runtime_env"]

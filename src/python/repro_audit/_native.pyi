@@ -96,5 +96,6 @@ def diff(
     offset: int | None,
     common_steps: bool,
     streams: tuple[str, str] | None,
+    tolerance: tuple[float, dict[str, float], int] | None,
     /,
 ) -> tuple[str, str]: ...

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from repro_audit import _native
@@ -29,14 +29,24 @@ class Remark:
     message: str
 
 
+@dataclasses.dataclass(frozen=True)
+class Cause:
+    id: str
+    confidence: Literal["confirmed", "likely", "possible"]
+    summary: str
+    evidence: list[str]
+    fix: str
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
 class Report:
     """What `repro-diff` reports. Printing it gives the text, and `data` is the whole JSON report."""
 
-    verdict: Literal["identical", "diverged", "inconclusive"]
+    verdict: Literal["identical", "close", "diverged", "inconclusive"]
     steps_compared: int
     first: Difference | None
     first_tensor: Difference | None
+    causes: list[Cause]
     reasons: list[Remark]
     left_out: list[Remark]
     warnings: list[Remark]
@@ -69,19 +79,26 @@ def diff(
     offset: int | None = None,
     common_steps: bool = False,
     streams: tuple[str, str] | None = None,
+    tolerance: float | Mapping[str, float] | None = None,
+    horizon: int = 10,
 ) -> Report:
     """Compares two logs or folders of logs, or one with itself, as `repro-diff` does with these options.
 
-    Raises `Error` where a log cannot be read.
+    A `tolerance` is one distance, or one for each channel with "*" for the rest. Raises `Error` where a log cannot be read.
     """
     patterns = [ignore] if isinstance(ignore, str) else list(ignore)
-    text, encoded = _native.diff(a, b, patterns, offset, common_steps, streams)
+    limits = None
+    if tolerance is not None:
+        channels = dict(tolerance) if isinstance(tolerance, Mapping) else {"*": tolerance}
+        limits = channels.pop("*", 0.0), channels, horizon
+    text, encoded = _native.diff(a, b, patterns, offset, common_steps, streams, limits)
     data = json.loads(encoded)
     return Report(
         verdict=data["verdict"],
         steps_compared=data["steps_compared"],
         first=_difference(data["first"]),
         first_tensor=_difference(data["first_tensor"]),
+        causes=[Cause(**cause) for cause in data["causes"]],
         reasons=[Remark(**remark) for remark in data["reasons"]],
         left_out=[Remark(**remark) for remark in data["left_out"]],
         warnings=[Remark(**remark) for remark in data["warnings"]],

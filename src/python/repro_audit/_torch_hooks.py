@@ -261,6 +261,10 @@ def _note_loader(training: Training, loader: "data.DataLoader[Any]") -> None:
         "loader.sampler": type(loader.sampler).__name__,
         "loader.drop_last": str(loader.drop_last).lower(),
     }
+    known = {data.SequentialSampler: False, data.RandomSampler: True}
+    shuffles = known.get(type(loader.sampler), getattr(loader.sampler, "shuffle", None))
+    if isinstance(shuffles, bool):
+        training.loader["loader.shuffle"] = str(shuffles).lower()
 
 
 @not_compiled

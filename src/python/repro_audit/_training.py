@@ -44,6 +44,7 @@ class Training:
         self.ran_models = False
         self._devices: list[torch.device] = []
         self._new_parameters = False
+        self._compiled = False
         self._forward_in_step = False
         self._inputs = 0
         self._taken: list[torch.Tensor] = []
@@ -166,6 +167,7 @@ class Training:
 
     def on_call(self, module: nn.Module, arguments: tuple[object, ...], keywords: Mapping[str, object]) -> None:
         """A call with gradients on, of a module that no other has called."""
+        compiled = "_orig_mod" in module._modules or module._compiled_call_impl is not None
         module = unwrapped(module)
         leaves = _values.batch_leaves(arguments, keywords)
         inputs = [value for _, value in leaves if isinstance(value, torch.Tensor)]
@@ -173,6 +175,7 @@ class Training:
             if any(tensor.requires_grad for tensor in inputs):
                 self.on_targets(inputs)
             return
+        self._compiled = self._compiled or compiled
         self._on_model_run()
         self._adopt_optimized(module)
         model = self.models.of_module(module)
@@ -248,6 +251,7 @@ class Training:
         self._session.record_environment()
         step = self.stream.current() if self.stream.steps else self.stream.initial()
         _runtime.record_runtime(step, self._devices)
+        step.environment("compiled", "on" if self._compiled else "off")
         for key, value in self._loader_in_use.items():
             step.environment(key, value)
         return step

@@ -1,0 +1,13 @@
+// Two runs against each other, and one against itself: what must hold for each to be called identical.
+#pragma once
+
+#include "compare/verdict.hpp"
+
+namespace repro::compare {
+
+Result compare_runs(const log::Run& a, const log::Run& b, const DiffOptions& options);
+
+/// A run's replicas and restarts, or the two streams that the options name.
+Result compare_within(const log::Run& run, const DiffOptions& options);
+
+}  // namespace repro::compare

@@ -1,0 +1,96 @@
+#include "diagnose/case.hpp"
+
+#include "common/text.hpp"
+
+namespace repro::diagnose {
+namespace {
+
+constexpr std::size_t longest_value = 60;
+
+std::string value_of(const log::Properties& environment, std::string_view key) {
+  const auto found = environment.find(key);
+  return found == environment.end() ? "" : found->second;
+}
+
+std::string shown(const std::optional<Observation>& seen) {
+  if (!seen) return "absent";
+  if (!seen->value) return fmt::format("{}[{}]", seen->dtype, seen->shape);
+  if (!seen->dtype.empty()) return *seen->value;
+  return fmt::format("\"{}{}\"", seen->value->substr(0, longest_value),
+                     seen->value->size() > longest_value ? "..." : "");
+}
+
+}  // namespace
+
+Case::Case(const compare::Result& whole, const compare::StreamDiff& streams, const compare::Spot& spot,
+           std::optional<Rounding> judged, const std::vector<std::string>& ignore)
+    : result(whole),
+      pair(streams),
+      sides(streams.sides.value()),  // NOLINT(bugprone-unchecked-optional-access): a pair with a difference has them
+      at(spot.difference),
+      channel(log::find_channel(at.channel).value_or(Channel::metric)),
+      records(spot.records),
+      rounding(std::move(judged)),
+      a(streams.pair.side_a),
+      b(streams.pair.side_b),
+      environment_a_(sides.a.environment_at(at.step)),
+      environment_b_(sides.b.environment_at(at.step_b)) {
+  const auto step = std::max(at.step, sides.start() + 1);
+  if (at.moment == Difference::Moment::end || step > sides.last()) return;
+  compare::Context context{compare::IgnoreList(ignore)};
+  update_ = compare::RecordComparer(sides.a, sides.b, sides.offset, context.ignore, context.omissions).step(step);
+}
+
+bool Case::is_rounding() const {
+  return rounding && (rounding->answer == Rounding::Answer::yes || rounding->answer == Rounding::Answer::at_first);
+}
+
+std::string Case::when() const {
+  if (at.moment == Difference::Moment::end) return "after the last step";
+  return at.step == 0 ? "before training" : fmt::format("at step {}", at.step);
+}
+
+std::string Case::values() const { return fmt::format("{} in {} and {} in {}", shown(at.a), a, shown(at.b), b); }
+
+std::string Case::in_a(std::string_view key) const { return value_of(environment_a_, key); }
+
+std::string Case::in_b(std::string_view key) const { return value_of(environment_b_, key); }
+
+// A variable may be unset. Any other key that one run lacks is one that its language or device does not have.
+bool Case::differs(std::string_view key) const {
+  return in_a(key) != in_b(key) && (key.starts_with('$') || (!in_a(key).empty() && !in_b(key).empty()));
+}
+
+Lines Case::differences(std::initializer_list<std::string_view> keys) const {
+  const auto or_unset = [](const std::string& value) { return value.empty() ? "unset" : value; };
+  Lines lines;
+  for (const auto key : keys) {
+    if (differs(key)) lines.push_back(fmt::format("{}: {} against {}", key, or_unset(in_a(key)), or_unset(in_b(key))));
+  }
+  return lines;
+}
+
+std::string Case::in_language(std::string python, std::string cpp) const {
+  if (differs("language")) return python == cpp ? python : fmt::format("in Python, {}. In C++, {}", python, cpp);
+  return either_has("language", "python") ? std::move(python) : std::move(cpp);
+}
+
+const compare::Mismatch* first_in(const compare::RecordDiff& records, Channel channel) {
+  const auto found = std::ranges::find(records.mismatches, channel,
+                                       [](const compare::Mismatch& it) { return it.either().key->channel; });
+  return found == records.mismatches.end() ? nullptr : &*found;
+}
+
+std::string quoted(const Lines& names) {
+  Lines parts;
+  for (const auto& name : names) parts.push_back("`" + name + "`");
+  return join_some(parts, 3);
+}
+
+std::string generator_name(std::string_view name) {
+  name = name.substr(0, name.find('#'));
+  if (name == "numpy") return "NumPy's global generator";
+  return name == "python" ? "Python's `random`" : fmt::format("the generator `{}`", name);
+}
+
+}  // namespace repro::diagnose

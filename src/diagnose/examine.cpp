@@ -1,0 +1,72 @@
+#include "diagnose/examine.hpp"
+
+#include "compare/diff.hpp"
+#include "compare/inspection.hpp"
+#include "diagnose/rules.hpp"
+#include "diagnose/warnings.hpp"
+
+namespace repro {
+namespace diagnose {
+namespace {
+
+/// A fault that both runs have is said once.
+void add_warnings(compare::Result& result) {
+  auto& report = result.report;
+  auto warnings = warnings_about(result.streams[0], report.path_a);
+  for (auto& warning :
+       report.path_a == report.path_b ? std::vector<Remark>() : warnings_about(result.streams[1], report.path_b)) {
+    const auto twin = std::ranges::find(warnings, warning.id, &Remark::id);
+    if (twin == warnings.end() || warning.id == "non-finite") {
+      warnings.push_back(std::move(warning));
+    } else {
+      twin->message += fmt::format(". Likewise in {}", report.path_b);
+    }
+  }
+  report.warnings.insert(report.warnings.end(), warnings.begin(), warnings.end());
+}
+
+void add_causes(compare::Result& result, const DiffOptions& options) {
+  auto& report = result.report;
+  if (!report.first) return;
+  if (const auto& pair = result.pairs[result.first]; pair.onset) {
+    const compare::Spot first{*report.first, *pair.onset};
+    report.causes = rank_causes(Case(result, pair, first, report.rounding, options.ignore));
+  }
+  if (!result.later) return;
+  if (const auto& pair = result.pairs[*result.later]; pair.real)
+    report.later_causes = rank_causes(Case(result, pair, *pair.real, std::nullopt, options.ignore));
+}
+
+}  // namespace
+
+Examination examine(const std::filesystem::path& a, const std::optional<std::filesystem::path>& b,
+                    const DiffOptions& options, With with) {
+  const auto run_a = log::read_run(a, options.progress);
+  const auto run_b = b ? log::read_run(*b, options.progress) : log::Run();
+  auto result = b ? compare::compare_runs(run_a, run_b, options) : compare::compare_within(run_a, options);
+  add_warnings(result);
+  add_causes(result, options);
+  auto chart = with == With::chart ? compare::chart_of(result, options) : compare::Chart();
+  return {std::move(result.report), std::move(chart)};
+}
+
+compare::Overview examine_alone(const log::Run& run, const compare::OverviewOptions& options) {
+  compare::Context context{compare::IgnoreList({})};
+  const compare::Inspection inspection(run, context);
+  auto overview = compare::overview(inspection, options);
+  for (auto& warning : warnings_about(inspection.timelines(), run.path.string()))
+    overview.warnings.push_back(std::move(warning));
+  return overview;
+}
+
+}  // namespace diagnose
+
+Report diff(const std::filesystem::path& a, const std::filesystem::path& b, const DiffOptions& options) {
+  return diagnose::examine(a, b, options).report;
+}
+
+Report self_diff(const std::filesystem::path& run, const DiffOptions& options) {
+  return diagnose::examine(run, std::nullopt, options).report;
+}
+
+}  // namespace repro

@@ -1,0 +1,203 @@
+// What a checkpoint left out.
+#include <map>
+
+#include "common/text.hpp"
+#include "compare/measure.hpp"
+#include "diagnose/batches.hpp"
+#include "diagnose/rules.hpp"
+
+namespace repro::diagnose {
+namespace {
+
+bool is_first_after_resume(const Case& it) {
+  return it.is_resumed() && it.age() == 1 && it.at.moment != Difference::Moment::end;
+}
+
+/// How far the resumed run's generator is ahead.
+std::optional<std::int64_t> lead_of_resumed(const Case& it, const Difference& generator) {
+  if (!generator.draws) return std::nullopt;
+  return it.sides.offset > 0 ? *generator.draws : -*generator.draws;
+}
+
+std::string standing(const Case& it, const Difference& generator) {
+  const auto name = generator_name(generator.name);
+  if (const auto draws = lead_of_resumed(it, generator)) {
+    return fmt::format("in {}, {} is {} {} {}", it.resumed(), name, counted(std::abs(*draws), "draw"),
+                       *draws < 0 ? "behind" : "ahead of", it.uninterrupted());
+  }
+  const bool seeds_differ = generator.a && generator.b && generator.a->seed != generator.b->seed;
+  return fmt::format("in {}, {} {}", it.resumed(), name,
+                     seeds_differ ? "has a new seed" : "is in a state that does not follow from the checkpoint's");
+}
+
+std::optional<Finding> rng_not_restored(const Case& it) {
+  if (!is_first_after_resume(it) || it.is_rounding()) return std::nullopt;
+  if (it.channel != Channel::rng) {
+    if (it.pair.leads.empty() || it.is_restored() || it.channel == Channel::setting) return std::nullopt;
+    const auto lead = std::ranges::min(it.pair.leads, {}, &Difference::name);
+    if (!it.sides.a.draws_from(lead.name) && !it.sides.b.draws_from(lead.name)) return std::nullopt;
+    return Finding{
+        it.channel == Channel::batch ? Fit::decisive : Fit::likely,
+        {standing(it, lead), "torch's own generators were restored"},
+        lead.name == "numpy"
+            ? "save `numpy.random.get_state()` in the checkpoint too, and give it to `numpy.random.set_state`"
+            : "save `random.getstate()` in the checkpoint too, and give it to `random.setstate`"};
+  }
+  if (!it.at.a || !it.at.b || it.at.name.find('#') != std::string::npos) return std::nullopt;
+  const auto draws = lead_of_resumed(it, it.at);
+  const auto& whole = it.sides.offset > 0 ? it.sides.a : it.sides.b;
+  const bool starts_over =
+      whole.commit(1).generator == (it.sides.offset > 0 ? it.sides.b : it.sides.a).commit(1).generator;
+  Finding finding{
+      !draws || *draws < -a_few_draws || starts_over ? Fit::decisive : Fit::faint,
+      {standing(it, it.at)},
+      it.in_language("save `torch.get_rng_state()` in the checkpoint, and on a GPU `torch.cuda.get_rng_state_all()`; "
+                     "restore it last, just before the next epoch's iterator starts",
+                     "save `at::detail::getDefaultCPUGenerator().get_state()` in the checkpoint; call `set_state` "
+                     "last, just before the next epoch starts")};
+  if (starts_over) finding.evidence.push_back(fmt::format("that is where {} had it at step 1", it.uninterrupted()));
+  if (auto repeated = batch_seen_elsewhere(it)) finding.evidence.push_back(std::move(*repeated));
+  if (!it.at.name.starts_with("torch."))
+    finding.fix = "save that generator's state in the checkpoint too, and restore it";
+  return finding;
+}
+
+std::string parameter_of(std::string_view state) { return std::string(state.substr(0, state.rfind('.'))); }
+
+/// Optimizer state is saved by position, so parameters in another order get each other's.
+std::optional<std::string> swapped_state(const Case& it) {
+  std::map<std::uint64_t, std::string_view> in_a;
+  for (const auto& mismatch : it.records.mismatches) {
+    if (mismatch.a && mismatch.a->key->channel == Channel::optimizer && mismatch.a->key->kind == log::Kind::digest)
+      in_a.emplace(mismatch.a->value, mismatch.a->key->name);
+  }
+  for (const auto& mismatch : it.records.mismatches) {
+    const auto source = mismatch.b ? in_a.find(mismatch.b->value) : in_a.end();
+    if (!mismatch.b || source == in_a.end() || parameter_of(source->second) == parameter_of(mismatch.b->key->name))
+      continue;
+    const auto names = std::minmax({parameter_of(source->second), parameter_of(mismatch.b->key->name)});
+    return fmt::format("the moments of `{}` and `{}` are swapped", names.first, names.second);
+  }
+  return std::nullopt;
+}
+
+std::optional<Finding> optimizer_not_restored(const Case& it) {
+  if (it.is_resumed() && it.channel == Channel::setting && it.at.name.starts_with("scaler.")) {
+    return Finding{Fit::decisive,
+                   {fmt::format("the GradScaler's `{}` is {}", it.at.name, it.values())},
+                   "save `scaler.state_dict()` in the checkpoint too, and load it"};
+  }
+  if (!it.is_restored() || it.channel != Channel::optimizer) return std::nullopt;
+  if (auto swapped = swapped_state(it)) {
+    return Finding{
+        Fit::decisive,
+        {std::move(*swapped), "a checkpoint holds them by position, not by name"},
+        "give the optimizer its parameters in the same order as when it was saved; never take them from a set"};
+  }
+  Lines missing;
+  Lines other;
+  for (const auto& mismatch : it.records.mismatches) {
+    if (mismatch.either().key->channel == Channel::optimizer)
+      ((it.sides.offset > 0 ? mismatch.b : mismatch.a) ? other : missing).push_back(mismatch.either().label());
+  }
+  Finding finding{Fit::decisive,
+                  {},
+                  it.in_language("save `optimizer.state_dict()` in the checkpoint, and call "
+                                 "`optimizer.load_state_dict` after the model is on its device, in its dtype",
+                                 "call `torch::save(optimizer, path)` with each checkpoint, and "
+                                 "`torch::load(optimizer, path)` after loading the model")};
+  if (!missing.empty())
+    finding.evidence.push_back(fmt::format("{} starts without {}: {}", it.resumed(),
+                                           counted(std::ssize(missing), "optimizer value"), quoted(missing)));
+  if (!other.empty())
+    finding.evidence.push_back(fmt::format("{} starts with other values of {}", it.resumed(), quoted(other)));
+  if (!first_in(it.records, Channel::weight)) finding.evidence.emplace_back("its weights were restored");
+  return finding;
+}
+
+std::optional<std::uint64_t> setting_at(const compare::Timeline& stream, std::int64_t step, const log::StoredKey& key) {
+  const auto entry = stream.latest(key, std::clamp<std::int64_t>(step, 0, stream.last_step()));
+  return entry ? std::optional(entry->value) : std::nullopt;
+}
+
+std::optional<Finding> scheduler_not_restored(const Case& it) {
+  if (!it.is_resumed() || it.channel != Channel::setting) return std::nullopt;
+  const auto fix = it.in_language(
+      "save `scheduler.state_dict()` in the checkpoint; on resuming, make the scheduler first, then load the "
+      "optimizer's state and the scheduler's",
+      "save the step count in the checkpoint, and compute the learning rate from it: LibTorch's schedulers cannot be "
+      "saved, and start from 0");
+  Finding finding{Fit::decisive, {fmt::format("{}, `{}` is {}", it.when(), it.at.name, it.values())}, fix};
+  for (const auto& mismatch : it.records.mismatches) {
+    const auto name = mismatch.either().key->name;
+    if (mismatch.either().key->channel != Channel::setting || !name.starts_with("scheduler")) continue;
+    const auto shown = [&](const auto& record, const auto& entry) {
+      return entry ? compare::observe(record, *entry).value.value_or("?") : "absent";
+    };
+    if (name != it.at.name)
+      finding.evidence.push_back(
+          fmt::format("`{}` is {} against {}", name, shown(it.records.a, mismatch.a), shown(it.records.b, mismatch.b)));
+    // Its arguments are no state that a checkpoint could have lost.
+    if (name.ends_with(".last_epoch") || name.ends_with(".best") || name.ends_with(".num_bad_epochs")) return finding;
+    if (finding.evidence.size() > 2) finding.evidence.pop_back();
+  }
+  if (it.at.name != "lr" && !it.at.name.ends_with(".lr")) return std::nullopt;
+  const auto& whole = it.sides.offset > 0 ? it.sides.a : it.sides.b;
+  const auto& key = *it.records.mismatches.front().either().key;
+  const auto step = it.at.step + std::max<std::int64_t>(-it.sides.offset, 0);
+  const auto first = setting_at(whole, 1, key);
+  if (first == setting_at(whole, step, key) && first == setting_at(whole, step - 1, key) &&
+      first == setting_at(whole, whole.last_step(), key))
+    return std::nullopt;
+  finding.evidence.push_back(fmt::format("the rate follows a schedule in {}, and {} leaves it after the resume",
+                                         it.uninterrupted(), it.resumed()));
+  return finding;
+}
+
+/// Whether the uninterrupted run drew nothing between the checkpoint and its next forward, so began no epoch there.
+bool resumes_within_an_epoch(const Case& it) {
+  const auto& whole = it.sides.offset > 0 ? it.sides.a : it.sides.b;
+  const auto from = std::abs(it.sides.offset);
+  if (from >= whole.last_step()) return false;
+  const auto next = whole.commit(from + 1).generator;
+  return std::ranges::any_of(whole.record(from).entries, [&](const log::Entry& entry) {
+    return entry.key->channel == Channel::rng && entry.value == next;
+  });
+}
+
+std::optional<Finding> data_position_not_restored(const Case& it) {
+  if (!is_first_after_resume(it) || it.is_restored() || it.is_rounding() || it.result.report.split) return std::nullopt;
+  if ((it.channel != Channel::batch && it.channel != Channel::rng) || !first_in(it.update(), Channel::batch))
+    return std::nullopt;
+  Finding finding{Fit::likely,
+                  {fmt::format("the weights were restored, but the first batch of {} is another", it.resumed())},
+                  it.in_language("resume at the start of an epoch, with `sampler.set_epoch(epoch)`; or save the "
+                                 "loader's position, as torchdata's `StatefulDataLoader` does",
+                                 "resume at the start of an epoch; or save the epoch's order and the position in it, "
+                                 "as the samplers' `save` and `load` do")};
+  const auto repeated = batch_seen_elsewhere(it);
+  if (repeated) finding.evidence.push_back(*repeated);
+  if (it.channel == Channel::batch) {
+    if (!repeated && !same_samples_by(it)) finding.fit = Fit::possible;
+    return finding;
+  }
+  const auto draws = lead_of_resumed(it, it.at).value_or(0);
+  if (draws <= 0) return std::nullopt;
+  if (!resumes_within_an_epoch(it) && !repeated)
+    return draws > a_few_draws ? std::nullopt : std::optional(Finding{Fit::possible, finding.evidence, finding.fix});
+  finding.fit = Fit::decisive;
+  finding.evidence.push_back(
+      fmt::format("{} drew {} first, as starting an epoch anew does", it.resumed(), counted(draws, "more value")));
+  return finding;
+}
+
+}  // namespace
+
+Rules resume_rules() {
+  return {{"rng-not-restored", "a generator was not restored", rng_not_restored},
+          {"optimizer-not-restored", "the optimizer's state was not restored", optimizer_not_restored},
+          {"scheduler-not-restored", "the schedule was not restored", scheduler_not_restored},
+          {"data-position-not-restored", "the position in the data was not restored", data_position_not_restored}};
+}
+
+}  // namespace repro::diagnose

@@ -1,0 +1,33 @@
+// Each cause is one function, in the file of its family, that says whether and how well it fits.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "diagnose/case.hpp"
+
+namespace repro::diagnose {
+
+struct Rule {
+  std::string_view id;
+  std::string_view summary;
+  std::optional<Finding> (*test)(const Case&);
+};
+
+using Rules = std::vector<Rule>;
+
+Rules start_rules();
+Rules random_rules();
+Rules resume_rules();
+Rules data_rules();
+Rules setting_rules();
+Rules arithmetic_rules();
+Rules distributed_rules();
+
+/// What the logs show cannot be the cause, for when no rule fits.
+Finding what_was_ruled_out(const Case& it);
+
+/// Best first; `unknown` where none fits.
+std::vector<Cause> rank_causes(const Case& it);
+
+}  // namespace repro::diagnose

@@ -1,0 +1,167 @@
+// Runs that did not start alike.
+#include <ranges>
+
+#include "diagnose/rules.hpp"
+
+namespace repro::diagnose {
+namespace {
+
+Finding torch_seeds(const Case& it, std::uint64_t a, std::uint64_t b) {
+  Finding finding{Fit::decisive,
+                  {fmt::format("{}, {} has the seed {} in {} and {} in {}", it.when(), generator_name(it.at.name), a,
+                               it.a, b, it.b)},
+                  ""};
+  if (looks_unseeded(a) || looks_unseeded(b))
+    finding.evidence.emplace_back("a seed of that size is what torch picks when the program sets none");
+  finding.fix = it.at.name.starts_with("torch.") ? it.in_language(
+                                                       "call `torch.manual_seed(SEED)` with one fixed seed, in every "
+                                                       "process, before the model and the data are made",
+                                                       "call `torch::manual_seed(SEED)` with one fixed seed, in every "
+                                                       "process, before the model and the data are made")
+                                                 : "give that generator the same fixed seed in both runs";
+  return finding;
+}
+
+/// Python's and NumPy's generators decide no verdict, but what is drawn from them can.
+std::optional<Finding> unseeded_lead(const Case& it) {
+  if (it.is_rounding() || it.channel == Channel::rng || it.channel == Channel::setting) return std::nullopt;
+  const Difference* lead = nullptr;
+  for (const auto& candidate : it.pair.leads) {
+    if (!candidate.draws && (!lead || candidate.name == "numpy")) lead = &candidate;
+  }
+  if (!lead) return std::nullopt;
+  // Libraries draw from Python's generator as they load, for names and ids.
+  const bool in_use = lead->name == "numpy" || it.sides.a.draws_from(lead->name) || it.sides.b.draws_from(lead->name);
+  const bool at_once = it.age() <= 1 || lead->step == it.at.step;
+  const bool is_input = it.channel == Channel::batch || it.at.step == 0;
+  return Finding{in_use && at_once && is_input && it.channel != Channel::config ? Fit::decisive
+                 : in_use || at_once                                            ? Fit::possible
+                                                                                : Fit::faint,
+                 {fmt::format("both runs draw from {}, and by step {} it is in unrelated states",
+                              generator_name(lead->name), lead->step),
+                  "torch's own generators agree: `torch.manual_seed` does not seed it"},
+                 fmt::format("call `{}.seed(SEED)` too, in every process, before anything is drawn",
+                             lead->name == "numpy" ? "numpy.random" : "random")};
+}
+
+std::optional<Finding> seed(const Case& it) {
+  if (it.is_resumed()) return std::nullopt;
+  const auto& at = it.at;
+  if (it.channel != Channel::rng || !at.a || !at.b || at.a->dtype != at.b->dtype) return unseeded_lead(it);
+  if (at.a->seed && at.b->seed)
+    return at.a->seed == at.b->seed ? std::nullopt : std::optional(torch_seeds(it, *at.a->seed, *at.b->seed));
+  if (at.draws || it.age() > 1) return std::nullopt;
+  return Finding{Fit::likely,
+                 {fmt::format("{} starts in another state", generator_name(at.name))},
+                 "give that generator the same fixed seed in both runs"};
+}
+
+std::optional<Finding> initial_state(const Case& it) {
+  const bool at_start = it.at.step == 0 || (it.is_restored() && it.channel != Channel::optimizer);
+  if (!at_start || !log::is_state(it.channel) || it.is_rounding()) return std::nullopt;
+  if (it.at.kind != Difference::Kind::values && it.channel != Channel::optimizer) return std::nullopt;
+  Lines names;
+  for (const auto& mismatch : it.records.mismatches) {
+    if (mismatch.either().key->channel == it.channel) names.push_back(mismatch.either().label());
+  }
+  const auto all = std::ssize(names) + it.records.equal[static_cast<std::size_t>(it.channel)];
+  Finding finding{it.may_be_rounding() ? Fit::faint : Fit::likely,
+                  {fmt::format("{} of {} in the channel {} differ before any update: {}", names.size(), all,
+                               it.at.channel, quoted(names))},
+                  ""};
+  if (it.is_resumed()) {
+    finding.fix = it.in_language(
+        "save and load the whole `state_dict()`, with `strict=True`; buffers with `persistent=False` are not in it, "
+        "and must be saved apart",
+        "register every tensor with `register_parameter` or `register_buffer`, so that `torch::save` and `torch::load` "
+        "take it");
+  } else {
+    finding.evidence.emplace_back(
+        "the recorded generators agree, so these values came from elsewhere or in another order");
+    finding.fix = it.in_language(
+        "load the same checkpoint in both runs, and initialise these tensors explicitly: `torch.empty` leaves garbage",
+        "load the same checkpoint in both runs, and initialise these tensors explicitly: `torch::empty` leaves "
+        "garbage");
+  }
+  return finding;
+}
+
+std::optional<Finding> model_structure(const Case& it) {
+  const auto is_structural = [&](Channel channel) {
+    return channel == Channel::weight || channel == Channel::buffer || channel == Channel::gradient;
+  };
+  // Another model takes other draws to initialise, and has other submodules to list in its mode.
+  if (!is_structural(it.channel) && !(it.channel == Channel::rng && it.at.step == 0)) return std::nullopt;
+  Lines evidence;
+  std::array<Lines, 2> only;
+  for (const auto& mismatch : it.records.mismatches) {
+    const auto& key = *mismatch.either().key;
+    if (!is_structural(key.channel) || (it.channel != Channel::rng && it.at.step > 0 && key.channel != it.channel))
+      continue;
+    if (!mismatch.a || !mismatch.b) {
+      only[mismatch.a ? 0 : 1].emplace_back(key.name);
+    } else if (key.shape != mismatch.b->key->shape && evidence.size() < 2) {
+      evidence.push_back(fmt::format("`{}` has the shape [{}] in {} and [{}] in {}", key.name, key.shape, it.a,
+                                     mismatch.b->key->shape, it.b));
+    }
+  }
+  const bool gradients = it.channel == Channel::gradient;
+  for (std::size_t side = 0; side < 2; ++side) {
+    if (!only[side].empty())
+      evidence.push_back(fmt::format("only {} has {}{}", side == 0 ? it.a : it.b, gradients ? "gradients for " : "",
+                                     quoted(only[side])));
+  }
+  if (evidence.empty()) return std::nullopt;
+  return Finding{Fit::decisive, evidence,
+                 gradients ? "freeze the same parameters in both runs, give the optimizer the same ones, and take the "
+                             "same branches in the forward pass"
+                           : "build the model from the same code and arguments in both runs"};
+}
+
+std::optional<Finding> config(const Case& it) {
+  if (it.channel != Channel::config) return std::nullopt;
+  Finding finding{
+      Fit::likely,
+      {fmt::format("`{}` is {}", it.at.name, it.values())},
+      fmt::format("start both runs with the same `{}`; if it is meant to differ, add `--ignore config`", it.at.name)};
+  Lines others;
+  for (const auto& mismatch : it.records.mismatches | std::views::drop(1)) {
+    if (mismatch.either().key->channel == Channel::config) others.push_back(mismatch.either().label());
+  }
+  if (!others.empty()) finding.evidence.push_back(fmt::format("the config also differs in {}", quoted(others)));
+  return finding;
+}
+
+std::optional<Finding> search_seed(const Case& it) {
+  const auto& pairs = it.result.pairs;
+  const auto driver =
+      std::ranges::find_if(pairs, [](const auto& one) { return one.pair.a == "driver" && one.pair.b == "driver"; });
+  if (it.channel != Channel::config || driver == pairs.end() || !driver->first || driver->first->channel != "config")
+    return std::nullopt;
+  const auto& draw = *driver->first;
+  if (!draw.a || !draw.b) return std::nullopt;
+  Finding finding{Fit::possible,
+                  {fmt::format("the searches first part at draw {}: `{}` is {} against {}", draw.step, draw.name,
+                               draw.a->value.value_or("?"), draw.b->value.value_or("?"))},
+                  "seed the search: call `numpy.random.seed(SEED)` and `random.seed(SEED)` in the driver before "
+                  "`fit()`, or give the searcher a seed, as in `BasicVariantGenerator(random_state=SEED)`"};
+  for (const auto& lead : driver->leads) {
+    // Ray itself draws from Python's generator.
+    if (lead.name == "numpy" && driver->sides && driver->sides->a.draws_from(lead.name)) finding.fit = Fit::decisive;
+    finding.evidence.push_back(
+        fmt::format("the drivers draw from {}, which is in another state in each", generator_name(lead.name)));
+  }
+  return finding;
+}
+
+}  // namespace
+
+Rules start_rules() {
+  return {{"search-seed", "the searches drew other configs", search_seed},
+          {"config", "the runs were given other configs", config},
+          {"seed", "the runs have other seeds", seed},
+          {"model-structure", "the models are not the same", model_structure},
+          {"initial-state", "the runs start from other values", initial_state}};
+}
+
+}  // namespace repro::diagnose

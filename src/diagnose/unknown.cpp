@@ -1,0 +1,54 @@
+// What can still be said where no cause fits.
+#include "diagnose/rules.hpp"
+
+namespace repro::diagnose {
+namespace {
+
+/// Whether the channel was compared, and agreed in all that came before the difference.
+bool was_equal(const Case& it, Channel channel) {
+  const auto bit = 1U << static_cast<unsigned>(channel);
+  return it.channel != channel && (it.pair.channels & bit) != 0 && (it.at.step > 0 || channel == Channel::rng);
+}
+
+std::string where_to_look(const Case& it) {
+  const auto step = it.at.step;
+  if (it.at.moment == Difference::Moment::end)
+    return fmt::format("look at what the program does to `{}` after its last update", it.at.name);
+  if (it.channel == Channel::weight || it.channel == Channel::optimizer)
+    return fmt::format(
+        "look for code that changes `{}` in or around update {}, such as clipping or a hand-written decay", it.at.name,
+        step);
+  if (it.channel == Channel::output || it.channel == Channel::metric)
+    return fmt::format(
+        "look at what `{}` is computed from; if it is meant to differ, as a time is, leave it out with `--ignore`",
+        it.at.name);
+  return fmt::format(
+      "look for other code, or other arguments of a layer or the loss, in the {} pass; `repro explain` reruns both and "
+      "names the first operator that differs",
+      it.channel == Channel::gradient ? "backward" : "forward");
+}
+
+}  // namespace
+
+Finding what_was_ruled_out(const Case& it) {
+  Finding finding{Fit::possible, {}, where_to_look(it)};
+  const auto rule_out = [&](bool shown, std::string_view causes, std::string_view because) {
+    if (shown) finding.evidence.push_back(fmt::format("not {}: {}", causes, because));
+  };
+  rule_out(was_equal(it, Channel::rng), "seeds or extra draws", "the recorded generators agree");
+  rule_out(it.pair.first && it.pair.first->step > 0 && it.pair.first->moment != Difference::Moment::restored,
+           "the starting state", "it is equal");
+  rule_out(was_equal(it, Channel::batch) && !first_in(it.records, Channel::batch), "the data", "the batches agree");
+  rule_out(was_equal(it, Channel::setting) && !first_in(it.records, Channel::setting), "a hyperparameter or mode",
+           "the recorded ones agree");
+  rule_out(log::is_result(it.channel) && !it.may_be_rounding(), "threads, kernels or devices",
+           "the difference is more than rounding");
+  rule_out(it.may_be_rounding() && it.either_has("threads", "1") && !it.differs("threads"), "threads or a race",
+           "both runs have one thread");
+  rule_out(
+      it.may_be_rounding() && !it.in_a("cpu_dispatch").empty() && !it.differs("cpu_dispatch") && !it.differs("torch"),
+      "dispatch or versions", "they are the same");
+  return finding;
+}
+
+}  // namespace repro::diagnose

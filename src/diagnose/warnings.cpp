@@ -1,0 +1,172 @@
+#include "diagnose/warnings.hpp"
+
+#include <bit>
+#include <map>
+
+#include "common/text.hpp"
+#include "compare/health.hpp"
+#include "compare/measure.hpp"
+#include "diagnose/case.hpp"
+
+namespace repro::diagnose {
+namespace {
+
+using compare::Timeline;
+using Message = std::optional<std::string>;
+
+constexpr std::int64_t steps_checked_for_repeats = 32;
+
+Message never_seeded(const Timeline& stream) {
+  const auto record = stream.record(0);
+  for (const auto& entry : record.entries) {
+    if (entry.key->name != "torch.cpu" || entry.key->lead) continue;
+    const auto seed = compare::detail(record, entry, log::Kind::seed).value_or(0);
+    const bool used =
+        stream.draws_from(entry.key->name) || compare::detail(record, entry, log::Kind::position) != log::twister_words;
+    if (looks_unseeded(seed) && used)
+      return fmt::format(
+          "torch seems never to have been seeded: it draws from the seed {}, of the kind that it picks at random",
+          seed);
+  }
+  return std::nullopt;
+}
+
+/// Whether the first generator is in another state after the update than before the forward.
+bool draws_within(const Timeline& stream, std::int64_t step) {
+  const auto record = stream.record(step);
+  const log::Entry* first = nullptr;
+  return std::ranges::any_of(record.entries, [&](const log::Entry& entry) {
+    if (entry.key->channel != Channel::rng || entry.key->lead) return false;
+    if (!first) first = &entry;
+    return entry.key->place == first->key->place && entry.value != first->value;
+  });
+}
+
+// A generator never comes back to a state by drawing. A cycle must pass one of the steps 1, 2, 4, 8 and so on.
+Message reseeded(const Timeline& stream) {
+  std::map<std::uint64_t, std::int64_t> anchors;
+  std::uint64_t previous = 0;
+  for (std::int64_t step = 1; step <= stream.last_step(); ++step) {
+    const auto state = stream.commit(step).generator;
+    const bool is_anchor = std::has_single_bit(static_cast<std::uint64_t>(step));
+    const auto seen = anchors.find(state);
+    if (state != 0 && seen != anchors.end() &&
+        (state != previous || (seen->second == step - 1 && draws_within(stream, step - 1)))) {
+      return fmt::format(
+          "the generator is put back into the same state {}: step {} draws the numbers of step {} again. Seed once, "
+          "before the loop",
+          seen->second == step - 1 ? "at every step" : fmt::format("after {}", counted(step - seen->second, "step")),
+          step, seen->second);
+    }
+    if (is_anchor) anchors[state] = step;
+    previous = state;
+  }
+  return std::nullopt;
+}
+
+std::vector<std::uint64_t> batches_from(const Timeline& stream, std::int64_t step, std::int64_t count) {
+  std::vector<std::uint64_t> batches;
+  for (; std::ssize(batches) < count && step <= stream.last_step(); ++step)
+    batches.push_back(stream.commit(step).batch);
+  return batches;
+}
+
+bool all_differ(std::vector<std::uint64_t> batches) {
+  std::ranges::sort(batches);
+  return batches.size() > 1 && std::ranges::adjacent_find(batches) == batches.end();
+}
+
+Message same_shuffle(const Timeline& stream) {
+  auto environment = stream.environment_at(1);
+  if (environment["loader.shuffle"] == "false" || stream.last_step() < 1) return std::nullopt;
+  const auto first = stream.commit(1).batch;
+  std::int64_t period = 1;
+  while (period < stream.last_step() && stream.commit(1 + period).batch != first) ++period;
+  const auto again = batches_from(stream, 1 + period, std::min(period, steps_checked_for_repeats));
+  if (first == 0 || !all_differ(again) || again != batches_from(stream, 1, std::ssize(again))) return std::nullopt;
+  const auto* remedy = environment["loader.sampler"] == "DistributedSampler" ? "Call `sampler.set_epoch(epoch)`"
+                       : environment["loader.shuffle"] == "true"
+                           ? "Seed the sampler once, and not in each epoch"
+                           : "That is right only if they are not meant to be shuffled";
+  return fmt::format("the batches of steps 1 to {} come again in the same order from step {}. {}", period, period + 1,
+                     remedy);
+}
+
+Message non_finite(const Timeline& stream) {
+  for (std::int64_t step = 0; step <= stream.last_step(); ++step) {
+    if (!(stream.commit(step).flags & log::has_non_finite)) continue;
+    const auto record = stream.record(step);
+    // A GradScaler overflows on purpose, and then skips the update.
+    const bool skipped = std::ranges::any_of(
+        record.entries, [](const log::Entry& entry) { return entry.key->name == "scaler.skipped"; });
+    for (const auto& entry : record.entries) {
+      const auto& key = *entry.key;
+      if (key.kind != log::Kind::non_finite || key.channel == Channel::buffer ||
+          (skipped && key.channel <= Channel::gradient))
+        continue;
+      // A mask is infinite from the first step on; bad data is not.
+      if (key.channel == Channel::batch && step <= 1) continue;
+      return fmt::format(
+          "the first NaN or infinity is at step {}, in {}", step,
+          key.channel == Channel::loss ? "the loss" : fmt::format("{} `{}`", log::name_of(key.channel), key.name));
+    }
+  }
+  return std::nullopt;
+}
+
+Message nondeterministic_flags(const Timeline& stream) {
+  auto environment = stream.environment_at(stream.last_step());
+  Lines flags;
+  if (environment["device"] == "cuda") {
+    if (environment["deterministic"] != "on")
+      flags.push_back("deterministic algorithms are " + environment["deterministic"]);
+    if (environment["cudnn_benchmark"] == "on") flags.emplace_back("cudnn_benchmark is on");
+  } else if (const auto dynamic = environment["$OMP_DYNAMIC"];
+             (dynamic == "true" || dynamic == "TRUE") && environment["threads"] != "1") {
+    flags.emplace_back("OMP_DYNAMIC is set");
+  }
+  if (flags.empty()) return std::nullopt;
+  return fmt::format("{}, so two runs on this {} may differ", join(flags, " and "),
+                     environment["device"] == "cuda" ? "GPU" : "CPU");
+}
+
+Message same_batches(const std::vector<Timeline>& streams) {
+  std::map<std::vector<std::uint64_t>, Lines> ranks;
+  for (const auto& stream : streams) {
+    if (auto batches = batches_from(stream, 1, 3); compare::is_rank(stream.name()) && all_differ(batches))
+      ranks[std::move(batches)].push_back(stream.name());
+  }
+  for (const auto& [batches, names] : ranks) {
+    if (names.size() > 1)
+      return fmt::format(
+          "{} get the same batches. If they are data-parallel, give each its own share, as `DistributedSampler` does",
+          join_some(names, 4));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<Remark> warnings_about(const std::vector<Timeline>& streams, const std::string& path) {
+  static constexpr auto checks = std::to_array<std::pair<const char*, Message (*)(const Timeline&)>>(
+      {{"non-finite", non_finite},
+       {"never-seeded", never_seeded},
+       {"reseeded", reseeded},
+       {"same-shuffle", same_shuffle},
+       {"nondeterministic-flags", nondeterministic_flags}});
+  std::vector<Remark> warnings;
+  for (const auto& [id, check] : checks) {
+    for (const auto& stream : streams) {
+      const auto message = stream.last_step() < 1 ? std::nullopt : check(stream);
+      if (!message) continue;
+      warnings.push_back(
+          {id, fmt::format("in {}{}, {}", streams.size() > 1 ? stream.name() + " of " : "", path, *message)});
+      break;
+    }
+  }
+  if (const auto message = same_batches(streams))
+    warnings.push_back({"same-batches", fmt::format("in {}, {}", path, *message)});
+  return warnings;
+}
+
+}  // namespace repro::diagnose

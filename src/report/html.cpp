@@ -1,0 +1,86 @@
+#include "report/html.hpp"
+
+#include "html_page.hpp"
+#include "report/json.hpp"
+#include "report/phrases.hpp"
+#include "report/sections.hpp"
+
+namespace repro::report {
+namespace {
+
+constexpr std::size_t most_lines_on_a_page = 50;
+
+Json sections_json(const Report& report) {
+  const auto [difference, causes, later, scope] = sections_of(report, most_lines_on_a_page);
+  auto all = Json::array();
+  for (const auto& section : {difference, later, scope}) {
+    if (!section.empty())
+      all.push_back(list_of(section, [](const Row& row) { return Json{{"label", row.label}, {"lines", row.lines}}; }));
+  }
+  return all;
+}
+
+Json point_json(const compare::Chart::Point& point) {
+  const auto& drift = point.drift;
+  return {{"step", drift.step},
+          {"loss_a", or_null(point.loss_a)},
+          {"loss_b", or_null(point.loss_b)},
+          {"loss", or_null(drift.loss)},
+          {"gradients", or_null(drift.gradients)},
+          {"weights", drift.weights_equal ? Json(0) : or_null(drift.weights)}};
+}
+
+Json chart_json(const Report& report, const compare::Chart& chart) {
+  const auto pair =
+      report.streams.empty() ? StreamPair{"", "", report.path_a, report.path_b} : report.streams.at(chart.pair);
+  const auto step_of = [](const std::optional<Difference>& it) {
+    return it ? Json(it->step + (it->moment == Difference::Moment::end ? 1 : 0)) : Json();
+  };
+  const auto row_json = [](const compare::Chart::Row& row) { return Json{{"name", row.name}, {"cells", row.cells}}; };
+  return {{"side_a", pair.side_a},
+          {"side_b", pair.side_b},
+          {"stream", pair.a},
+          {"onset", step_of(report.first)},
+          {"later", step_of(report.later)},
+          {"columns", list_of(chart.columns,
+                              [](const auto& it) {
+                                return Json{{"from", it.from}, {"to", it.to}, {"step", it.step}, {"end", it.end}};
+                              })},
+          {"channels", list_of(chart.channels, row_json)},
+          {"streams", list_of(chart.streams, row_json)},
+          {"points", list_of(chart.points, point_json)},
+          {"tensors_step", chart.tensors.empty() ? Json() : step_of(chart.tensors.front())},
+          {"tensors", list_of(chart.tensors,
+                              [&](const Difference& it) {
+                                return Json{{"channel", it.channel},
+                                            {"name", it.name},
+                                            {"description", describe_how(report, it)},
+                                            {"relative", or_null(it.relative)}};
+                              })},
+          {"environment", as_json(chart.environment)}};
+}
+
+/// With no `<` in it, nothing from a log can end the script element that holds it.
+std::string embeddable(const Json& data) {
+  std::string text;
+  for (const char c : data.dump(-1, ' ', true, Json::error_handler_t::replace))
+    c == '<' ? text += "\\u003c" : text += c;
+  return text;
+}
+
+}  // namespace
+
+std::string to_html(const Report& report, const compare::Chart& chart) {
+  constexpr std::string_view marker = "/*DATA*/";
+  const Json data{{"verdict", repro::name_of(report.verdict)},
+                  {"headline", headline(report)},
+                  {"a", report.path_a},
+                  {"b", report.path_b},
+                  {"causes", as_json(report.causes)},
+                  {"sections", sections_json(report)},
+                  {"chart", chart_json(report, chart)}};
+  std::string page(html_page);
+  return page.replace(page.find(marker), marker.size(), embeddable(data));
+}
+
+}  // namespace repro::report
