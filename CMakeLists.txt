@@ -13,6 +13,7 @@ endif()
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
+include(cmake/repro-check.cmake)
 
 add_subdirectory(src)
 add_subdirectory(tools)

@@ -54,3 +54,13 @@ function(repro_embed_page folder output)
   file(WRITE ${output}.new "constexpr const char* html_page = R\"embedded(${page})embedded\";\n")
   file(COPY_FILE ${output}.new ${output} ONLY_IF_DIFFERENT)
 endfunction()
+
+# Copies files into the build tree, as they will lie in an installation.
+function(repro_copy_files target from to)
+  foreach(file IN LISTS ARGN)
+    set(copy ${PROJECT_BINARY_DIR}/${to}/${file})
+    add_custom_command(OUTPUT ${copy} DEPENDS ${from}/${file} COMMAND ${CMAKE_COMMAND} -E copy ${from}/${file} ${copy})
+    list(APPEND copies ${copy})
+  endforeach()
+  add_custom_target(${target} ALL DEPENDS ${copies})
+endfunction()

@@ -13,6 +13,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <string>
 #include <string_view>
 
 namespace {
@@ -38,6 +39,12 @@ int train_in_worker(const char* program) {
   return status == 0 ? 0 : 1;
 }
 
+/// `repro check` gives each run a folder of its own.
+std::string saved(const std::string& name) {
+  const char* folder = std::getenv("REPRO_RUN_DIR");
+  return folder ? folder + ("/" + name) : name;
+}
+
 void train(std::string_view mode) {
   torch::manual_seed(0);
   const auto samples = torch::randn({256, 256});
@@ -48,12 +55,12 @@ void train(std::string_view mode) {
 
   const bool resumes = mode.starts_with("resume");
   if (resumes) {
-    torch::load(model, "model.pt");
-    torch::load(optimizer, "optimizer.pt");
+    torch::load(model, saved("model.pt"));
+    torch::load(optimizer, saved("optimizer.pt"));
   }
   if (mode == "resume-whole") {
     torch::Tensor state;
-    torch::load(state, "generator.pt");
+    torch::load(state, saved("generator.pt"));
     generator.set_state(state);
   }
   for (int epoch = resumes ? 2 : 0; epoch < 3; ++epoch) {
@@ -66,9 +73,9 @@ void train(std::string_view mode) {
     }
     std::printf("epoch %d: loss %.6f\n", epoch + 1, loss.item<double>());
     if (epoch == 1) {
-      torch::save(model, "model.pt");
-      torch::save(optimizer, "optimizer.pt");
-      torch::save(generator.get_state(), "generator.pt");
+      torch::save(model, saved("model.pt"));
+      torch::save(optimizer, saved("optimizer.pt"));
+      torch::save(generator.get_state(), saved("generator.pt"));
     }
   }
 }

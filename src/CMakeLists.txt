@@ -32,16 +32,41 @@ repro_layer(repro_log
   LINKS repro_common repro_digest HDF5::HDF5 fmt::fmt nlohmann_json::nlohmann_json)
 
 repro_layer(repro_record
-  SOURCES record/generator.cpp record/options.cpp record/process.cpp record/selection.cpp record/step.cpp
-          record/stream.cpp
+  SOURCES record/generator.cpp record/kept.cpp record/options.cpp record/process.cpp record/rerun.cpp
+          record/selection.cpp record/step.cpp record/stream.cpp record/trace.cpp
   LINKS repro_log fmt::fmt ${CMAKE_DL_LIBS})
+
+# All that records without LibTorch, as one library. The Recorder and the attached library share it, and with it the
+# trace; and `repro setup` links to it, so that it needs no HDF5.
+set(core_layers repro_common repro_digest repro_log repro_record)
+set_target_properties(${core_layers} PROPERTIES CXX_VISIBILITY_PRESET default)
+list(TRANSFORM core_layers REPLACE "(.+)" "$<TARGET_OBJECTS:\\1>" OUTPUT_VARIABLE core_objects)
+add_library(repro_core SHARED ${core_objects})
+repro_guest_library(repro_core ${REPRO_SUPPORT_DIR})
+target_link_libraries(repro_core PRIVATE repro_record)
+target_link_options(repro_core PRIVATE LINKER:-Bsymbolic LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/record/exports.map)
+set_target_properties(repro_core PROPERTIES OUTPUT_NAME repro_core-${PROJECT_VERSION} LINKER_LANGUAGE CXX)
+
+# This lands in every child of a recorded command, so it must bring no library along. It suits any LibTorch.
+add_library(repro_preload MODULE attach/loader.cpp attach/preload.cpp)
+repro_guest_library(repro_preload ${REPRO_SUPPORT_DIR})
+target_compile_options(repro_preload PRIVATE -fno-exceptions -fasynchronous-unwind-tables)
+target_link_options(repro_preload PRIVATE -static-libstdc++ LINKER:--gc-sections)
+target_link_libraries(repro_preload PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
+
+# What `repro setup` compiles for another LibTorch.
+file(GLOB setup_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+  attach/* torch/* trace/* common/*.hpp digest/*.hpp log/*.hpp record/*.hpp)
+repro_copy_files(repro_setup_sources ${CMAKE_CURRENT_SOURCE_DIR} ${REPRO_SUPPORT_DIR}/source ${setup_sources})
+repro_copy_files(repro_setup_headers ${PROJECT_SOURCE_DIR}/include ${REPRO_SUPPORT_DIR}/source repro/error.hpp)
 
 repro_layer(repro_compare
   SOURCES compare/aftermath.cpp compare/align.cpp compare/chart.cpp compare/diff.cpp compare/draws.cpp
-          compare/health.cpp compare/ignore.cpp compare/inspection.cpp compare/measure.cpp compare/overview.cpp
-          compare/pairing.cpp compare/precision.cpp compare/records.cpp compare/replicas.cpp compare/rounding.cpp
-          compare/seams.cpp compare/sides.cpp compare/split.cpp compare/streams.cpp compare/timeline.cpp
-          compare/trials.cpp compare/verdict.cpp
+          compare/elements.cpp compare/health.cpp compare/ignore.cpp compare/inspection.cpp compare/lining.cpp
+          compare/measure.cpp compare/origin.cpp compare/overview.cpp compare/pairing.cpp compare/precision.cpp
+          compare/records.cpp compare/replicas.cpp compare/rounding.cpp compare/seams.cpp compare/sides.cpp
+          compare/split.cpp compare/streams.cpp compare/timeline.cpp compare/trace.cpp compare/trials.cpp
+          compare/verdict.cpp
   LINKS repro_log fmt::fmt)
 repro_compile_together(repro_compare)
 
@@ -53,8 +78,8 @@ repro_layer(repro_diagnose
 repro_compile_together(repro_diagnose)
 
 repro_layer(repro_report
-  SOURCES report/closeness.cpp report/html.cpp report/json.cpp report/overview.cpp report/page.cpp report/phrases.cpp
-          report/sections.cpp report/text.cpp
+  SOURCES report/closeness.cpp report/html.cpp report/json.cpp report/junit.cpp report/markdown.cpp report/origin.cpp
+          report/overview.cpp report/page.cpp report/phrases.cpp report/sections.cpp report/text.cpp
   LINKS repro_diagnose fmt::fmt nlohmann_json::nlohmann_json)
 repro_compile_together(repro_report)
 # The page is joined while configuring, so that the linters find it without a build.
@@ -64,8 +89,11 @@ repro_embed_page(${CMAKE_CURRENT_SOURCE_DIR}/report/html ${CMAKE_CURRENT_BINARY_
 target_include_directories(repro_report SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 repro_layer(repro_launch
-  SOURCES launch/child.cpp launch/injection.cpp launch/recording.cpp launch/witness.cpp
-  LINKS repro_record repro_compare fmt::fmt)
+  SOURCES launch/changes.cpp launch/check.cpp launch/child.cpp launch/experiments.cpp launch/explain.cpp
+          launch/injection.cpp launch/judging.cpp launch/keeper.cpp launch/laboratory.cpp launch/recording.cpp
+          launch/setup.cpp launch/support.cpp launch/watcher.cpp launch/witness.cpp launch/workspace.cpp
+  LINKS repro_record repro_diagnose fmt::fmt)
+repro_compile_together(repro_launch)
 file(RELATIVE_PATH support_from_bin /${CMAKE_INSTALL_BINDIR} /${REPRO_SUPPORT_DIR})
 target_compile_definitions(repro_launch PRIVATE REPRO_SUPPORT_FOLDER="${support_from_bin}")
 
@@ -87,9 +115,9 @@ if(NOT Torch_FOUND)
 endif()
 
 repro_layer(repro_torch
-  SOURCES torch/models.cpp torch/operators.cpp torch/optimizers.cpp torch/outline.cpp torch/runtime.cpp
-          torch/session.cpp torch/tensors.cpp torch/turn.cpp
-  LINKS repro_record ${CMAKE_DL_LIBS})
+  SOURCES torch/imposed.cpp torch/models.cpp torch/operators.cpp torch/optimizers.cpp torch/outline.cpp
+          torch/runtime.cpp torch/session.cpp torch/tensors.cpp torch/turn.cpp
+  LINKS repro_core ${CMAKE_DL_LIBS})
 repro_use_torch(repro_torch)
 
 # repro::recorder, for include/repro/recorder.hpp. A program links it beside its own LibTorch.
@@ -97,22 +125,15 @@ add_library(repro_recorder SHARED torch/recorder.cpp torch/update_finder.cpp)
 add_library(repro::recorder ALIAS repro_recorder)
 repro_guest_library(repro_recorder ${CMAKE_INSTALL_LIBDIR})
 repro_use_torch(repro_recorder)
-target_link_libraries(repro_recorder PRIVATE repro_torch)
+target_link_libraries(repro_recorder PRIVATE repro_torch PUBLIC repro_core)
 target_include_directories(repro_recorder PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 set_target_properties(repro_recorder PROPERTIES EXPORT_NAME recorder)
 
 add_library(repro_attach MODULE attach/attach.cpp attach/catalog.cpp attach/tracker.cpp)
-repro_guest_library(repro_attach ${REPRO_SUPPORT_DIR})
+repro_guest_library(repro_attach ${REPRO_SUPPORT_DIR}/torch-${Torch_VERSION})
 repro_use_torch(repro_attach)
 target_link_libraries(repro_attach PRIVATE repro_torch)
 
-# This lands in every child of a recorded command, so it must bring no library along.
-function(repro_preload_library target folder torch_version)
-  add_library(${target} MODULE ${PROJECT_SOURCE_DIR}/src/attach/loader.cpp ${PROJECT_SOURCE_DIR}/src/attach/preload.cpp)
-  repro_guest_library(${target} ${folder})
-  target_compile_definitions(${target} PRIVATE REPRO_TORCH_VERSION="${torch_version}")
-  target_compile_options(${target} PRIVATE -fno-exceptions -fasynchronous-unwind-tables)
-  target_link_options(${target} PRIVATE -static-libstdc++ LINKER:--gc-sections)
-  target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
-endfunction()
-repro_preload_library(repro_preload ${REPRO_SUPPORT_DIR} ${Torch_VERSION})
+add_library(repro_trace MODULE trace/tracer.cpp)
+repro_guest_library(repro_trace ${REPRO_SUPPORT_DIR}/torch-${Torch_VERSION})
+repro_use_torch(repro_trace)

@@ -25,6 +25,7 @@ function(repro_tests name)
   repro_compile_together(${name})
   target_compile_options(${name} PRIVATE -O0)
   target_link_libraries(${name} PRIVATE repro_test_support repro_report Catch2::Catch2WithMain ${arg_LINKS})
+  target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL)
   add_dependencies(${name} repro_tools fixture_counter)
   catch_discover_tests(${name} TEST_PREFIX "${name}: " DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 600)
 endfunction()
@@ -64,11 +65,10 @@ endif()
 repro_tests(libtorch SOURCES torch/recorder_test.cpp torch/tensors_test.cpp LINKS repro::recorder)
 repro_use_torch(libtorch)
 
-repro_preload_library(preload_for_another_torch tests 1.0.0)
-repro_tests(attach SOURCES attach/attach_test.cpp)
-add_dependencies(attach fixture_train example_train example_with_recorder preload_for_another_torch)
+repro_tests(attach SOURCES attach/attach_test.cpp launch/check_test.cpp launch/explain_test.cpp trace/trace_test.cpp
+  LINKS nlohmann_json::nlohmann_json)
+add_dependencies(attach fixture_train example_train example_with_recorder)
 target_compile_definitions(attach PRIVATE
   REPRO_TRAIN="$<TARGET_FILE:fixture_train>"
   REPRO_EXAMPLES="$<TARGET_FILE_DIR:example_train>"
-  REPRO_PRELOAD="$<TARGET_FILE:repro_preload>"
-  REPRO_OTHER_PRELOAD="$<TARGET_FILE:preload_for_another_torch>")
+  REPRO_PRELOAD="$<TARGET_FILE:repro_preload>")

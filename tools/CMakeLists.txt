@@ -1,5 +1,5 @@
 repro_layer(repro_verbs
-  SOURCES diff.cpp pack.cpp record.cpp run_tool.cpp show.cpp terminal.cpp
+  SOURCES check.cpp diff.cpp explain.cpp options.cpp pack.cpp record.cpp run_tool.cpp setup.cpp show.cpp terminal.cpp
   LINKS repro_launch repro_report CLI11::CLI11 fmt::fmt)
 repro_compile_together(repro_verbs)
 
@@ -11,12 +11,14 @@ function(repro_tool name source)
 endfunction()
 repro_tool(repro repro_main.cpp)
 repro_tool(repro-diff repro_diff_main.cpp)
+add_executable(repro::cli ALIAS repro)
+set_target_properties(repro PROPERTIES EXPORT_NAME cli)
 
 # All that it takes to record and compare.
-add_custom_target(repro_tools DEPENDS repro repro-diff)
+add_custom_target(repro_tools DEPENDS repro repro-diff repro_core repro_preload repro_setup_sources repro_setup_headers)
 if(TARGET repro_python_package)
   add_dependencies(repro_tools repro_python_package)
 endif()
 if(TARGET repro_attach)
-  add_dependencies(repro_tools repro_preload repro_attach)
+  add_dependencies(repro_tools repro_attach repro_trace)
 endif()

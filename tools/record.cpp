@@ -7,6 +7,7 @@
 #include "common/system.hpp"
 #include "common/text.hpp"
 #include "launch/recording.hpp"
+#include "options.hpp"
 #include "terminal.hpp"
 #include "verbs.hpp"
 
@@ -16,7 +17,6 @@ Action define_record(CLI::App& command) {
   struct Arguments {
     launch::RecordRequest request;
     std::string output;
-    std::string detail = "default";
   };
   const auto arguments = std::make_shared<Arguments>();
   command.description("Run the COMMAND that follows -- as it is, and record it and its children.");
@@ -28,36 +28,24 @@ Action define_record(CLI::App& command) {
       ->required()
       ->type_name("PATH");
   command.add_flag("-f,--force", arguments->request.overwrite, "Replace what was recorded there before");
-  command.add_option("--detail", arguments->detail, "full: a sketch of each tensor, and frozen weights at every step")
-      ->check(CLI::IsMember({"default", "full"}));
   auto& options = arguments->request.options;
-  command.add_option("--every", options.every, "Record gradients and state only at every Nth update")
-      ->check(CLI::Range(1, std::numeric_limits<int>::max(), ""))
-      ->type_name("N");
+  add_recording_options(command, options);
+  const auto read_steps = [&](const std::string& text) {
+    options.operators = record::parse_step_range(text);
+    if (!options.operators)
+      throw Error(fmt::format("\"{}\" is no range of steps. Give --ops as 5, 3:5 or 0: for all.", text));
+  };
   command
-      .add_option("--include", options.include, "Record only the gradients and state that match NAMES or CHANNEL:NAMES")
-      ->allow_extra_args(false)
-      ->delimiter(',')
-      ->type_name("PATTERN");
-  command.add_option("--exclude", options.exclude, "Leave out a CHANNEL, NAMES or CHANNEL:NAMES; * and ? match")
-      ->allow_extra_args(false)
-      ->delimiter(',')
-      ->type_name("PATTERN");
-  // Taken as it stands: as an option's values, CLI11 would take brackets and separators apart.
+      .add_option_function<std::string>("--ops", read_steps,
+                                        "Trace every operator of steps A to B; step 0 is all before the first forward")
+      ->type_name("A:B");
   command.prefix_command();
 
   return [arguments, &command]() -> int {
     auto& request = arguments->request;
-    request.command = command.remaining();
-    if (!request.command.empty() && request.command.front() == "--") {
-      request.command.erase(request.command.begin());
-    } else if (!request.command.empty() && request.command.front().starts_with('-')) {
-      throw CLI::ExtrasError({request.command.front()});
-    }
-    if (request.command.empty()) throw CLI::RequiredError("A command to run, after --,");
+    request.command = trailing_command(command);
     if (arguments->output.empty()) throw CLI::RequiredError("A path for --output");
     request.output = arguments->output;
-    request.options.full_detail = arguments->detail == "full";
     ProgressBar progress;
     request.progress = progress.callback();
 

@@ -11,6 +11,9 @@ using Action = std::function<int()>;
 
 Action define_record(CLI::App& command);
 Action define_diff(CLI::App& command);
+Action define_check(CLI::App& command);
+Action define_explain(CLI::App& command);
+Action define_setup(CLI::App& command);
 Action define_show(CLI::App& command);
 Action define_pack(CLI::App& command);
 

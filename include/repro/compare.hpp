@@ -49,6 +49,44 @@ struct Observation {
   std::optional<std::uint64_t> seed{};  ///< Of a generator.
 };
 
+/// The traced operator at which two runs part.
+struct Origin {
+  enum class Kind : std::uint8_t {
+    output,        ///< Its inputs agree, and its output does not.
+    unread_input,  ///< Likewise, but an input was not initialised or could not be read.
+    input,         ///< An input differs that no traced operator made.
+    arguments,
+    generator,  ///< It draws from a generator that is in another state.
+    only_in_a,
+    only_in_b,
+  };
+
+  /// Known only where `repro explain` has kept the tensors.
+  struct Elements {
+    std::int64_t total = 0;
+    std::int64_t differing = 0;
+    std::optional<std::uint64_t> most_ulps;
+    std::vector<std::int64_t> first;  ///< The indices of the first and the last that differ.
+    std::vector<std::int64_t> last;
+  };
+
+  Kind kind = Kind::output;
+  std::int64_t step = 0;
+  std::string name;  ///< Such as "aten::sum".
+  std::string module;
+  std::string weight;
+  std::string source;       ///< In Python: the file, the line and its text.
+  std::string backward_of;  ///< The forward operator, or else the autograd node.
+  bool draws = false;
+  std::optional<Observation> a;  ///< What differs.
+  std::optional<Observation> b;
+  std::optional<double> relative;
+  std::optional<std::uint64_t> ulps;
+  std::optional<Elements> elements;
+  std::int64_t equal_before = 0;
+  std::string equal_draw;  ///< At step 0: the last operator before it that drew, and agreed.
+};
+
 struct Difference {
   enum class Moment : std::uint8_t {
     step,
@@ -76,6 +114,7 @@ struct Difference {
   std::optional<std::int64_t> draws;       ///< For a generator: how many 32-bit words B is ahead of A.
   /// Under --every: the last step at which the state was shown equal, where that is not the step before.
   std::optional<std::int64_t> parted_after;
+  std::optional<Origin> op;  ///< Where operators were traced.
 };
 
 /// How the entries of one channel compare.
@@ -109,6 +148,7 @@ struct StreamPair {
   std::int64_t steps_compared = 0;
   bool end_compared = false;
   std::optional<std::int64_t> first_differing_step{};
+  std::int64_t operators_compared = 0;
 };
 
 struct EnvironmentDifference {

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <torch/version.h>
 #include <csignal>
 #include <cstdlib>
 #include <memory>
@@ -9,7 +10,9 @@
 #include "attach/hooks.hpp"
 #include "attach/tracker.hpp"
 #include "common/system.hpp"
+#include "record/trace.hpp"
 #include "repro/error.hpp"
+#include "torch/imposed.hpp"
 #include "torch/turn.hpp"
 
 namespace repro::attach {
@@ -22,7 +25,9 @@ struct Process {
   record::Wrapper wrapper;
   Catalog catalog{};
   std::unique_ptr<Tracker> tracker{};
+  bool is_experiment = !environment_variable("REPRO_RECORD_IMPOSE").empty();
   bool paused = false;
+  bool had_recorder = false;
   bool ended = false;
   bool exit_is_handled = false;
   pid_t writer = 0;  // the process that has a log open
@@ -40,10 +45,22 @@ void end_stream(bool ok) {
   if (tracker && tracker->session().stream().is_open()) tracker->session().finish(ok);
 }
 
+Tracker& own_tracker() {
+  if (!process->tracker || process->tracker->session().stream().inherited()) {
+    record::Setup setup;
+    setup.method = "attached";
+    setup.wrapper = process->wrapper;
+    process->tracker = std::make_unique<Tracker>(process->catalog, std::move(setup));
+  }
+  return *process->tracker;
+}
+
 void on_process_exit(int status, void* /*argument*/) {
   const Turn turn;
   if (!turn) return;
-  process->ended = true;
+  // A program with no optimizer has a stream for its operators alone.
+  if (!std::exchange(process->ended, true) && !process->had_recorder && record::trace::has_operators())
+    own_tracker().session().stream().open_or_stop();
   end_stream(status == 0);
 }
 
@@ -66,13 +83,7 @@ template <typename Action>
 void track(Action action) noexcept {
   note([&] {
     if (process->paused) return;
-    if (!process->tracker || process->tracker->session().stream().inherited()) {
-      record::Setup setup;
-      setup.method = "attached";
-      setup.wrapper = process->wrapper;
-      process->tracker = std::make_unique<Tracker>(process->catalog, std::move(setup));
-    }
-    auto& session = process->tracker->session();
+    auto& session = own_tracker().session();
     session.attempt([&] { action(*process->tracker); });
     if (!session.stream().recording()) session.models() = {};
     if (!session.stream().is_open()) return;
@@ -82,6 +93,11 @@ void track(Action action) noexcept {
 }
 
 bool on_operator(const libtorch::Operator& call) noexcept {
+  if (process->is_experiment) {
+    const bool trains = thread_trains;
+    note(libtorch::impose_settings);
+    thread_trains = trains;
+  }
   if (!thread_trains) {
     for (const auto& input : call.inputs) {
       libtorch::for_each_tensor(input, [](const at::Tensor& tensor) { thread_trains |= tensor.requires_grad(); });
@@ -164,6 +180,7 @@ void after_step(const void* optimizer) noexcept {
 void set_paused(bool paused) noexcept {
   note([&] {
     process->paused = paused;
+    process->had_recorder = true;
     if (!paused || !process->tracker) return;
     // A trial pass before the Recorder was made is no training.
     if (auto& stream = process->tracker->session().stream(); stream.steps() == 0) stream.discard();
@@ -189,7 +206,7 @@ void exiting(int status) noexcept {
 }  // namespace
 }  // namespace repro::attach
 
-extern "C" REPRO_API const repro::attach::Hooks* repro_attach_v1() noexcept {
+extern "C" REPRO_API const repro::attach::Hooks* repro_attach_v1(bool at_start) noexcept {
   using namespace repro::attach;  // NOLINT(google-build-using-namespace)
   static constexpr Hooks hooks{saw_module,  set_training, adding_group, tensor_backward, backward,
                                before_step, after_step,   set_paused,   exiting};
@@ -200,6 +217,11 @@ extern "C" REPRO_API const repro::attach::Hooks* repro_attach_v1() noexcept {
     wrapper->folder.leave(repro::log::Note::hint,
                           "the program used LibTorch, and took no step with an optimizer of torch::optim");
     repro::libtorch::observe_operators(on_operator, nullptr);
+    if (at_start && wrapper->options.operators) {
+      repro::record::trace::start(TORCH_VERSION);
+      repro::log::start_library();
+      process->exit_is_handled = on_exit(on_process_exit, nullptr) == 0;
+    }
     return &hooks;
   } catch (const std::exception& error) {
     repro::warn(error.what());

@@ -17,7 +17,8 @@ struct Hooks {
   void (*exiting)(int status) noexcept;
 };
 
-/// The recording library's one exported function, a `const Hooks* ()`. It returns null outside `repro record`.
+/// The recording library's one exported function, a `const Hooks* (bool at_start)`. It returns null outside
+/// `repro record`. Operators are traced only where it is called as the process starts.
 inline constexpr const char* entry_point = "repro_attach_v1";
 
 }  // namespace repro::attach

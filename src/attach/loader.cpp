@@ -22,6 +22,7 @@ namespace {
 std::atomic<const Hooks*> loaded = nullptr;
 std::atomic<int> recorders = 0;
 std::array<char, 1024> problem{};
+bool at_start = false;
 
 void* find_in(const char* library, const char* symbol) {
   void* handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
@@ -47,28 +48,43 @@ const char* libtorch_version() {
   return "of an unknown version";
 }
 
+/// Looks in each line of `folders` for the library that was built for this version.
+bool find_library(const char* folders, const char* version, std::array<char, PATH_MAX>& path) {
+  const auto digits = static_cast<int>(std::strspn(version, "0123456789."));
+  while (*folders != '\0') {
+    const auto length = std::strcspn(folders, "\n");
+    std::snprintf(path.data(), path.size(), "%.*s/torch-%.*s/librepro_attach.so", static_cast<int>(length), folders,
+                  digits, version);
+    if (access(path.data(), R_OK) == 0) return true;
+    folders += length + (folders[length] == '\n' ? 1 : 0);
+  }
+  return false;
+}
+
 void load() {
-  const char* path = std::getenv("REPRO_RECORD_LIBRARY");
-  if (!path) return;
+  const char* folders = std::getenv("REPRO_RECORD_LIBRARIES");
+  if (!folders) return;
   const char* version = libtorch_version();
-  const auto length = std::strlen(REPRO_TORCH_VERSION);
-  if (std::strncmp(version, REPRO_TORCH_VERSION, length) != 0 || (version[length] != '\0' && version[length] != '+')) {
+  std::array<char, PATH_MAX> path{};
+  if (!find_library(folders, version, path)) {
     std::snprintf(problem.data(), problem.size(),
-                  "the program uses LibTorch %s, and repro-audit was built for %s, so it is not recorded. Build "
-                  "repro-audit with the program's LibTorch.",
-                  version, REPRO_TORCH_VERSION);
+                  "the program uses LibTorch %s, for which no recorder has been built, so it is not recorded. Run "
+                  "`repro setup --libtorch FOLDER`.",
+                  version);
     return;
   }
-  void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  // The recorder's core may have been built apart from it, and comes from beside this library.
+  if (const char* core = std::getenv("REPRO_RECORD_CORE")) dlopen(core, RTLD_NOW | RTLD_LOCAL);
+  void* library = dlopen(path.data(), RTLD_NOW | RTLD_LOCAL);
   void* entry = library ? dlsym(library, entry_point) : nullptr;
   if (!entry) {
     std::snprintf(problem.data(), problem.size(),
-                  "the recorder cannot be loaded into the program (%s), so it is not recorded. Build repro-audit "
-                  "with the program's compiler and LibTorch.",
+                  "the recorder cannot be loaded into the program (%s), so it is not recorded. Run `repro setup "
+                  "--libtorch FOLDER` with the program's compiler.",
                   dlerror());
     return;
   }
-  const auto* table = reinterpret_cast<const Hooks* (*)()>(entry)();
+  const auto* table = reinterpret_cast<const Hooks* (*)(bool)>(entry)(at_start);
   if (table && recorders > 0) table->set_paused(true);
   loaded = table;
 }
@@ -86,6 +102,31 @@ void leave_gap_note() {
     unlink(path.data());
   }
   if (note >= 0) close(note);
+}
+
+bool is_set(const char* name) {
+  const char* value = std::getenv(name);
+  return value && *value != '\0';
+}
+
+/// An experiment's variables hold in every process, whatever its parent passed on: NAME=VALUE or NAME, by commas.
+void impose_variables() {
+  std::array<char, 1024> all{};
+  std::snprintf(all.data(), all.size(), "%s", std::getenv("REPRO_RECORD_VARIABLES"));
+  char* rest = all.data();
+  while (char* value = strsep(&rest, ",")) {
+    const char* name = strsep(&value, "=");
+    value ? setenv(name, value, 1) : unsetenv(name);
+  }
+}
+
+/// A trace and an experiment begin with the first operator, long before any call that we stand in for.
+[[gnu::constructor]] void on_load() {
+  if (is_set("REPRO_RECORD_VARIABLES")) impose_variables();
+  if (!is_set("REPRO_RECORD_OPS") && !is_set("REPRO_RECORD_IMPOSE")) return;
+  if (!dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD)) return;
+  at_start = true;
+  hooks();
 }
 
 }  // namespace

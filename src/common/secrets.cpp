@@ -74,6 +74,8 @@ bool names_secret(std::string_view name) {
   return false;
 }
 
+std::string masked_line(const std::string& line) { return masked_argument(line); }
+
 std::string masked_command(const std::vector<std::string>& arguments) {
   std::vector<std::string> words;
   bool secret_follows = false;

@@ -12,4 +12,7 @@ bool names_secret(std::string_view name);
 /// A command line fit for a public bug report: quoted for a shell, with whatever looks like a secret masked.
 std::string masked_command(const std::vector<std::string>& arguments);
 
+/// Likewise for a line of shell.
+std::string masked_line(const std::string& line);
+
 }  // namespace repro

@@ -50,8 +50,10 @@ std::string printable(std::string_view text) {
   return result;
 }
 
+std::string grouped(std::int64_t count) { return fmt::format("{}", fmt::group_digits(count)); }
+
 std::string counted(std::int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
+  return fmt::format("{} {}{}", grouped(count), noun, count == 1 ? "" : "s");
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {

@@ -10,6 +10,9 @@ namespace repro {
 /// Text that is safe on a terminal: control characters and bytes that are not UTF-8 become escapes.
 std::string printable(std::string_view text);
 
+/// "1,024".
+std::string grouped(std::int64_t count);
+
 /// "1 step", "12 steps", "1,024 steps".
 std::string counted(std::int64_t count, std::string_view noun);
 

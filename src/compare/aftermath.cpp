@@ -132,6 +132,10 @@ Closeness hold_to(const Tolerance& tolerance, const Spot& first, const Sides& si
 
 void look_past_onset(StreamDiff& pair, Context& context, const std::optional<Tolerance>& tolerance) {
   if (!pair.first || !pair.sides || !pair.onset) return;
+  if (const auto& origin = pair.first->op; origin && pair.first->channel == log::name_of(Channel::op)) {
+    pair.rounding = judge_origin(*origin);
+    return;
+  }
   const auto& sides = *pair.sides;
   const Spot first{*pair.first, *pair.onset};
   RecordComparer comparer(sides.a, sides.b, sides.offset, context.ignore, context.omissions);

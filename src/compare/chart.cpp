@@ -119,7 +119,7 @@ Chart chart_of(const Result& result, const DiffOptions& options) {
   chart.channels = channel_rows(chart.columns, sides, comparer);
   for (const auto& other : result.pairs) chart.streams.push_back(stream_row(other, chart.columns));
   chart.points = points_of(pair, sides, chart.columns, comparer);
-  if (pair.first && pair.onset) {
+  if (pair.first && pair.onset && !pair.onset->mismatches.empty()) {
     const auto& effect = pair.first_tensor.value_or(*pair.first);
     const bool later = effect.step != pair.first->step || effect.moment != pair.first->moment;
     chart.tensors =

@@ -46,7 +46,7 @@ class Comparison {
       for (auto& warning : inspection->warnings()) report_.warning(std::move(warning));
     }
     if (options_->streams) report_.left_out({{"other-streams", "all but the two streams that --stream names"}});
-    if (!any_difference_ && report_.steps_compared() == 0 && !report_.has_reasons()) {
+    if (!any_difference_ && report_.steps_compared() == 0 && !any_operators_ && !report_.has_reasons()) {
       report_.reason({{"nothing-compared", "no step was left to compare"}});
     }
     auto result = report_.finish(context_);
@@ -66,11 +66,27 @@ class Comparison {
       result.pair.side_b = b_->path.string();
     }
     any_difference_ = any_difference_ || result.first;
+    any_operators_ = any_operators_ || result.pair.operators_compared > 0;
     check_recordings(a, b);
+    note_trace(a, b, result);
     check_lengths(a, b, result.pair);
     const auto step = result.first ? result.first->step : std::max<std::int64_t>(alignment.offset, 0) + 1;
     if (report_.add(std::move(result)))
       report_.set_environments(a.environment_at(step), b.environment_at(step - alignment.offset));
+  }
+
+  void note_trace(const Timeline& a, const Timeline& b, const StreamDiff& result) {
+    const auto in_a = a.last().header("ops");
+    const auto in_b = b.last().header("ops");
+    if (in_a.empty() != in_b.empty()) {
+      report_.left_out({{"one-trace", "operators, which only one run traced"}});
+    } else if (result.first && !in_a.empty() && result.pair.operators_compared == 0 && !result.first->op &&
+               !a.is_traced(result.first->step)) {
+      report_.left_out({{"late-trace", fmt::format("the operators of step {0}; record both runs with --ops {0}",
+                                                   result.first->step)}});
+    } else if (!in_a.empty() && (in_a != "0:" || in_b != "0:") && !result.first) {
+      report_.left_out({{"other-operators", fmt::format("operators, but for --ops {}", in_a)}});
+    }
   }
 
   void check_restarts(const log::Run& run, const Joined& stream) {
@@ -108,9 +124,9 @@ class Comparison {
     const auto end_b = pair.steps_b + pair.offset;
     const auto common_end = std::min(pair.steps_a, end_b);
     if (pair.steps_a == 0 && pair.steps_b == 0 && pair.offset == 0) {
-      if (a_->streams.size() > 1)
+      if (a_->streams.size() > 1 && pair.operators_compared == 0)
         report_.warning({{"no-updates", fmt::format("{} took no step in either run", a.name())}});
-    } else if (common_end <= std::max<std::int64_t>(pair.offset, 0)) {
+    } else if (common_end <= std::max<std::int64_t>(pair.offset, 0) && pair.operators_compared == 0) {
       report_.reason({{"no-common-steps", fmt::format("{} and {} have no step in common", name_a, name_b)}});
     } else if (pair.steps_a != end_b && options_->common_steps) {
       report_.left_out(
@@ -138,6 +154,7 @@ class Comparison {
   Context context_;
   ReportBuilder report_;
   bool any_difference_ = false;
+  bool any_operators_ = false;
 };
 
 Result inspect(const log::Run& run, const DiffOptions& options) {

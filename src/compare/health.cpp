@@ -84,11 +84,24 @@ std::optional<Remark> missing_workers(const log::Run& run) {
                                             run.path.string(), ranks, world)};
 }
 
+bool is_cut(const log::Run& run) {
+  bool any = false;
+  for (const auto& stream : run.streams) {
+    const auto& segment = *stream.segments.back();
+    if (segment.ending() != log::Ending::ok) return false;
+    any = any || (segment.commit(segment.last_step() + 1).flags & log::is_cut);
+  }
+  return any;
+}
+
 std::optional<Remark> emptiness(const log::Run& run) {
   std::set<std::string> causes;
   for (const auto& stream : run.streams) {
     for (const auto& segment : stream.segments) {
       if (segment->last_step() > 0) return std::nullopt;
+      for (std::int64_t step = 0; segment->has_end_record() && step <= 1; ++step) {
+        if (segment->commit(step).flags & log::has_operators) return std::nullopt;
+      }
       if (!segment->has_end_record()) {
         causes.insert("the program stopped before its first update");
       } else if (segment->header("role").starts_with("trial") || segment->header("role") == "driver") {

@@ -24,7 +24,10 @@ std::optional<Remark> ending_problem(const log::Run& run, const Timeline& stream
 /// Nothing where every rank of the world, and every trial that was drawn, has a stream.
 std::optional<Remark> missing_workers(const log::Run& run);
 
-/// Why the run has no steps; nothing where it has some.
+/// Whether --steps has ended a stream, and all the others have ended well too.
+bool is_cut(const log::Run& run);
+
+/// Why the run has no steps; nothing where it has some, or traced operators.
 std::optional<Remark> emptiness(const log::Run& run);
 
 }  // namespace repro::compare

@@ -23,7 +23,7 @@ std::vector<ListedEntry> list_entries(const log::Record& record) {
   std::vector<ListedEntry> entries;
   for (const auto& entry : record.entries) {
     const auto& key = *entry.key;
-    if (key.kind > log::Kind::unhashed || key.channel == log::Channel::environment) continue;
+    if (key.kind > log::Kind::unhashed || key.channel >= log::Channel::environment) continue;
     entries.push_back({std::string(log::name_of(key.channel)), entry.label(), key.lead, key.kind != log::Kind::unhashed,
                        observe(record, entry)});
   }

@@ -57,14 +57,19 @@ double Precision::limit(Channel channel, std::int64_t step) const {
 
 double Precision::coarse_limit() const { return 32 * coarse_epsilon; }
 
+Precision precision_of(std::string_view dtype) {
+  if (dtype == "float64") return {"float64", 0x1p-52};
+  Precision precision;
+  for (const auto& [name, epsilon] : coarse_dtypes) {
+    if (name == dtype) coarsen(precision, name, epsilon);
+  }
+  return precision;
+}
+
 Precision precision_of(const Sides& sides, std::int64_t step) {
   Precision precision;
   const bool a_is_double = look_at(precision, sides.a, step);
-  if (look_at(precision, sides.b, step - sides.offset) && a_is_double) {
-    precision.name = "float64";
-    precision.epsilon = 0x1p-52;
-  }
-  return precision;
+  return look_at(precision, sides.b, step - sides.offset) && a_is_double ? precision_of("float64") : precision;
 }
 
 }  // namespace repro::compare

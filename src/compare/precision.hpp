@@ -17,6 +17,9 @@ struct Precision {
   [[nodiscard]] double coarse_limit() const;
 };
 
+/// Of one tensor.
+Precision precision_of(std::string_view dtype);
+
 /// As of the first update at or after `step`.
 Precision precision_of(const Sides& sides, std::int64_t step);
 

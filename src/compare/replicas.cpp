@@ -13,6 +13,7 @@ Context weights_and_gradients(std::vector<std::string> ignore) {
     if (channel != log::Channel::weight && channel != log::Channel::gradient)
       ignore.emplace_back(log::name_of(channel));
   }
+  ignore.emplace_back(log::name_of(log::Channel::op));
   return {IgnoreList(ignore)};
 }
 

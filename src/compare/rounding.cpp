@@ -57,6 +57,19 @@ Answer answer_for(const Reading& reading, const Precision& precision) {
 
 }  // namespace
 
+std::optional<Rounding> judge_origin(const Origin& origin) {
+  if (origin.kind != Origin::Kind::output || !origin.relative || !origin.a) return std::nullopt;
+  const auto dtype = digest::find_dtype(origin.a->dtype);
+  if (!dtype || !dtype->is_floating()) return std::nullopt;
+  const Precision precision = precision_of(dtype->name);
+  const Distance distance{"output", origin.step, origin.relative, precision.limit(Channel::output, origin.step),
+                          !origin.a->value};
+  const auto answer = origin.relative <= distance.limit             ? Answer::yes
+                      : origin.relative <= precision.coarse_limit() ? Answer::too_coarse
+                                                                    : Answer::no;
+  return Rounding{answer, answer == Answer::too_coarse ? precision.coarse_name : precision.name, {distance}};
+}
+
 Onset judge_onset(const Sides& sides, const Spot& first, RecordComparer& comparer, const Precision& precision) {
   using Moment = Difference::Moment;
   Onset onset;

@@ -15,4 +15,7 @@ struct Onset {
 /// Measures all that differs, up to and including the first gradients that do. The pair must have a difference.
 Onset judge_onset(const Sides& sides, const Spot& first, RecordComparer& comparer, const Precision& precision);
 
+/// For where only operators differ. Nothing unless the origin gives other floats for the same inputs.
+std::optional<Rounding> judge_origin(const Origin& origin);
+
 }  // namespace repro::compare

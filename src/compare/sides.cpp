@@ -8,7 +8,9 @@ namespace repro::compare {
 std::int64_t Sides::last_record() const {
   const bool ends_meet =
       a.last_step() == b.last_step() + offset && a.last().has_end_record() && b.last().has_end_record();
-  return last() + (ends_meet ? 1 : 0);
+  if (!ends_meet) return last();
+  // An end that --steps brought about lacks whatever the program does after its last update.
+  return last() + ((a.commit(last() + 1).flags ^ b.commit(last() + 1 - offset).flags) & log::is_cut ? 0 : 1);
 }
 
 Difference Sides::place(const RecordDiff& diff, const Mismatch& mismatch, std::int64_t step,

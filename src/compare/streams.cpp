@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compare/measure.hpp"
+#include "compare/origin.hpp"
 
 namespace repro::compare {
 namespace {
@@ -25,6 +26,7 @@ class Walk {
  public:
   Walk(const Timeline& a, const Timeline& b, const Alignment& alignment, Context& context)
       : sides_{a, b, alignment.offset},
+        context_(&context),
         a_(&a),
         b_(&b),
         offset_(alignment.offset),
@@ -64,6 +66,7 @@ class Walk {
       result_.drift = drift(*a_, *b_, offset_, result_.first->step, last);
       find_leads(offset_ == 0 ? 0 : start + 1, result_.first->step);
     }
+    find_origin(result_, sides_, *context_);
     return result_;
   }
 
@@ -139,6 +142,7 @@ class Walk {
   }
 
   Sides sides_;
+  Context* context_;
   const Timeline* a_;
   const Timeline* b_;
   std::int64_t offset_;

@@ -25,6 +25,8 @@ const Timeline::Piece& Timeline::piece_at(std::int64_t step) const {
 
 bool Timeline::follows_restart(std::int64_t step) const { return step > 1 && piece_at(step).from == step - 1; }
 
+bool Timeline::is_traced(std::int64_t step) const { return commit(step).flags & log::is_traced; }
+
 std::int64_t Timeline::next_full_step(std::int64_t step) const {
   while (step <= last_step() && (commit(step).flags & log::is_thinned)) ++step;
   return step;

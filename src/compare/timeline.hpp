@@ -28,6 +28,8 @@ class Timeline {
   /// Whether this is the first step of a later segment.
   [[nodiscard]] bool follows_restart(std::int64_t step) const;
 
+  /// Whether --ops took in this step, and the process had a tracer.
+  [[nodiscard]] bool is_traced(std::int64_t step) const;
   /// The first step from `step` on that --every has not thinned; past the last where there is none.
   [[nodiscard]] std::int64_t next_full_step(std::int64_t step) const;
 

@@ -84,7 +84,8 @@ void ReportBuilder::set_environments(const log::Properties& a, const log::Proper
 void ReportBuilder::check_launches(const log::Run& run) {
   for (auto& problem : launch_problems(run)) reason(std::move(problem));
   for (const auto& launch : run.launches) {
-    for (const auto& aside : launch.asides) left_out({{"no-training", aside}});
+    for (const auto& aside : launch.asides)
+      left_out({{aside.starts_with("operators") ? "no-trace" : "no-training", aside}});
   }
   if (run.launches.empty() || run.launches.back().finished()) return;
   warning({{"status-unknown", fmt::format("the exit status of the command of {} is not known", run.path.string())}});
@@ -92,6 +93,9 @@ void ReportBuilder::check_launches(const log::Run& run) {
 
 void ReportBuilder::note_thinning(const Timeline& stream) {
   const auto& segment = stream.last();
+  if (segment.has_end_record() && (stream.commit(stream.last_record()).flags & log::is_cut)) {
+    left_out({{"steps", fmt::format("what follows step {0} (--steps {0})", segment.last_step())}});
+  }
   if (const auto every = segment.header_number("every"); every > 1) {
     left_out({{"every", fmt::format("gradients and state, except at multiples of {0} updates (--every {0})", every)}});
   }
@@ -153,6 +157,8 @@ Result ReportBuilder::finish(const Context& context) {
   for (std::size_t i = 0; i < log::compared_channels; ++i) {
     if (channels_ & (1U << i)) report_.channels_compared.emplace_back(log::channel_names[i]);
   }
+  if (std::ranges::any_of(report_.streams, [](const StreamPair& pair) { return pair.operators_compared > 0; }))
+    report_.channels_compared.emplace_back(log::name_of(log::Channel::op));
   if (report_.values_compared == 0 && report_.reasons.empty() && !report_.first)
     reason({{"nothing-compared", "nothing was left to compare"}});
   const auto excused = [&](const StreamDiff& pair) {

@@ -12,6 +12,8 @@ std::string symptom(const Case& it) {
   const auto size = it.at.ulps && *it.at.ulps <= 1000 ? "by " + counted(static_cast<std::int64_t>(*it.at.ulps), "ULP")
                     : it.is_rounding()                ? "only by rounding"
                                                       : "by what may be rounding";
+  if (it.channel == Channel::op)
+    return fmt::format("from equal inputs, the output of `{}` differs {}", it.at.name, size);
   return fmt::format("{}{} differs {} {}", it.at.step > 0 && it.channel != Channel::batch ? "from equal inputs, " : "",
                      what, size, it.when());
 }
@@ -52,7 +54,7 @@ std::optional<Finding> cpu_dispatch(const Case& it) {
                                 "$MKL_ENABLE_INSTRUCTIONS", "$OPENBLAS_CORETYPE"});
   auto fit = chosen.empty() ? std::min(fit_of_cpu(it), Fit::possible) : fit_of_cpu(it);
   // Random initialisation is vectorized, but runs in one thread.
-  if (it.at.step == 0 && it.differs("cpu_dispatch")) fit = Fit::decisive;
+  if (it.at.step == 0 && it.channel != Channel::op && it.differs("cpu_dispatch")) fit = Fit::decisive;
   for (auto& line : it.differences({"processor"})) chosen.push_back(std::move(line));
   return if_rounding(it, fit, std::move(chosen),
                      "start both runs with `ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 MKL_CBWR=AVX2`, or "
@@ -131,7 +133,7 @@ std::optional<Finding> memory_layout(const Case& it) {
 std::optional<Finding> nondeterministic_op(const Case& it) {
   const bool parallel = !on_cpu(it) || !it.either_has("threads", "1");
   if (!parallel || it.in_a("threads").empty() || it.in_a("deterministic") == "on" || it.in_b("deterministic") == "on" ||
-      it.at.step == 0)
+      (it.at.step == 0 && it.channel != Channel::op))
     return std::nullopt;
   const bool alone = std::ranges::none_of(
       std::array{device, library_version, cpu_dispatch, thread_count, kernel_choice, memory_layout},
@@ -146,10 +148,10 @@ std::optional<Finding> nondeterministic_op(const Case& it) {
                     counted(equal, "other gradient"), it.at.name));
   // A race shows within a few steps. One changed bit after many equal ones may be anything, even the hardware.
   return if_rounding(
-      it, it.age() <= 3 && it.channel <= Channel::gradient ? Fit::likely : Fit::possible, std::move(evidence),
-      it.in_language(
-          "call `torch.use_deterministic_algorithms(True)`; `repro explain` finds the operator",
-          "call `at::globalContext().setDeterministicAlgorithms(true, false)`; `repro explain` finds the operator"));
+      it, it.age() <= 3 && (it.channel <= Channel::gradient || it.channel == Channel::op) ? Fit::likely : Fit::possible,
+      std::move(evidence),
+      it.in_language("call `torch.use_deterministic_algorithms(True)`",
+                     "call `at::globalContext().setDeterministicAlgorithms(true, false)`"));
 }
 
 }  // namespace

@@ -39,14 +39,21 @@ void add_causes(compare::Result& result, const DiffOptions& options) {
 
 }  // namespace
 
-Examination examine(const std::filesystem::path& a, const std::optional<std::filesystem::path>& b,
+Examination examine(const Source& a, const std::optional<Source>& b,
                     const DiffOptions& options, With with) {
-  const auto run_a = log::read_run(a, options.progress);
-  const auto run_b = b ? log::read_run(*b, options.progress) : log::Run();
+  const auto read = [&](const Source& source) {
+    auto run = log::read_run(source.path, options.progress);
+    run.path = source.name;
+    return run;
+  };
+  const auto run_a = read(a);
+  const auto run_b = b ? read(*b) : log::Run();
   auto result = b ? compare::compare_runs(run_a, run_b, options) : compare::compare_within(run_a, options);
   add_warnings(result);
   add_causes(result, options);
   auto chart = with == With::chart ? compare::chart_of(result, options) : compare::Chart();
+  result.report.path_a = a.path;
+  result.report.path_b = b.value_or(a).path;
   return {std::move(result.report), std::move(chart)};
 }
 
@@ -62,11 +69,11 @@ compare::Overview examine_alone(const log::Run& run, const compare::OverviewOpti
 }  // namespace diagnose
 
 Report diff(const std::filesystem::path& a, const std::filesystem::path& b, const DiffOptions& options) {
-  return diagnose::examine(a, b, options).report;
+  return diagnose::examine({a}, {{b}}, options).report;
 }
 
 Report self_diff(const std::filesystem::path& run, const DiffOptions& options) {
-  return diagnose::examine(run, std::nullopt, options).report;
+  return diagnose::examine({run}, std::nullopt, options).report;
 }
 
 }  // namespace repro

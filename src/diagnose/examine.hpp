@@ -6,16 +6,53 @@
 
 namespace repro::diagnose {
 
+/// One comparison of reruns.
+struct Experiment {
+  std::string what;
+  Verdict verdict = Verdict::inconclusive;
+  std::int64_t steps_compared = 0;
+  std::optional<Difference> first{};
+  bool only_rounding = false;
+  std::string reason{};  // why it is inconclusive
+  std::string cause{};   // that a variation stands for
+};
+
+/// Why a check fails.
+enum class Changed : std::uint8_t { code, machine, unclear, nothing };
+
+/// What `repro check` and `repro explain` add to a report.
+struct Reruns {
+  std::string title{};
+  int runs = 0;
+  std::vector<Experiment> experiments{};
+  std::vector<Experiment> variations{};
+  std::optional<Changed> changed{};
+  std::vector<std::string> notes{};
+  std::vector<std::string> unsettled{};
+  std::string logs{};               // where they were kept
+  std::vector<std::string> next{};  // commands
+};
+
 struct Examination {
   Report report;
   compare::Chart chart{};
+  std::optional<Reruns> reruns{};
 };
 
 enum class With : std::uint8_t { report, chart };
 
+/// A log, and what a report calls it.
+struct Source {
+  std::filesystem::path path;
+  std::filesystem::path name = path;
+};
+
 /// With no `b`, the run against itself.
-Examination examine(const std::filesystem::path& a, const std::optional<std::filesystem::path>& b,
+Examination examine(const Source& a, const std::optional<Source>& b,
                     const DiffOptions& options, With with = With::report);
+
+/// "the runs have other seeds", for a cause's id.
+std::string_view summary_of(std::string_view cause);
 
 /// What one run holds, and warnings about it.
 compare::Overview examine_alone(const log::Run& run, const compare::OverviewOptions& options);

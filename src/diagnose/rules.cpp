@@ -1,6 +1,26 @@
 #include "diagnose/rules.hpp"
+#include "diagnose/examine.hpp"
 
 namespace repro::diagnose {
+
+namespace {
+
+/// Causes that fit equally well keep this order.
+Rules all_rules() {
+  Rules all;
+  for (const auto family :
+       {distributed_rules, resume_rules, start_rules, setting_rules, random_rules, data_rules, arithmetic_rules})
+    std::ranges::copy(family(), std::back_inserter(all));
+  return all;
+}
+
+}  // namespace
+
+std::string_view summary_of(std::string_view cause) {
+  const auto rules = all_rules();
+  const auto found = std::ranges::find(rules, cause, &Rule::id);
+  return found == rules.end() ? "" : found->summary;
+}
 
 std::vector<Cause> rank_causes(const Case& it) {
   std::vector<std::pair<Fit, Cause>> found;
@@ -8,12 +28,8 @@ std::vector<Cause> rank_causes(const Case& it) {
     found.emplace_back(finding.fit, Cause{std::string(id), Cause::Confidence::possible, std::string(summary),
                                           std::move(finding.evidence), std::move(finding.fix)});
   };
-  // Causes that fit equally well keep this order.
-  for (const auto family :
-       {distributed_rules, resume_rules, start_rules, setting_rules, random_rules, data_rules, arithmetic_rules}) {
-    for (const auto& rule : family()) {
-      if (auto finding = rule.test(it)) add(rule.id, rule.summary, std::move(*finding));
-    }
+  for (const auto& rule : all_rules()) {
+    if (auto finding = rule.test(it)) add(rule.id, rule.summary, std::move(*finding));
   }
   // A mere chance is no answer.
   if (std::ranges::all_of(found, [](const auto& one) { return one.first == Fit::faint; }))

@@ -12,6 +12,7 @@ bool was_equal(const Case& it, Channel channel) {
 
 std::string where_to_look(const Case& it) {
   const auto step = it.at.step;
+  if (it.at.op) return fmt::format("look at the call of `{}` that is named above", it.at.op->name);
   if (it.at.moment == Difference::Moment::end)
     return fmt::format("look at what the program does to `{}` after its last update", it.at.name);
   if (it.channel == Channel::weight || it.channel == Channel::optimizer)

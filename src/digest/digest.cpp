@@ -16,12 +16,6 @@ namespace {
 constexpr std::size_t shortest_block = 256;
 constexpr std::size_t stripe_bytes = 64;
 
-std::uint64_t hash_type(const DType& dtype, Shape shape) {
-  auto hash = fold(hash_text(dtype.name), shape.size());
-  for (const auto size : shape) hash = fold(hash, static_cast<std::uint64_t>(size));
-  return hash;
-}
-
 std::uint64_t element_count(Shape shape) {
   return std::accumulate(shape.begin(), shape.end(), std::uint64_t{1}, std::multiplies<>());
 }
@@ -58,6 +52,12 @@ std::vector<Dimension> merged_dimensions(Shape shape, Shape strides, std::int64_
 std::uint64_t hash_bytes(std::span<const std::byte> bytes) { return fastest_kernel().xxh3(bytes.data(), bytes.size()); }
 
 std::uint64_t hash_text(std::string_view text) { return hash_bytes(std::as_bytes(std::span(text))); }
+
+std::uint64_t hash_type(const DType& dtype, Shape shape) {
+  auto hash = fold(hash_text(dtype.name), shape.size());
+  for (const auto size : shape) hash = fold(hash, static_cast<std::uint64_t>(size));
+  return hash;
+}
 
 void Hasher::Blocks::hash_block(const std::byte* block, std::size_t size) {
   sum_ += mix(kernel_->xxh3(block, size) + ++count_ * golden_ratio);

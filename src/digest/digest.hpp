@@ -20,6 +20,9 @@ using Shape = std::span<const std::int64_t>;
 std::uint64_t hash_bytes(std::span<const std::byte> bytes);
 std::uint64_t hash_text(std::string_view text);
 
+/// What a digest has of the dtype and the shape.
+std::uint64_t hash_type(const DType& dtype, Shape shape);
+
 /// What to compute beside the digest.
 struct Extras {
   std::optional<std::uint64_t> sketch_key;  // has no effect unless the dtype is floating

@@ -15,8 +15,6 @@
 namespace repro::digest {
 namespace {
 
-// Tiles add up in runs, and runs into the total, so that threads can share a tensor and keep the order.
-constexpr std::uint64_t tiles_per_run = 128;
 constexpr std::uint64_t sign_words_per_tile = sizeof(Signs) / 8;
 
 /// SplitMix64's output number `index`. A tile takes 32 for its signs and one for its rotation.

@@ -13,6 +13,9 @@
 
 namespace repro::digest {
 
+/// Tiles add up in runs, and runs into the total, so that threads can share a tensor and keep the order.
+inline constexpr std::uint64_t tiles_per_run = 16;
+
 struct Sketch {
   std::array<double, 8> sums{};
   double squares = 0;

@@ -54,6 +54,28 @@ int relay_until_exit(pid_t child, const sigset_t& signals, Witness& witness) {
 
 }  // namespace
 
+Outcome outcome_of(int wait_status, int start_error) {
+  if (WIFSIGNALED(wait_status)) return {std::nullopt, WTERMSIG(wait_status), start_error};
+  return {WEXITSTATUS(wait_status), std::nullopt, start_error};
+}
+
+pid_t start_child(const std::vector<std::string>& command, const Variables& variables, int& start_error,
+                  const std::function<void()>& prepare) {
+  std::array<int, 2> errors{-1, -1};
+  const pid_t parent = getpid();
+  const pid_t child = pipe2(errors.data(), O_CLOEXEC) == 0 ? fork() : -1;
+  if (child == 0) {
+    if (prepare) prepare();
+    become(command, variables, parent, errors[1]);
+  }
+  if (child < 0) start_error = errno;
+  close(errors[1]);
+  while (child > 0 && read(errors[0], &start_error, sizeof start_error) < 0 && errno == EINTR) {
+  }
+  close(errors[0]);
+  return child;
+}
+
 Outcome run_child(const std::vector<std::string>& command, const Variables& variables,
                   const std::function<void()>& started) {
   // Signals are blocked and waited for, never handled, so that the command inherits what we inherited.
@@ -62,34 +84,23 @@ Outcome run_child(const std::vector<std::string>& command, const Variables& vari
   sigprocmask(SIG_BLOCK, &signals, &inherited_mask);
   const auto inherited_child_handling = std::signal(SIGCHLD, SIG_DFL);
 
-  Outcome outcome;
-  std::array<int, 2> errors{-1, -1};
-  const pid_t parent = getpid();
-  const pid_t child = pipe2(errors.data(), O_CLOEXEC) == 0 ? fork() : -1;
-  if (child == 0) {
+  int start_error = 0;
+  int status = 0;
+  const pid_t child = start_child(command, variables, start_error, [&] {
     std::signal(SIGCHLD, inherited_child_handling);
     sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
-    become(command, variables, parent, errors[1]);
-  }
-  if (child < 0) outcome.start_error = errno;
-  close(errors[1]);
+  });
   if (child > 0) {
     Witness witness;
-    if (read(errors[0], &outcome.start_error, sizeof outcome.start_error) <= 0) started();
-    const int status = relay_until_exit(child, signals, witness);
-    if (WIFSIGNALED(status)) {
-      outcome.signal = WTERMSIG(status);
-    } else {
-      outcome.exit_code = WEXITSTATUS(status);
-    }
+    if (start_error == 0) started();
+    status = relay_until_exit(child, signals, witness);
   }
-  close(errors[0]);
 
   // What was meant for the command must not end us before the log is packed.
   for (const timespec now{}; sigtimedwait(&signals, nullptr, &now) > 0;) {
   }
   sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
-  return outcome;
+  return outcome_of(status, start_error);
 }
 
 void exit_like(const Outcome& outcome) {

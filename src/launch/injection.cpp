@@ -1,16 +1,12 @@
 #include "launch/injection.hpp"
 
 #include "common/system.hpp"
+#include "launch/support.hpp"
 
 namespace repro::launch {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// Relative to the program, so that a build or an installation can be moved.
-fs::path support_folder() {
-  return (fs::read_symlink("/proc/self/exe").parent_path() / REPRO_SUPPORT_FOLDER).lexically_normal();
-}
 
 std::string with_ours_last(const char* variable, const std::string& ours) {
   auto theirs = environment_variable(variable);
@@ -32,12 +28,8 @@ Injection::Injection(const record::Wrapper& wrapper) {
     wrapper.folder.leave(log::Note::hint,
                          "this repro-audit was built without Python, so it records no unmodified script");
   }
-  if (!exists(folder / "librepro_preload.so")) {
-    wrapper.folder.leave(log::Note::hint,
-                         "this repro-audit was built without LibTorch, so it records no unmodified C++ program");
-    return;
-  }
-  variables_["REPRO_RECORD_LIBRARY"] = folder / "librepro_attach.so";
+  variables_["REPRO_RECORD_CORE"] = core_library();
+  variables_["REPRO_RECORD_LIBRARIES"] = cache_folder().string() + "\n" + folder.string();
   variables_["LD_PRELOAD"] = with_ours_last("LD_PRELOAD", preloadable(folder / "librepro_preload.so"));
   // AddressSanitizer refuses to start behind a preloaded library.
   variables_["ASAN_OPTIONS"] = with_ours_last("ASAN_OPTIONS", "verify_asan_link_order=0");

@@ -105,6 +105,7 @@ void wrap_up(const log::LaunchFolder& folder, const log::Launch& launch, const R
   // In a shared folder, the logs of other machines may still be written, and can then not be read over NFS.
   auto run = log::read_launch(folder, request.progress);
   run.path = request.output;
+  if (compare::is_cut(run)) run.launches.at(0).cut = true;
   if (const auto problem = compare::emptiness(run)) {
     recording.warnings.push_back("nothing was recorded. " + problem->message + ".");
   } else {
@@ -142,11 +143,12 @@ Recording record_command(const RecordRequest& request) {
     write_file_atomically(folder.whole_marker(), "");
     save(folder, launch);
     const Injection injection({folder, request.options});
-    recording.outcome = run_child(request.command, injection.variables(), [&] {
-      // If we are killed, the old log must not be taken for this run's.
-      std::error_code ignored;
-      if (request.overwrite && !shared) fs::remove(request.output, ignored);
-    });
+    recording.outcome = request.run ? request.run(folder, injection.variables())
+                                    : run_child(request.command, injection.variables(), [&] {
+                                        // If we are killed, the old log must not be taken for this run's.
+                                        std::error_code ignored;
+                                        if (request.overwrite && !shared) fs::remove(request.output, ignored);
+                                      });
   } catch (const std::exception&) {
     withdraw(folder);
     throw;

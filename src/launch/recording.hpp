@@ -16,6 +16,8 @@ struct RecordRequest {
   bool overwrite = false;
   record::Options options;
   log::Progress progress;
+  /// Runs the command with these variables. By default it runs as if nothing stood between it and the caller.
+  std::function<Outcome(const log::LaunchFolder&, const Variables&)> run{};
 };
 
 struct Recording {

@@ -14,7 +14,7 @@ using digest::hash_text;
 
 std::optional<Channel> find_channel(std::string_view name) {
   const auto index = std::ranges::find(channel_names, name) - channel_names.begin();
-  if (std::cmp_greater_equal(index, compared_channels)) return std::nullopt;
+  if (std::cmp_greater_equal(index, compared_channels) && name != name_of(Channel::op)) return std::nullopt;
   return static_cast<Channel>(index);
 }
 

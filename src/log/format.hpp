@@ -33,11 +33,12 @@ enum class Channel : std::uint8_t {
   metric,
   environment,  // leads only
   header,       // who wrote the stream, and how; leads only
+  op,           // traced operators; stored as leads, and compared apart from the other entries
 };
 
-inline constexpr std::array<std::string_view, 13> channel_names = {
+inline constexpr std::array<std::string_view, 14> channel_names = {
     "rng",       "setting", "batch",  "loss",   "gradient",    "weight", "buffer",
-    "optimizer", "output",  "config", "metric", "environment", "header"};
+    "optimizer", "output",  "config", "metric", "environment", "header", "op"};
 inline constexpr std::size_t compared_channels = static_cast<std::size_t>(Channel::environment);
 
 constexpr std::string_view name_of(Channel channel) { return channel_names[static_cast<std::size_t>(channel)]; }
@@ -131,6 +132,9 @@ inline constexpr std::uint16_t has_unhashed = 2;     // entries of that kind
 inline constexpr std::uint16_t has_frozen = 4;       // frozen entries
 inline constexpr std::uint16_t is_thinned = 8;       // --every left its gradients and state out
 inline constexpr std::uint16_t has_non_finite = 16;  // in a result, and not in a batch or buffer, which may hold masks
+inline constexpr std::uint16_t has_operators = 32;
+inline constexpr std::uint16_t is_traced = 128;  // a tracer watched this step, whether or not it saw operators
+inline constexpr std::uint16_t is_cut = 64;      // an end that --steps brought about
 
 /// Closes a record. The rows of the other tables up to the `_end` fields belong to it and its predecessors.
 struct CommitRow {

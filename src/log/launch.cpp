@@ -32,6 +32,7 @@ std::string launches_to_json(const std::vector<Launch>& launches) {
               {"gaps", launch.gaps},
               {"hints", launch.hints}};
     if (!launch.asides.empty()) item["asides"] = launch.asides;
+    if (launch.cut) item["cut"] = true;
     if (launch.exit_code) item["exit_code"] = *launch.exit_code;
     if (launch.signal) item["signal"] = *launch.signal;
     list.push_back(std::move(item));
@@ -51,6 +52,7 @@ std::vector<Launch> launches_from_json(std::string_view text) try {
     item.at("gaps").get_to(launch.gaps);
     item.at("hints").get_to(launch.hints);
     if (item.contains("asides")) item["asides"].get_to(launch.asides);
+    launch.cut = item.value("cut", false);
     if (item.contains("exit_code")) launch.exit_code = item["exit_code"].get<int>();
     if (item.contains("signal")) launch.signal = item["signal"].get<int>();
   }

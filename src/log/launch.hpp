@@ -17,10 +17,11 @@ struct Launch {
   std::optional<int> signal;
   std::vector<std::string> gaps;    // training that could not be recorded; rules out `identical`
   std::vector<std::string> hints;   // why a process may have left no steps
-  std::vector<std::string> asides;  // what is no training, and so was not recorded
+  std::vector<std::string> asides;  // what was not recorded, and need not be for a verdict
+  bool cut = false;                 // --steps ended every stream, so how the command ended says nothing
 
   [[nodiscard]] bool finished() const { return exit_code || signal; }
-  [[nodiscard]] bool failed() const { return signal || exit_code.value_or(0) != 0; }
+  [[nodiscard]] bool failed() const { return !cut && (signal || exit_code.value_or(0) != 0); }
   /// Such as "exited with status 1" or "was ended by SIGKILL".
   [[nodiscard]] std::string outcome() const;
 };

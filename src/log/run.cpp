@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <fstream>
 #include <map>
 #include <tuple>
 
@@ -163,6 +164,13 @@ Run read_run(const std::vector<fs::path>& paths, const Progress& progress) {
   Gathered gathered;
   for (const auto& path : paths) gathered.add_path(path, progress);
   return assemble(paths.at(0), gathered);
+}
+
+bool looks_like_log(const fs::path& path) {
+  std::string start(4, '\0');
+  if (std::error_code ignored; is_regular_file(path, ignored))
+    std::ifstream(path).read(start.data(), std::ssize(start));
+  return start == "\x89HDF";
 }
 
 Run read_launch(const LaunchFolder& folder, const Progress& progress) {

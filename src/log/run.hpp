@@ -25,6 +25,9 @@ struct Run {
   [[nodiscard]] const Stream* find(std::string_view name) const;
 };
 
+/// Whether this is an HDF5 file, which only a log may replace.
+bool looks_like_log(const std::filesystem::path& path);
+
 /// Reads a log file, a folder of them, or the folder that an interrupted `repro record -o PATH` left.
 Run read_run(const std::filesystem::path& path, const Progress& progress = {});
 

@@ -59,6 +59,9 @@ class Writer {
 /// held around writing and has a fork handler too, so that the two are taken in the right order.
 void guard_forks();
 
+/// HDF5 shuts down in an exit handler. Call this before registering one that writes a log, so that it runs earlier.
+void start_library();
+
 /// A stream's name as the name of an HDF5 group or a file.
 std::string as_file_name(std::string_view name);
 

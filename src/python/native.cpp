@@ -10,11 +10,13 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <atomic>
 #include <cstdlib>
 
 #include "common/secrets.hpp"
 #include "digest/mix.hpp"
 #include "record/stream.hpp"
+#include "record/trace.hpp"
 #include "repro/compare.hpp"
 
 namespace repro::python {
@@ -108,8 +110,10 @@ void end_at_exit(const SharedStream& shared) {
 
 void construct(SharedStream* self, std::string role, std::string method, std::filesystem::path path, bool overwrite,
                bool full_detail, std::int64_t every, Strings include, Strings exclude) {
+  const bool takes_operators = role != "driver";
   record::Setup setup{std::move(role), std::move(method), record::find_wrapper(),
-                      std::move(path), overwrite,         {full_detail, every, std::move(include), std::move(exclude)}};
+                      std::move(path), overwrite,         {full_detail, every, std::move(include), std::move(exclude)},
+                      takes_operators};
   new (self) SharedStream{std::make_shared<Stream>(std::move(setup))};
 }
 
@@ -120,6 +124,7 @@ void bind_stream(nb::module_& module) {
       .def_prop_ro("recording", [](Self self) { return self.stream->recording(); })
       .def_prop_ro("is_open", [](Self self) { return self.stream->is_open(); })
       .def_prop_ro("begun", [](Self self) { return self.stream->begun(); })
+      .def_prop_ro("is_at_limit", [](Self self) { return self.stream->is_at_limit(); })
       .def_prop_ro("steps", [](Self self) { return self.stream->steps(); })
       .def_prop_ro("full_detail", [](Self self) { return self.stream->setup().options.full_detail; })
       .def("suggest_role", [](Self self, std::string role) { self.stream->suggest_role(std::move(role)); })
@@ -164,6 +169,39 @@ void leave_note(log::Note note, std::string_view text) {
   if (const auto wrapper = record::find_wrapper()) wrapper->folder.leave(note, text);
 }
 
+// Never released, since it may be needed until the interpreter shuts down.
+std::atomic<PyObject*> locator = nullptr;
+
+/// Torch has let go of the interpreter's lock for the operator. A thread that Python never ran in has no frames.
+record::trace::Origin locate() try {
+  if (!locator || !PyGILState_GetThisThreadState()) return {};
+  const nb::gil_scoped_acquire lock;
+  const nb::error_scope pending;
+  const auto found = nb::handle(locator)();
+  return {nb::cast<std::string>(found[0]), nb::cast<std::string>(found[1])};
+} catch (nb::python_error& error) {
+  if (const nb::gil_scoped_acquire lock; error.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
+  return {};
+} catch (const std::exception&) {
+  return {};
+}
+
+void bind_trace(nb::module_& module) {
+  module.def("start_trace", [](std::string_view version, nb::object function) {
+    locator = function.release().ptr();
+    record::trace::start(version, locate);
+  });
+  module.def("stop_trace", [](bool forget) {
+    locator = nullptr;
+    record::trace::stop();
+    if (forget) record::trace::clear();
+  });
+  module.def("clear_trace", record::trace::clear);
+  module.def("pause_trace", record::trace::pause);
+  module.def("resume_trace", record::trace::resume);
+  module.def("has_operators", record::trace::has_operators);
+}
+
 void bind_functions(nb::module_& module) {
   module.def("under_wrapper", [] { return record::find_wrapper().has_value(); });
   module.def("leave_hint", [](std::string_view text) { leave_note(log::Note::hint, text); });
@@ -189,5 +227,6 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   nanobind::register_exception_translator(repro::python::restore_interrupt);
   repro::python::bind_step(module);
   repro::python::bind_stream(module);
+  repro::python::bind_trace(module);
   repro::python::bind_functions(module);
 }

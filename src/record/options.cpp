@@ -1,5 +1,6 @@
 #include "record/options.hpp"
 
+#include <charconv>
 #include <cstdlib>
 
 #include "common/system.hpp"
@@ -7,11 +8,32 @@
 
 namespace repro::record {
 
+std::optional<StepRange> parse_step_range(std::string_view text) {
+  StepRange range;
+  const auto read = [](std::string_view part, std::int64_t& number) {
+    const auto [end, error] = std::from_chars(part.begin(), part.end(), number);
+    return part.empty() || (error == std::errc() && end == part.end() && number >= 0);
+  };
+  const auto colon = text.find(':');
+  const bool valid = !text.empty() && read(text.substr(0, colon), range.from) && read(text.substr(colon + 1), range.to);
+  return valid && range.from <= range.to ? std::optional(range) : std::nullopt;
+}
+
+Options Options::from_facts(const std::function<std::string(std::string_view name)>& fact) {
+  const auto number = [&](std::string_view name) { return std::strtoll(fact(name).c_str(), nullptr, 10); };
+  return {fact("detail") == "full",      number("every"), split(fact("include"), ','), split(fact("exclude"), ','),
+          parse_step_range(fact("ops")), number("steps")};
+}
+
 Facts Options::as_facts() const {
+  const bool open_ended = operators && operators->to == StepRange().to;
   return {{"detail", full_detail ? "full" : "default"},
           {"every", std::to_string(every)},
           {"include", join(include, ",")},
-          {"exclude", join(exclude, ",")}};
+          {"exclude", join(exclude, ",")},
+          {"ops",
+           operators ? std::to_string(operators->from) + ":" + (open_ended ? "" : std::to_string(operators->to)) : ""},
+          {"steps", std::to_string(steps)}};
 }
 
 void Options::override_with(const Options& other) {
@@ -19,25 +41,30 @@ void Options::override_with(const Options& other) {
   if (other.every > 1) every = other.every;
   if (!other.include.empty()) include = other.include;
   if (!other.exclude.empty()) exclude = other.exclude;
+  operators = other.operators;
+  steps = other.steps;
 }
 
+namespace {
+
+std::string variable_for(std::string_view name) {
+  std::string variable = "REPRO_RECORD_";
+  for (const char c : name) variable += static_cast<char>(c - 'a' + 'A');
+  return variable;
+}
+
+}  // namespace
+
 Facts Wrapper::as_variables() const {
-  Facts variables{{"REPRO_RECORD_FOLDER", folder.path.string()}, {"REPRO_RECORD_LAUNCH", folder.launch}};
-  for (auto [name, value] : options.as_facts()) {
-    for (auto& c : name) c = static_cast<char>(c - 'a' + 'A');
-    variables.emplace_back("REPRO_RECORD_" + name, value);
-  }
+  Facts variables{{variable_for("folder"), folder.path.string()}, {variable_for("launch"), folder.launch}};
+  for (const auto& [name, value] : options.as_facts()) variables.emplace_back(variable_for(name), value);
   return variables;
 }
 
 std::optional<Wrapper> find_wrapper() {
-  const auto given = [](const char* name) {
-    return environment_variable((std::string("REPRO_RECORD_") + name).c_str());
-  };
-  if (given("FOLDER").empty()) return std::nullopt;
-  return Wrapper{{given("FOLDER"), given("LAUNCH")},
-                 {given("DETAIL") == "full", std::strtoll(given("EVERY").c_str(), nullptr, 10),
-                  split(given("INCLUDE"), ','), split(given("EXCLUDE"), ',')}};
+  const auto given = [](std::string_view name) { return environment_variable(variable_for(name).c_str()); };
+  if (given("folder").empty()) return std::nullopt;
+  return Wrapper{{given("folder"), given("launch")}, Options::from_facts(given)};
 }
 
 std::string default_role() {

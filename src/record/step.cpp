@@ -20,12 +20,6 @@ constexpr std::size_t most_sketches = 1 << 16;
 constexpr std::size_t longest_text = 4096;
 constexpr std::int64_t generator_state_interval = 1024;
 
-std::string join_numbers(digest::Shape numbers) {
-  std::string text;
-  for (const auto number : numbers) text += (text.empty() ? "" : ",") + std::to_string(number);
-  return text;
-}
-
 log::Key make_key(Channel channel, Kind kind, std::string_view name, Role role) {
   log::Key key;
   key.channel = channel;
@@ -53,6 +47,12 @@ bool keeps_whole_state(std::int64_t step) {
 }
 
 }  // namespace
+
+std::string join_numbers(digest::Shape numbers) {
+  std::string text;
+  for (const auto number : numbers) text += (text.empty() ? "" : ",") + std::to_string(number);
+  return text;
+}
 
 std::string describe_strides(digest::Shape shape, digest::Shape strides) {
   std::int64_t expected = 1;
@@ -212,6 +212,40 @@ void Step::unhashed(Channel channel, std::string_view name, std::string_view rea
   auto key = make_key(channel, Kind::unhashed, name, Role::compared);
   key.text = reason.substr(0, std::min(reason.find('\n'), longest_text));
   add(key, 0);
+}
+
+// Not through `add`, whose limit would drop them unnoticed. The trace has a limit of its own.
+void Step::traced(const Operator& call) {
+  const auto put = [&](Kind kind, std::string_view name, std::uint64_t value, std::string_view text = {},
+                       const Operator::Value& type = {}) {
+    auto key = make_key(Channel::op, kind, name, Role::lead);
+    key.text = text.substr(0, longest_text);
+    key.dtype = type.dtype;
+    key.shape = type.shape;
+    history_->writer.add(draft_, key, value);
+  };
+  put(Kind::text, "name", 0, call.name);
+  for (const auto& [name, text] : {std::pair("arguments", &call.arguments),
+                                   {"node", &call.node},
+                                   {"module", &call.module},
+                                   {"source", &call.source}}) {
+    if (!text->empty()) put(Kind::text, name, hash_text(*text), *text);
+  }
+  if (call.forward) put(Kind::value, "forward", static_cast<std::uint64_t>(*call.forward));
+  if (call.generator != 0) put(Kind::value, "generator", call.generator);
+  for (const auto& [name, values] : {std::pair("input", &call.inputs), {"output", &call.outputs}}) {
+    for (const auto& value : *values) {
+      const auto& summary = value.summary;
+      put(!summary         ? Kind::unhashed
+          : summary->value ? Kind::value
+                           : Kind::digest,
+          name, summary ? summary->value.value_or(summary->digest) : 0, {}, value);
+      if (!summary || !summary->sketch || summary->value) continue;
+      draft_.sketches.push_back({*summary->sketch, hash_text(value.shape),
+                                 static_cast<std::uint32_t>(draft_.entries.size() - 1),
+                                 static_cast<std::uint32_t>(Channel::op)});
+    }
+  }
 }
 
 void Step::environment(std::string_view key, std::string_view value) {

@@ -58,6 +58,28 @@ struct Measured {
   std::optional<std::string> problem{};  // why it could not be read
 };
 
+/// One traced operator.
+struct Operator {
+  struct Value {
+    std::string dtype;
+    std::string shape;
+    std::optional<digest::Summary> summary{};  // nothing where it is not initialised, or cannot be read
+  };
+
+  std::string name;
+  std::string arguments{};
+  std::string node{};  // in a backward pass
+  std::string module{};
+  std::string source{};
+  std::optional<std::int64_t> forward{};  // which of the step's operators this is the backward of
+  std::uint64_t generator = 0;            // the state that it drew from, if it drew
+  std::vector<Value> inputs{};
+  std::vector<Value> outputs{};
+};
+
+/// "16,128".
+std::string join_numbers(digest::Shape numbers);
+
 /// What a stream remembers from step to step.
 struct History {
   struct SeenGenerator {
@@ -92,6 +114,7 @@ class Step {
   void generator(std::string_view name, const Generator& generator, Role role = Role::compared);
   /// Says that a value exists and could not be read. The run can then not be shown identical.
   void unhashed(Channel channel, std::string_view name, std::string_view reason);
+  void traced(const Operator& call);
   /// Recorded only where it is new or has changed.
   void environment(std::string_view key, std::string_view value);
 

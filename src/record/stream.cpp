@@ -9,6 +9,7 @@
 #include <chrono>
 
 #include "common/system.hpp"
+#include "record/trace.hpp"
 #include "repro/error.hpp"
 
 namespace repro::record {
@@ -43,6 +44,14 @@ Stream::Stream(Setup setup) : setup_(std::move(setup)), forks_(fork_depth()) {
   if (setup_.wrapper) setup_.options.override_with(setup_.wrapper->options);
   history_.options = setup_.options;
   history_.selection = Selection(setup_.options);
+}
+
+void Stream::set_traced_step(std::int64_t step) const {
+  if (setup_.takes_operators && recording()) trace::set_step(step);
+}
+
+void Stream::begin() {
+  if (!std::exchange(begun_, true)) set_traced_step(1);
 }
 
 void Stream::suggest_role(std::string role) {
@@ -84,7 +93,11 @@ void Stream::open_or_stop() noexcept {
 }
 
 void Stream::write(Step& step, log::RecordKind kind, Update update) {
+  const bool traced =
+      setup_.takes_operators && trace::move_into(step, kind == log::RecordKind::start ? 0 : history_.steps + 1);
   auto& draft = step.seal();
+  if (traced) draft.commit.flags |= log::is_traced;
+  if (kind == log::RecordKind::end_ok && is_at_limit()) draft.commit.flags |= log::is_cut;
   draft.commit.kind = kind;
   draft.commit.optimizer = update.optimizer;
   draft.commit.optimizer_step = update.count;
@@ -93,7 +106,11 @@ void Stream::write(Step& step, log::RecordKind kind, Update update) {
     draft.commit.flags |= log::is_thinned;
     draft.commit.weights = 0;
   }
+  const auto summary = draft.commit.summary;
   history_.writer.commit(draft);
+  if (kind != log::RecordKind::step || !setup_.wrapper) return;
+  if (!expectations_) expectations_.emplace(setup_.wrapper->folder);
+  expectations_->check(history_.steps + 1, summary);
 }
 
 bool Stream::rewind() {
@@ -110,6 +127,7 @@ bool Stream::rewind() {
   history_.weights_sum = 0;
   history_.generators.clear();
   begun_ = false;
+  set_traced_step(0);
   return true;
 }
 
@@ -129,7 +147,7 @@ void Stream::commit(Update update) noexcept {
     begin();
     if (history_.steps == 0) write(initial_, log::RecordKind::start, {});
     write(current_, log::RecordKind::step, update);
-    ++history_.steps;
+    set_traced_step(++history_.steps + 1);
   } catch (const std::exception& error) {
     stop(error.what());
   }
@@ -143,6 +161,7 @@ void Stream::end(bool ok) noexcept {
     for (const auto& tensor : kept_for_end_) current_.add(tensor);
     write(current_, ok ? log::RecordKind::end_ok : log::RecordKind::end_failed, {});
     history_.writer.close();
+    set_traced_step(0);
     stopped_ = true;
   } catch (const std::exception& error) {
     stop(error.what());

@@ -8,6 +8,7 @@
 
 #include "record/options.hpp"
 #include "record/process.hpp"
+#include "record/rerun.hpp"
 #include "record/step.hpp"
 
 namespace repro::record {
@@ -19,6 +20,7 @@ struct Setup {
   std::filesystem::path path;
   bool overwrite = false;
   Options options;
+  bool takes_operators = true;  // false for a stream that runs beside the one that trains
 };
 
 /// Which optimizer made an update, and its own count of updates.
@@ -60,12 +62,14 @@ class Stream {
   /// Takes back step 0 and the forwards since, unless a loss or a value of the user's has come. Returns whether it did.
   bool rewind();
   /// Call on entering the first forward.
-  void begin() { begun_ = true; }
+  void begin();
   [[nodiscard]] bool begun() const { return begun_; }
 
   /// Call with the count that the coming update will have. Returns whether its gradients and state are wanted.
   bool begin_update(std::int64_t count);
   void commit(Update update) noexcept;
+  /// Whether it has as many steps as --steps allows. The front end then ends it, and the program.
+  [[nodiscard]] bool is_at_limit() const { return setup_.options.steps > 0 && history_.steps >= setup_.options.steps; }
   /// Hashes a tensor that is about to go, and adds it to the end record.
   void keep_for_end(Channel channel, std::string_view name, const Tensor& tensor, Role role);
   void end(bool ok) noexcept;
@@ -76,6 +80,7 @@ class Stream {
   void discard() noexcept;
 
  private:
+  void set_traced_step(std::int64_t step) const;
   void write(Step& step, log::RecordKind kind, Update update);
 
   Setup setup_;
@@ -85,6 +90,7 @@ class Stream {
   Step current_{history_};
   std::optional<Step> marked_;
   std::vector<Measured> kept_for_end_;
+  std::optional<Expectations> expectations_;
   bool thinned_ = false;
   bool opened_ = false;
   bool begun_ = false;

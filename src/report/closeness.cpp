@@ -16,12 +16,12 @@ using Lines = std::vector<std::string>;
 
 constexpr auto how_good = "\"about\" marks an estimate, right within 0.4 to 1.6 times in at least 95 cases of 100";
 
-std::string subject_of(const Distance& distance) {
+std::string channel_words(const Distance& distance) {
   return distance.channel == "loss" || distance.channel == "batch" ? distance.channel : plural(distance.channel);
 }
 
 std::string size_of(const Distance& distance) {
-  const auto what = subject_of(distance);
+  const auto what = channel_words(distance);
   if (!distance.relative) return what + " not measurable";
   if (std::isinf(*distance.relative)) return what + " not finite in one run";
   if (*distance.relative == 0) return what + " too little to measure";
@@ -65,7 +65,7 @@ std::string describe_rounding(const Report& report, const Rounding& rounding) {
   }
   const auto measured = fmt::format("relative differences at the onset: {}", join(sizes));
   const auto limit = beyond ? fmt::format("; {} rounding explains {:.0e} in the {}", rounding.precision, beyond->limit,
-                                          subject_of(*beyond))
+                                          channel_words(*beyond))
                             : "";
   switch (rounding.answer) {
     case Answer::yes:

@@ -1,8 +1,7 @@
-#include "report/html.hpp"
-
 #include "html_page.hpp"
 #include "report/json.hpp"
 #include "report/phrases.hpp"
+#include "report/render.hpp"
 #include "report/sections.hpp"
 
 namespace repro::report {
@@ -10,10 +9,11 @@ namespace {
 
 constexpr std::size_t most_lines_on_a_page = 50;
 
-Json sections_json(const Report& report) {
-  const auto [difference, causes, later, scope] = sections_of(report, most_lines_on_a_page);
+Json sections_json(const diagnose::Examination& examination) {
+  auto sections = sections_of(examination, most_lines_on_a_page);
+  sections.causes.clear();
   auto all = Json::array();
-  for (const auto& section : {difference, later, scope}) {
+  for (const auto& section : sections.in_order()) {
     if (!section.empty())
       all.push_back(list_of(section, [](const Row& row) { return Json{{"label", row.label}, {"lines", row.lines}}; }));
   }
@@ -70,15 +70,16 @@ std::string embeddable(const Json& data) {
 
 }  // namespace
 
-std::string to_html(const Report& report, const compare::Chart& chart) {
+std::string as_html(const diagnose::Examination& examination) {
+  const auto& report = examination.report;
   constexpr std::string_view marker = "/*DATA*/";
   const Json data{{"verdict", repro::name_of(report.verdict)},
                   {"headline", headline(report)},
                   {"a", report.path_a},
                   {"b", report.path_b},
                   {"causes", as_json(report.causes)},
-                  {"sections", sections_json(report)},
-                  {"chart", chart_json(report, chart)}};
+                  {"sections", sections_json(examination)},
+                  {"chart", chart_json(report, examination.chart)}};
   std::string page(html_page);
   return page.replace(page.find(marker), marker.size(), embeddable(data));
 }

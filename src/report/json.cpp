@@ -4,17 +4,14 @@
 
 #include <array>
 
+#include "report/origin.hpp"
 #include "report/phrases.hpp"
+#include "report/render.hpp"
 #include "report/sections.hpp"
 
 namespace repro {
 namespace report {
 namespace {
-
-template <typename Enum, std::size_t Size>
-const char* word_for(Enum value, const std::array<const char*, Size>& words) {
-  return words.at(static_cast<std::size_t>(value));
-}
 
 Json difference_json(const Report& report, const std::optional<Difference>& difference) {
   if (!difference) return {};
@@ -37,7 +34,8 @@ Json difference_json(const Report& report, const std::optional<Difference>& diff
           {"channel_relative", or_null(it.channel_relative)},
           {"ulps", or_null(it.ulps)},
           {"draws", or_null(it.draws)},
-          {"parted_after", or_null(it.parted_after)}};
+          {"parted_after", or_null(it.parted_after)},
+          {"op", it.op ? as_json(*it.op) : Json()}};
 }
 
 Json pair_json(const StreamPair& pair) {
@@ -48,6 +46,7 @@ Json pair_json(const StreamPair& pair) {
           {"offset", pair.offset},
           {"alignment", word_for(pair.alignment, std::array{"none", "weights", "optimizer-step", "given"})},
           {"steps_compared", pair.steps_compared},
+          {"operators_compared", pair.operators_compared},
           {"end_compared", pair.end_compared},
           {"first_differing_step", or_null(pair.first_differing_step)}};
 }
@@ -86,6 +85,33 @@ Json closeness_json(const Report& report) {
           {"to", to},
           {"distances", list_of(distances, distance_json)},
           {"exceeded", difference_json(report, exceeded)}};
+}
+
+Json experiment_json(const diagnose::Experiment& it) {
+  const auto first = it.first ? Json{{"stream", it.first->stream},
+                                     {"step", it.first->step},
+                                     {"channel", it.first->channel},
+                                     {"name", it.first->name}}
+                              : Json();
+  Json json{{"what", it.what},
+            {"verdict", repro::name_of(it.verdict)},
+            {"steps_compared", it.steps_compared},
+            {"first", first},
+            {"only_rounding", it.only_rounding}};
+  if (!it.cause.empty()) json["cause"] = it.cause;
+  return json;
+}
+
+Json reruns_json(const diagnose::Reruns& it) {
+  return {{"runs", it.runs},
+          {"experiments", list_of(it.experiments, experiment_json)},
+          {"variations", list_of(it.variations, experiment_json)},
+          {"changed",
+           it.changed ? Json(word_for(*it.changed, std::array{"code", "machine", "unclear", "nothing"})) : Json()},
+          {"notes", it.notes},
+          {"unsettled", it.unsettled},
+          {"logs", it.logs.empty() ? Json() : Json(it.logs)},
+          {"next", it.next}};
 }
 
 Json split_json(const std::optional<Split>& split) {
@@ -134,34 +160,38 @@ Json as_json(const std::vector<Remark>& remarks) {
 
 std::string dump(const Json& json) { return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n"; }
 
+std::string as_json_text(const diagnose::Examination& examination) {
+  const auto& report = examination.report;
+  Json json({{"schema", json_schema},
+             {"verdict", repro::name_of(report.verdict)},
+             {"a", report.path_a},
+             {"b", report.path_b},
+             {"steps_compared", report.steps_compared},
+             {"values_compared", report.values_compared},
+             {"channels_compared", report.channels_compared},
+             {"first", difference_json(report, report.first)},
+             {"first_tensor", difference_json(report, report.first_tensor)},
+             {"state_before", list_of(report.state_before, tally_json)},
+             {"first_step", list_of(report.first_step, tally_json)},
+             {"drift", list_of(report.drift, drift_json)},
+             {"leads", list_of(report.leads, [&](const Difference& lead) { return difference_json(report, lead); })},
+             {"causes", as_json(report.causes)},
+             {"rounding", rounding_json(report.rounding)},
+             {"later", difference_json(report, report.later)},
+             {"later_causes", as_json(report.later_causes)},
+             {"tolerance", closeness_json(report)},
+             {"split", split_json(report.split)},
+             {"reasons", as_json(report.reasons)},
+             {"left_out", as_json(report.left_out)},
+             {"warnings", as_json(report.warnings)},
+             {"environment", as_json(report.environment)},
+             {"streams", list_of(report.streams, pair_json)}});
+  if (examination.reruns) json.update(reruns_json(*examination.reruns));
+  return dump(json);
+}
+
 }  // namespace report
 
-std::string to_json(const Report& report) {
-  using namespace report;  // NOLINT(google-build-using-namespace)
-  return dump({{"schema", json_schema},
-               {"verdict", name_of(report.verdict)},
-               {"a", report.path_a},
-               {"b", report.path_b},
-               {"steps_compared", report.steps_compared},
-               {"values_compared", report.values_compared},
-               {"channels_compared", report.channels_compared},
-               {"first", difference_json(report, report.first)},
-               {"first_tensor", difference_json(report, report.first_tensor)},
-               {"state_before", list_of(report.state_before, tally_json)},
-               {"first_step", list_of(report.first_step, tally_json)},
-               {"drift", list_of(report.drift, drift_json)},
-               {"leads", list_of(report.leads, [&](const Difference& lead) { return difference_json(report, lead); })},
-               {"causes", as_json(report.causes)},
-               {"rounding", rounding_json(report.rounding)},
-               {"later", difference_json(report, report.later)},
-               {"later_causes", as_json(report.later_causes)},
-               {"tolerance", closeness_json(report)},
-               {"split", split_json(report.split)},
-               {"reasons", as_json(report.reasons)},
-               {"left_out", as_json(report.left_out)},
-               {"warnings", as_json(report.warnings)},
-               {"environment", as_json(report.environment)},
-               {"streams", list_of(report.streams, pair_json)}});
-}
+std::string to_json(const Report& report) { return report::as_json_text({report}); }
 
 }  // namespace repro

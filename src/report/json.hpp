@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -16,6 +17,11 @@ inline constexpr int json_schema = 1;
 template <typename Value>
 Json or_null(const std::optional<Value>& value) {
   return value ? Json(*value) : Json();
+}
+
+template <typename Enum, std::size_t Size>
+const char* word_for(Enum value, const std::array<const char*, Size>& words) {
+  return words.at(static_cast<std::size_t>(value));
 }
 
 template <typename Item, typename Convert>

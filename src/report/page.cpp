@@ -29,14 +29,14 @@ void Page::heading(std::string_view lead, std::string_view rest, Colour colour) 
   text_ += styled(codes[static_cast<std::size_t>(colour)], printable(lead)) + printable(rest) + '\n';
 }
 
-void Page::row(std::string_view label, std::string_view text) {
+void Page::row(std::string_view label, std::string_view text, bool wraps) {
   start_line();
   const auto safe_label = printable(label);
   const auto padding = safe_label.size() + 3 < text_column ? text_column - 2 - safe_label.size() : 1;
   text_ += "  " + styled("2", safe_label) + std::string(padding, ' ');
   const auto safe = printable(text);
   std::string_view rest = safe;
-  for (auto width = text_width; rest.size() > width; width = text_width - 2) {
+  for (auto width = text_width; wraps && rest.size() > width; width = text_width - 2) {
     auto cut = rest.rfind(' ', width);
     if (cut == std::string_view::npos || cut == 0) cut = rest.find(' ', width);
     if (cut == std::string_view::npos) break;
@@ -46,8 +46,8 @@ void Page::row(std::string_view label, std::string_view text) {
   text_ += std::string(rest) + '\n';
 }
 
-void Page::rows(std::string_view label, const std::vector<std::string>& texts) {
-  for (const auto& text : texts) row(std::exchange(label, ""), text);
+void Page::rows(std::string_view label, const std::vector<std::string>& texts, bool wraps) {
+  for (const auto& text : texts) row(std::exchange(label, ""), text, wraps);
 }
 
 }  // namespace repro::report

@@ -15,9 +15,9 @@ class Page {
   explicit Page(bool colour) : colour_(colour) {}
 
   void heading(std::string_view lead, std::string_view rest, Colour colour = Colour::plain);
-  void row(std::string_view label, std::string_view text);
+  void row(std::string_view label, std::string_view text, bool wraps = true);
   /// The label stands at the first only.
-  void rows(std::string_view label, const std::vector<std::string>& texts);
+  void rows(std::string_view label, const std::vector<std::string>& texts, bool wraps = true);
   /// A blank line before the next row or heading, if one comes.
   void gap() { gap_wanted_ = !text_.empty(); }
 

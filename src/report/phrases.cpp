@@ -6,6 +6,7 @@
 #include <map>
 
 #include "common/text.hpp"
+#include "report/origin.hpp"
 
 namespace repro::report {
 namespace {
@@ -18,10 +19,10 @@ constexpr std::uint64_t most_telling_ulps = 1000;
 constexpr std::size_t most_drift_points = 4;
 constexpr std::size_t longest_shown_text = 80;
 
-const StreamPair& pair_of(const Report& report, const Difference& difference) {
-  return *std::ranges::find_if(report.streams, [&](const StreamPair& pair) {
-    return pair.a == difference.stream && pair.b == difference.stream_b;
-  });
+std::int64_t operators_of(const Report& report) {
+  std::int64_t count = 0;
+  for (const auto& pair : report.streams) count += pair.operators_compared;
+  return count;
 }
 
 std::string resume_clause(const StreamPair& pair) {
@@ -35,6 +36,7 @@ std::string resume_clause(const StreamPair& pair) {
 
 std::string diverged_headline(const Report& report, const Difference& first) {
   const auto& pair = pair_of(report, first);
+  if (first.op && std::min(pair.steps_a, pair.steps_b) == 0) return " at the operator " + first.op->name;
   auto text = first.moment == Moment::end ? fmt::format(" after the last step, {}", first.step)
               : first.step == 0           ? std::string(" at step 0, before any training")
                                           : fmt::format(" at step {}", first.step);
@@ -43,7 +45,7 @@ std::string diverged_headline(const Report& report, const Difference& first) {
     text += fmt::format(", update {} of optimizer {}", first.optimizer_step, first.optimizer);
   }
   if (first.parted_after) text += fmt::format(", having parted after step {}", *first.parted_after);
-  const bool within_one_run = pair.side_a != report.path_a;
+  const bool within_one_run = pair.side_a == pair.a && report.path_a == report.path_b;
   if (report.streams.size() > 1 || within_one_run) {
     std::vector<std::string> names;
     for (const auto& other : report.streams) {
@@ -109,6 +111,18 @@ std::string plural(const std::string& channel) {
   return found == irregular.end() ? channel + "s" : found->second;
 }
 
+const StreamPair& pair_of(const Report& report, const Difference& difference) {
+  return *std::ranges::find_if(report.streams, [&](const StreamPair& pair) {
+    return pair.a == difference.stream && pair.b == difference.stream_b;
+  });
+}
+
+std::string subject_of(const Difference& difference) {
+  return difference.name.starts_with("loss") && difference.channel == "loss"
+             ? difference.name
+             : difference.channel + " " + difference.name;
+}
+
 std::string shouted(Verdict verdict) {
   std::string word(repro::name_of(verdict));
   for (auto& c : word) c = static_cast<char>(c - 'a' + 'A');
@@ -131,6 +145,8 @@ std::string headline(const Report& report) {
         ": within the tolerance {}, {}{}", span,
         report.verdict == Verdict::close ? "and not bit for bit" : "but the runs are not shown to be close", resume);
   }
+  if (report.verdict == Verdict::identical && report.steps_compared == 0 && operators_of(report) > 0)
+    return " bit for bit over " + counted(operators_of(report), "operator");
   if (report.verdict == Verdict::identical && report.steps_compared == 0) return " in the restored state" + resume;
   if (report.verdict == Verdict::identical) {
     return fmt::format(" bit for bit over {}{}{}", steps, report.left_out.empty() ? "" : ", in what was compared",
@@ -147,6 +163,8 @@ std::string when(const Difference& difference) {
 std::string describe_how(const Report& report, const Difference& difference) {
   const auto& [a, b] = std::tie(difference.a, difference.b);
   const auto& pair = pair_of(report, difference);
+  if (difference.op && difference.channel == "op")
+    return describe_origin(pair, *difference.op).at(difference.op->source.empty() ? 1 : 2);
   if (!a || !b) return fmt::format("only {} has it", a ? pair.side_a : pair.side_b);
   if (difference.kind == Kind::values) return describe_values(pair, difference, *a, *b);
   if (difference.kind == Kind::sample_order) return "the same samples in another order";
@@ -154,10 +172,7 @@ std::string describe_how(const Report& report, const Difference& difference) {
 }
 
 std::string describe(const Report& report, const Difference& difference) {
-  const auto what = difference.name.starts_with(difference.channel) && difference.channel == "loss"
-                        ? difference.name
-                        : difference.channel + " " + difference.name;
-  return fmt::format("{}{}: {}", what, difference.moment == Moment::restored ? ", as restored" : "",
+  return fmt::format("{}{}: {}", subject_of(difference), difference.moment == Moment::restored ? ", as restored" : "",
                      describe_how(report, difference));
 }
 
@@ -210,6 +225,8 @@ std::string describe_drift(const std::vector<DriftPoint>& drift) {
 
 std::string describe_scope(const Report& report) {
   if (report.values_compared == 0) return "nothing";
+  if (report.steps_compared == 0 && operators_of(report) > 0)
+    return counted(operators_of(report), "operator") + ", and no step";
   const bool ends = std::ranges::all_of(report.streams, &StreamPair::end_compared);
   return fmt::format("{} in {}{}{}: {}", counted(report.values_compared, "value"),
                      report.steps_compared == 0 ? "the starting state" : counted(report.steps_compared, "step"),

@@ -11,6 +11,11 @@ namespace repro::report {
 /// "gradients", "batch tensors".
 std::string plural(const std::string& channel);
 
+const StreamPair& pair_of(const Report& report, const Difference& difference);
+
+/// "gradient fc1.weight", or "loss".
+std::string subject_of(const Difference& difference);
+
 /// "DIVERGED".
 std::string shouted(Verdict verdict);
 

@@ -3,10 +3,12 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <ranges>
 #include <utility>
 
 #include "common/text.hpp"
 #include "report/closeness.hpp"
+#include "report/origin.hpp"
 #include "report/phrases.hpp"
 
 namespace repro::report {
@@ -22,10 +24,15 @@ class Builder {
     const auto& report = *report_;
     if (!report.first) return {};
     const auto& first = *report.first;
-    row("first difference", (report.verdict == Verdict::diverged ? "" : when(first) + ", ") + describe(report, first));
+    const bool is_operator = first.channel == "op";
+    if (!is_operator)
+      row("first difference",
+          (report.verdict == Verdict::diverged ? "" : when(first) + ", ") + describe(report, first));
+    if (first.op) rows("origin", describe_origin(pair_of(report, first), *first.op));
     const auto& effect = report.first_tensor;
     if (!effect) {
-      row("first effect", "none: no tensor differs in the steps that both runs have");
+      if (!is_operator || report.steps_compared > 0)
+        row("first effect", "none: no tensor differs in the steps that both runs have");
     } else if (effect->channel != first.channel || effect->name != first.name || effect->step != first.step) {
       row("first effect", located(*effect));
     }
@@ -35,8 +42,9 @@ class Builder {
     if (const auto within = describe_equal(report.first_step); !within.empty())
       equal.push_back(fmt::format("at {}: {}", when(first), within));
     rows("still equal", equal);
-    if (report.rounding && (report.rounding->answer != Rounding::Answer::no || !report.environment.empty() || !effect ||
-                            describe_size(*effect).empty())) {
+    if (report.rounding && !is_operator &&
+        (report.rounding->answer != Rounding::Answer::no || !report.environment.empty() || !effect ||
+         describe_size(*effect).empty())) {
       row("only rounding?", describe_rounding(report, *report.rounding));
     } else if (effect) {
       row("size", describe_size(*effect));
@@ -58,8 +66,14 @@ class Builder {
     rows("evidence", best.evidence);
     row(best.id == "unknown" ? "next" : "fix", best.fix);
     Lines others;
-    for (const auto& cause : causes) {
-      if (&cause != &best) others.push_back(fmt::format("{} ({})", cause.summary, cause.id));
+    for (const auto& cause : causes | std::views::drop(1)) {
+      if (cause.confidence == Cause::Confidence::confirmed) {
+        row("and, confirmed", fmt::format("{} ({})", cause.summary, cause.id));
+        rows("evidence", cause.evidence);
+        row("fix", cause.fix);
+        continue;
+      }
+      others.push_back(fmt::format("{} ({})", cause.summary, cause.id));
     }
     rows("also possible", others);
     return take();
@@ -69,6 +83,37 @@ class Builder {
     if (!report_->later) return {};
     row("first real one", located(*report_->later));
     return causes(report_->later_causes);
+  }
+
+  Section reruns(const diagnose::Reruns& reruns) {
+    static constexpr std::array changes{
+        "the code or its data: the command repeats itself here, and nothing about the machine explains the difference",
+        "the machine or its libraries: the command repeats itself here, and differs from the baseline only by rounding",
+        "not clear: it may be the code or the machine", "nothing need have: the command does not repeat itself"};
+    if (reruns.changed) row("what changed", changes.at(static_cast<std::size_t>(*reruns.changed)));
+    Lines lines;
+    for (const auto& experiment : reruns.experiments)
+      lines.push_back(fmt::format("{}: {}", experiment.what, result_of(experiment)));
+    if (lines.size() > most_lines_) lines.erase(lines.begin(), lines.end() - static_cast<std::ptrdiff_t>(most_lines_));
+    if (reruns.experiments.size() > 1 || !reruns.unsettled.empty())
+      rows(counted(reruns.runs, "run"), std::exchange(lines, {}));
+    for (const bool sensitive : {true, false}) {
+      lines.clear();
+      for (const auto& it : reruns.variations) {
+        if ((exit_code(it.verdict) != 0) == sensitive) lines.push_back(fmt::format("{}: {}", it.what, result_of(it)));
+      }
+      rows(sensitive ? "sensitive to" : "not sensitive to", lines);
+    }
+    rows("not settled", reruns.unsettled);
+    rows("note", reruns.notes);
+    return take();
+  }
+
+  Section next(const diagnose::Reruns& reruns) {
+    row("logs", reruns.logs);
+    rows("next", reruns.next);
+    for (auto& row : section_) row.wraps = false;
+    return take();
   }
 
   Section scope() {
@@ -86,6 +131,15 @@ class Builder {
   }
 
  private:
+  static std::string result_of(const diagnose::Experiment& it) {
+    if (it.verdict == Verdict::inconclusive) return "inconclusive, since " + it.reason;
+    if (it.verdict != Verdict::diverged || !it.first) return std::string(repro::name_of(it.verdict));
+    return fmt::format(
+        "differs at {}{}",
+        it.first->channel == "op" ? it.first->name : fmt::format("{}, in {}", when(*it.first), subject_of(*it.first)),
+        it.only_rounding ? ", by rounding" : "");
+  }
+
   static Lines messages(const std::vector<Remark>& remarks) {
     Lines lines;
     for (const auto& remark : remarks) lines.push_back(remark.message);
@@ -119,9 +173,12 @@ class Builder {
 
 }  // namespace
 
-Sections sections_of(const Report& report, std::size_t most_lines) {
-  Builder builder(report, most_lines);
-  return {builder.difference(), builder.causes(report.causes), builder.later(), builder.scope()};
+Sections sections_of(const diagnose::Examination& examination, std::size_t most_lines) {
+  Builder builder(examination.report, most_lines);
+  const auto reruns = examination.reruns.value_or(diagnose::Reruns());
+  return {builder.difference(), builder.causes(examination.report.causes),
+          builder.later(),      builder.reruns(reruns),
+          builder.scope(),      builder.next(reruns)};
 }
 
 std::string_view name_of(Cause::Confidence confidence) {

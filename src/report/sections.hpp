@@ -4,13 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "repro/compare.hpp"
+#include "diagnose/examine.hpp"
 
 namespace repro::report {
 
 struct Row {
   std::string label;
   std::vector<std::string> lines;
+  bool wraps = true;  // not so for a command, which is to be copied
 };
 
 using Section = std::vector<Row>;
@@ -19,11 +20,15 @@ struct Sections {
   Section difference;
   Section causes;
   Section later;
+  Section reruns;
   Section scope;
+  Section next;
+
+  [[nodiscard]] std::vector<Section> in_order() const { return {difference, causes, later, reruns, scope, next}; }
 };
 
 /// No list has more than `most_lines`. Rows with nothing to say are left out.
-Sections sections_of(const Report& report, std::size_t most_lines);
+Sections sections_of(const diagnose::Examination& examination, std::size_t most_lines);
 
 std::string_view name_of(Cause::Confidence confidence);
 

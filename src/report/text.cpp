@@ -2,24 +2,25 @@
 
 #include "report/page.hpp"
 #include "report/phrases.hpp"
+#include "report/render.hpp"
 #include "report/sections.hpp"
 
 namespace repro {
 
-std::string to_text(const Report& report, bool colour) {
-  using report::Colour;
+std::string report::as_text(const diagnose::Examination& examination, bool colour) {
   // The answer should fit one screen; the JSON has everything.
   constexpr std::size_t most_lines = 6;
   constexpr std::array colours{Colour::green, Colour::green, Colour::red, Colour::yellow};
-  report::Page page(colour);
-  page.heading(report::shouted(report.verdict), report::headline(report),
-               colours.at(static_cast<std::size_t>(report.verdict)));
-  const auto [difference, causes, later, scope] = report::sections_of(report, most_lines);
-  for (const auto& section : {difference, causes, later, scope}) {
+  const auto verdict = examination.report.verdict;
+  Page page(colour);
+  page.heading(shouted(verdict), headline(examination.report), colours.at(static_cast<std::size_t>(verdict)));
+  for (const auto& section : sections_of(examination, most_lines).in_order()) {
     page.gap();
-    for (const auto& [label, lines] : section) page.rows(label, lines);
+    for (const auto& [label, lines, wraps] : section) page.rows(label, lines, wraps);
   }
   return page.text();
 }
+
+std::string to_text(const Report& report, bool colour) { return report::as_text({report}, colour); }
 
 }  // namespace repro

@@ -3,7 +3,10 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
 
+#include <unistd.h>
 #include <algorithm>
+#include <cstdio>
+#include <iostream>
 
 #include "torch/runtime.hpp"
 
@@ -125,6 +128,12 @@ void Session::after_update(const Optimizer* optimizer) {
   }
   for (auto& model : models_.all()) model.ran = false;
   stream_->commit(update_);
+  if (!stream_->is_at_limit()) return;
+  finish(true);
+  // Not exit(), which would destroy statics under the program's other threads.
+  std::fflush(nullptr);
+  std::cout.flush();
+  _exit(0);
 }
 
 void Session::return_borrowed() {
@@ -133,6 +142,7 @@ void Session::return_borrowed() {
 
 void Session::finish(bool ok) {
   attempt([&] {
+    if (stream_->steps() == 0) record_runtime(stream_->initial(), devices_);
     stream_->begin();
     auto& step = stream_->current();
     record_generators(step);

@@ -23,28 +23,6 @@ struct Unobserved {
   at::DisableRecordFunctionGuard no_observers;
 };
 
-std::string python_name(at::ScalarType type) {
-  static constexpr auto renamed = std::to_array<std::pair<at::ScalarType, const char*>>({
-      {at::kByte, "uint8"},
-      {at::kChar, "int8"},
-      {at::kShort, "int16"},
-      {at::kInt, "int32"},
-      {at::kLong, "int64"},
-      {at::kHalf, "float16"},
-      {at::kFloat, "float32"},
-      {at::kDouble, "float64"},
-      {at::kComplexHalf, "complex32"},
-      {at::kComplexFloat, "complex64"},
-      {at::kComplexDouble, "complex128"},
-  });
-  for (const auto& [known, name] : renamed) {
-    if (known == type) return name;
-  }
-  std::string name = c10::toString(type);
-  for (auto& c : name) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return name;
-}
-
 digest::DType dtype_of(const at::Tensor& tensor) {
   const auto name = dtype_name(tensor.scalar_type());
   return digest::find_dtype(name).value_or(digest::DType{name, static_cast<std::size_t>(tensor.element_size())});
@@ -111,7 +89,7 @@ record::Tensor describe_parts(const at::Tensor& whole, const at::Tensor& values,
 }
 
 record::Tensor describe_quantized(const at::Tensor& tensor) {
-  const auto type = python_name(tensor.scalar_type());
+  const auto type = std::string(dtype_name(tensor.scalar_type()));
   if (tensor.qscheme() != at::kPerTensorAffine) {
     const auto layout = type + " along " + std::to_string(tensor.q_per_channel_axis());
     return describe_parts(tensor, tensor.int_repr(), layout,
@@ -165,16 +143,6 @@ record::Tensor describe(const at::Tensor& tensor) {
 }
 
 }  // namespace
-
-std::string_view dtype_name(at::ScalarType type) {
-  // Never destroyed, since the final state is hashed while the program exits.
-  static const auto& names = *[] {
-    auto* all = new std::array<std::string, c10::NumScalarTypes>;
-    for (std::size_t i = 0; i < all->size(); ++i) (*all)[i] = python_name(static_cast<at::ScalarType>(i));
-    return all;
-  }();
-  return names.at(static_cast<std::size_t>(type));
-}
 
 void record_tensor(record::Step& step, Channel channel, std::string_view name, const at::Tensor& tensor, Role role) {
   if (!tensor.defined()) {

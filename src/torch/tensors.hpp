@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "record/step.hpp"
+#include "torch/dtypes.hpp"
 
 namespace repro::libtorch {
 
@@ -24,9 +25,6 @@ class WeakTensor {
  private:
   c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> weak_;
 };
-
-/// Python's name for the type, so that a port can be compared with its original.
-std::string_view dtype_name(at::ScalarType type);
 
 /// Records a tensor of any dtype, layout and device, or why it cannot be read.
 void record_tensor(record::Step& step, Channel channel, std::string_view name, const at::Tensor& tensor,

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "log/writer.hpp"
+#include "record/trace.hpp"
 
 namespace repro::libtorch {
 namespace {
@@ -30,11 +31,13 @@ Turn::Turn() : saved_errno_(errno) {
   if (has_turn) return;
   turn_mutex.lock();
   has_turn = taken_ = true;
+  record::trace::pause();
 }
 
 Turn::~Turn() {
   errno = saved_errno_;
   if (!taken_) return;
+  record::trace::resume();
   has_turn = false;
   turn_mutex.unlock();
 }

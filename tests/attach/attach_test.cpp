@@ -205,10 +205,10 @@ TEST_CASE("a hand-written update is not seen, and the message points to the Reco
 
 TEST_CASE("a program with another LibTorch runs untouched, and is reported") {
   const Scratch scratch;
-  const auto result = record("a.h5", {"env", "LD_PRELOAD=" REPRO_OTHER_PRELOAD, REPRO_TRAIN, "plain"});
+  const auto result = record("a.h5", {"env", "REPRO_RECORD_LIBRARIES=.", REPRO_TRAIN, "plain"});
   CHECK(result.status == 0);
   CHECK(result.out == run({REPRO_TRAIN, "plain"}).out);
-  CHECK_THAT(result.err, ContainsSubstring("was built for 1.0.0"));
+  CHECK_THAT(result.err, ContainsSubstring("repro setup --libtorch"));
   CHECK(ids(diff("a.h5", "a.h5").reasons) == Names{"no-steps", "not-recorded"});
 }
 
@@ -223,7 +223,7 @@ TEST_CASE("an installation whose path has a space records") {
   const auto built = fs::path(REPRO_TOOL).parent_path().parent_path();
   for (const auto& part : {fs::path(REPRO_TOOL).parent_path(), fs::path(REPRO_PRELOAD).parent_path()}) {
     fs::create_directories("my tools" / relative(part, built));
-    fs::copy(part, "my tools" / relative(part, built));
+    fs::copy(part, "my tools" / relative(part, built), fs::copy_options::recursive);
   }
   CHECK(
       run({"my tools" / relative(fs::path(REPRO_TOOL), built), "record", "-o", "a.h5", "--", REPRO_TRAIN}).err.empty());

@@ -1,7 +1,9 @@
 """Ray Tune and Ray Train. Ray reaches outward by default, so it runs only where there is nothing but loopback."""
 
 import importlib.util
+import json
 import shlex
+from pathlib import Path
 
 import pytest
 import repro_audit
@@ -93,3 +95,27 @@ def test_ray_train_with_one_worker_against_two():
     assert {"key": "world_size", "a": "1", "b": "2"} in report.data["environment"]
     assert ids(report.reasons) == ["missing-stream"]
     assert report.causes[0].id == "world-size"
+
+
+def test_explain_finds_why_a_sum_in_a_trial_differs_from_the_same_outside():
+    program = script("""
+        import os, ray, torch
+        from ray import tune
+
+        def compute(config=None):
+            torch.manual_seed(0)
+            total = torch.nn.init.xavier_normal_(torch.empty(384, 128)).abs().sum().item()
+            if config is not None:
+                tune.report({"total": total})
+
+        ray.init(address="local", include_dashboard=False, num_cpus=2)
+        tune.Tuner(compute, run_config=tune.RunConfig(storage_path=os.environ["REPRO_RUN_DIR"], verbose=0)).fit()
+        compute()
+    """)
+    command = f"env -u OMP_NUM_THREADS python {program}"
+    on_loopback("sh", "-c", 'repro explain --stream trial0:main -o report.json --format json "$0"; true', command)
+    report = json.loads(Path("report.json").read_text())
+    if report["first"] is None and report["streams"][0]["operators_compared"]:
+        pytest.skip("threads change no bit of this sum on this machine")
+    assert report["first"]["op"]["name"] == "aten::sum"
+    assert (report["causes"][0]["id"], report["causes"][0]["confidence"]) == ("thread-count", "confirmed")

@@ -1,8 +1,9 @@
 """Record PyTorch training runs, and find where two of them first differ."""
 
+from repro_audit._check import assert_reproducible
 from repro_audit._native import Error
 from repro_audit._ray_cluster import ray_runtime_env
 from repro_audit._recorder import Recorder
 from repro_audit._report import Cause, Difference, Remark, Report, diff
 
-__all__ = ["Cause", "Difference", "Error", "Recorder", "Remark", "Report", "diff", "ray_runtime_env"]
+__all__ = ["Cause", "Difference", "Error", "Recorder", "Remark", "Report", "assert_reproducible", "diff", "ray_runtime_env"]

@@ -26,6 +26,7 @@ class _Process:
         # A Recorder, a trial or a task has set the session, and will end it.
         self.claimed = False
         self.exiting = False
+        self.has_ended_one = False
         self.forked_from: Session | None = None
 
 
@@ -56,10 +57,13 @@ def attempt(action: Callable[[Session], Result], session: Session | None = None)
     if _thread.busy:
         return None
     _thread.busy = True
+    _native.pause_trace()
     try:
         with _process.lock, shield():
             session = session or current()
-            return action(session) if session is not None and session.stream.recording else None
+            if session is None or not session.stream.recording:
+                return None
+            result = action(session)
     except Exception as error:
         if session is not None:
             session.stream.stop(f"an error in the recorder ({error!r})")
@@ -70,12 +74,27 @@ def attempt(action: Callable[[Session], Result], session: Session | None = None)
             session.stream.stop("it was interrupted")
         raise
     finally:
+        _native.resume_trace()
         _thread.busy = False
+    if session.stream.is_at_limit and not session.gathered:
+        finish(session, ok=True)
+        # A search goes on with the trials that it has drawn.
+        if not session.is_search:
+            _process.exiting = True
+            raise SystemExit(0)
+    return result
 
 
 def _note_untrained(session: Session) -> None:
     if session.stream.recording and session.ran_models:
         _native.leave_aside("a process or task that ran a model and computed no gradient")
+
+
+def _last_session() -> Session | None:
+    """A program with no optimizer has a stream for its operators alone."""
+    if not _process.has_ended_one and _native.has_operators() and (session := current()):
+        session.stream.open_or_stop()
+    return _process.session
 
 
 def finish(session: Session | None, ok: bool) -> None:
@@ -85,6 +104,7 @@ def finish(session: Session | None, ok: bool) -> None:
     if session.stream.is_open:
         attempt(Session.gather_end, session)
         session.stream.end(ok)
+        _process.has_ended_one = _process.has_ended_one or not session.is_search
     else:
         _note_untrained(session)
     with _process.lock:
@@ -113,7 +133,7 @@ def claim(session: Session) -> None:
 
 def _at_exit() -> None:
     _process.exiting = True
-    session = _process.session
+    session = _last_session()
     if session is not None and session.stream.is_open:
         attempt(Session.gather_end, session)
         session.stream.end_at_exit()
@@ -123,6 +143,7 @@ def _at_exit() -> None:
 
 def _in_forked_child() -> None:
     _process.lock = threading.RLock()
+    _process.has_ended_one = False
     _process.forked_from = _process.session or _process.forked_from
     _process.session, _process.claimed = None, False
 
@@ -137,7 +158,7 @@ def follow_process() -> None:
     def exit_now(status: int) -> NoReturn:
         try:
             if not _thread.busy:
-                finish(_process.session, ok=status == 0)
+                finish(_last_session(), ok=status == 0)
         finally:
             original_exit(status)
 

@@ -32,6 +32,7 @@ def _around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
 def _start(role: str) -> Session:
     session = Session.attached(role)
     _process.claim(session)
+    _native.clear_trace()
     session.stream.open_or_stop()
     return session
 
@@ -126,6 +127,7 @@ def _attach_search(module: ModuleType) -> None:
     @_around(module, "run")
     def _(original: Any, *args: Any, **kwargs: Any) -> Any:
         search = Session.attached("driver")
+        search.is_search = True
         _process.attempt(lambda _: search.record_generators(search.stream.initial()), search)
         _searches.append(search)
         try:

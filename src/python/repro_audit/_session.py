@@ -19,6 +19,7 @@ class Session:
         self.generators: dict[str, _generators.Reader] = {}
         self.reports = 0
         self.follows_task = False
+        self.is_search = False
         self.gathered = False
         self._training: Training | None = None
 
@@ -63,6 +64,13 @@ class Session:
         if version := getattr(sys.modules.get("numpy"), "__version__", None):
             step.environment("numpy", version)
 
+    def _record_runtime(self) -> None:
+        """For a stream with no optimizer. Torch's settings matter to it only where its operators are traced."""
+        if _native.has_operators() and not self.is_search:
+            self.training.record_environment()
+        else:
+            self.record_environment()
+
     def record_seen(self, channel: Channel, values: Mapping[str, object]) -> None:
         for name, value in _values.leaves("", values, lengths=True):
             _values.record_seen(self.stream.current(), channel, name, value)
@@ -72,7 +80,7 @@ class Session:
         if self.has_optimizer:
             self.record_seen(channel, values)
             return
-        self.record_environment()
+        self._record_runtime()
         self.stream.begin()
         self.record_seen(channel, values)
         self.record_generators(self.stream.current())
@@ -83,6 +91,8 @@ class Session:
         """Takes the final state. The stream ends apart from this, since the exit status comes later."""
         if self.gathered or not self.stream.recording:
             return
+        if self.stream.steps == 0:
+            self._record_runtime()
         self.stream.begin()
         self.record_generators(self.stream.current())
         if self._training is not None:

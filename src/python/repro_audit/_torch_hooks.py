@@ -18,7 +18,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from torch.utils import data
 
 import torch
-from repro_audit import _native, _process
+from repro_audit import _imposed, _native, _operators, _process
 from repro_audit._dynamo import is_pretending, is_traced, not_compiled, unseen
 from repro_audit._training import Training
 from torch import nn
@@ -70,6 +70,8 @@ def _wrap_module_call() -> None:
         # DataParallel runs its replicas in threads of its own.
         if is_traced() or _thread.in_module or "_is_replica" in self.__dict__:
             return original(self, *args, **kwargs)
+        if _imposed.SETTINGS:
+            unseen(_imposed.on_flags)
         training = torch.is_grad_enabled()
         if training:
             tell(Training.on_call, self, args, kwargs)
@@ -319,4 +321,7 @@ def install() -> None:
 def attach(_: ModuleType) -> None:
     """Called under `repro record`, once torch is imported."""
     install()
+    if _imposed.SETTINGS:
+        _imposed.on_torch(torch)
+    _operators.start()
     _native.leave_hint("the program imported torch, and took no step with an optimizer of torch.optim")

@@ -247,7 +247,7 @@ class Training:
             weights = (table for model in self.models.all for _, table in model.weights)
             self.record_gradients({id(t): t for table in weights for _, t in table.items() if t is not None}.values())
 
-    def _record_environment(self) -> Step:
+    def record_environment(self) -> Step:
         self._session.record_environment()
         step = self.stream.current() if self.stream.steps else self.stream.initial()
         _runtime.record_runtime(step, self._devices)
@@ -264,7 +264,7 @@ class Training:
             model.active = True
             self._record_mode(model)
         self._record_initial_state(known, optimizer)
-        self._record_environment().environment("optimizer_kernel", _optimizers.implementation(optimizer))
+        self.record_environment().environment("optimizer_kernel", _optimizers.implementation(optimizer))
         step = self.stream.current()
         _optimizers.record_hyperparameters(step, optimizer)
         _optimizers.record_schedulers(step, known)
@@ -288,7 +288,7 @@ class Training:
 
     def update_by_hand(self) -> None:
         self.ensure_forward()
-        self._record_environment()
+        self.record_environment()
         self._by_hand += 1
         self._commit(0, _Update(self._by_hand, self.stream.begin_update(self._by_hand)), [])
 

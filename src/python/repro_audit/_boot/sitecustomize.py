@@ -50,6 +50,14 @@ def _report(module: str, error: Exception) -> None:
             pass
 
 
+def _impose_variables() -> None:
+    """An experiment's variables, again: the program or its launcher may have set them since the process started."""
+    for part in filter(None, os.environ.get("REPRO_RECORD_VARIABLES", "").split(",")):
+        name, is_set, value = part.partition("=")
+        os.environ.pop(name, None)
+        os.environ.update({name: value} if is_set else {})
+
+
 class _Loader:
     """Loads a module with its own loader, and then attaches to it."""
 
@@ -63,6 +71,8 @@ class _Loader:
         module.__loader__ = self._loader
         if module.__spec__ is not None:
             module.__spec__.loader = self._loader
+        if module.__name__ == "torch":
+            _impose_variables()
         self._loader.exec_module(module)
         if "REPRO_RECORD_FOLDER" not in os.environ:
             return
@@ -105,4 +115,10 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
 
 sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]
+if "_seed=" in os.environ.get("REPRO_RECORD_IMPOSE", ""):
+    _ATTACHERS["numpy.random"] = "repro_audit._imposed"
+    try:
+        importlib.import_module("repro_audit._imposed").on_start()
+    except ImportError as problem:
+        _report("random", problem)
 _run_the_hidden_sitecustomize()

@@ -1,0 +1,2 @@
+include(${CMAKE_CURRENT_LIST_DIR}/repro-targets.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/repro-check.cmake)

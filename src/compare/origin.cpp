@@ -1,0 +1,154 @@
+#include "compare/origin.hpp"
+
+#include <ranges>
+
+#include "compare/lining.hpp"
+#include "compare/measure.hpp"
+
+namespace repro::compare {
+namespace {
+
+using Where = Origin::Kind;
+
+Origin describe_call(const Traced& call, Where kind) {
+  const auto& called = call.forward ? *call.forward : call;
+  Origin origin;
+  origin.kind = kind;
+  origin.name = call.name;
+  origin.weight = called.node.empty() ? called.weight : "";
+  origin.module = called.module;
+  if (const auto dot = origin.weight.rfind('.'); origin.module.empty() && dot != std::string::npos)
+    origin.module = origin.weight.substr(0, dot);
+  origin.source = called.source;
+  origin.backward_of = call.forward ? call.forward->name : call.node;
+  origin.draws = call.generator != 0;
+  return origin;
+}
+
+/// The earliest of the operators that one run called alone from which this value comes.
+const Traced* lone_source(const std::vector<const Traced*>& lone, const log::Entry& value) {
+  const Traced* found = nullptr;
+  std::vector<log::Entry> wanted{value};
+  for (const auto* call : lone | std::views::reverse) {
+    const auto is_wanted = [&](const log::Entry& output) {
+      return output.key->kind != log::Kind::unhashed &&
+             std::ranges::count(wanted, output.value, &log::Entry::value) > 0;
+    };
+    if (!std::ranges::any_of(call->outputs, is_wanted)) continue;
+    found = call;
+    wanted = call->inputs;
+  }
+  return found;
+}
+
+std::optional<Origin> first_lone(const Lining& lining, const std::function<const Traced*(std::size_t side)>& pick) {
+  for (const std::size_t side : {1, 0}) {
+    if (const auto* call = lining.lone[side].empty() ? nullptr : pick(side))
+      return describe_call(*call, side == 0 ? Where::only_in_a : Where::only_in_b);
+  }
+  return std::nullopt;
+}
+
+std::optional<Origin> first_lone_draw(const Lining& lining) {
+  return first_lone(lining, [&](std::size_t side) {
+    const auto found = std::ranges::find_if(lining.lone[side], [](const Traced* call) { return call->generator != 0; });
+    return found == lining.lone[side].end() ? nullptr : *found;
+  });
+}
+
+Origin with_values(Origin origin, const Lining& lining, const log::Entry& a, const log::Entry& b) {
+  const auto difference = measure({lining.a->in->record, lining.b->in->record}, {a, b});
+  origin.a = difference.a;
+  origin.b = difference.b;
+  origin.relative = difference.relative;
+  origin.ulps = difference.ulps;
+  return origin;
+}
+
+/// The two calls that differ, or else the call of one run alone that made them differ.
+Origin explain_pair(const Lining& lining) {
+  const auto& a = *lining.a;
+  const auto& b = *lining.b;
+  if (const auto [in_a, in_b] = std::ranges::mismatch(a.inputs, b.inputs, agree);
+      in_a != a.inputs.end() && in_b != b.inputs.end()) {
+    const auto lone =
+        first_lone(lining, [&](std::size_t side) { return lone_source(lining.lone[side], side == 0 ? *in_a : *in_b); });
+    return lone ? *lone : with_values(describe_call(a, Where::input), lining, *in_a, *in_b);
+  }
+  if (a.arguments != b.arguments || a.inputs.size() != b.inputs.size()) {
+    auto origin = describe_call(a, Where::arguments);
+    origin.a = {"", "", "", std::string(a.arguments)};
+    origin.b = {"", "", "", std::string(b.arguments)};
+    return origin;
+  }
+  if (a.generator != b.generator) return first_lone_draw(lining).value_or(describe_call(a, Where::generator));
+  const auto is_unread = [](const log::Entry& input) { return input.key->kind == log::Kind::unhashed; };
+  auto origin = describe_call(a, std::ranges::any_of(a.inputs, is_unread) || std::ranges::any_of(b.inputs, is_unread)
+                                     ? Where::unread_input
+                                     : Where::output);
+  const auto [out_a, out_b] = std::ranges::mismatch(a.outputs, b.outputs, agree);
+  return out_a == a.outputs.end() || out_b == b.outputs.end() ? origin : with_values(origin, lining, *out_a, *out_b);
+}
+
+/// Where the steps agree, the operator is the difference.
+void make_first(StreamDiff& pair, const Sides& sides, const Origin& origin) {
+  auto& first = pair.first.emplace();
+  first.stream = sides.a.name();
+  first.stream_b = sides.b.name();
+  first.moment = sides.moment_of(origin.step);
+  first.step = std::min(origin.step, sides.last());
+  first.step_b = first.step - sides.offset;
+  first.channel = log::name_of(log::Channel::op);
+  first.name = origin.name;
+  first.kind = origin.kind == Where::only_in_a   ? Difference::Kind::only_in_a
+               : origin.kind == Where::only_in_b ? Difference::Kind::only_in_b
+                                                 : Difference::Kind::values;
+  first.a = origin.a;
+  first.b = origin.b;
+  first.relative = origin.relative;
+  first.ulps = origin.ulps;
+  pair.pair.first_differing_step = first.step;
+  pair.onset.emplace();
+}
+
+}  // namespace
+
+void find_origin(StreamDiff& pair, const Sides& sides, Context& context) {
+  if (sides.a.last().header("ops").empty() || sides.b.last().header("ops").empty()) return;
+  const auto onset =
+      pair.first ? pair.first->step + (pair.first->moment == Difference::Moment::end ? 1 : 0) : sides.last_record();
+  // Operators that one run calls alone may have their effect in a later step, so their steps are kept.
+  std::deque<TracedStep> steps;
+  Lining lining;
+  std::optional<std::int64_t> first_lone_step;
+  auto step = sides.offset == 0 ? 0 : sides.start() + 1;
+  for (; step <= std::min(onset, sides.last_record()) && !lining.a; ++step) {
+    if (!(sides.flags(step) & log::has_operators) || !sides.a.is_traced(step) ||
+        !sides.b.is_traced(step - sides.offset))
+      continue;
+    if (lining.lone[0].empty() && lining.lone[1].empty()) {
+      lining.last_draw = nullptr;
+      steps.clear();
+    }
+    const auto& a = steps.emplace_back(sides.a, step, context.ignore);
+    const auto& b = steps.emplace_back(sides.b, step - sides.offset, context.ignore);
+    line_up(a.operators, b.operators, lining);
+    // What came between a checkpoint and the next step, such as saving it, is no part of the resumed run.
+    if (!lining.a && !pair.first && sides.offset != 0 && step == sides.start() + 1) lining.lone = {};
+    if (!first_lone_step && !(lining.lone[0].empty() && lining.lone[1].empty())) first_lone_step = step;
+  }
+  pair.pair.operators_compared = lining.equal + (lining.a ? 1 : 0);
+  pair.values += pair.pair.operators_compared;
+
+  auto origin = lining.a ? explain_pair(lining) : first_lone_draw(lining);
+  if (!origin) origin = first_lone(lining, [&](std::size_t side) { return lining.lone[side].front(); });
+  if (!origin) return;
+  const bool is_lone = origin->kind == Where::only_in_a || origin->kind == Where::only_in_b;
+  origin->step = is_lone ? first_lone_step.value_or(step - 1) : step - 1;
+  origin->equal_before = lining.equal;
+  if (origin->step == 0 && lining.last_draw) origin->equal_draw = lining.last_draw->name;
+  if (!pair.first) make_first(pair, sides, *origin);
+  if (pair.first) pair.first->op = std::move(origin);
+}
+
+}  // namespace repro::compare

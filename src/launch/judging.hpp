@@ -1,0 +1,22 @@
+// What the logs of reruns say, given how they were run.
+#pragma once
+
+#include "launch/workspace.hpp"
+
+namespace repro::launch {
+
+/// Compares a run with an earlier log, and makes the verdict say what is known of how it was run.
+diagnose::Examination judge(const std::filesystem::path& earlier, const Rerun& run, const DiffOptions& options);
+
+/// Nothing where the run is whole; otherwise why it cannot be compared.
+std::optional<diagnose::Examination> flaw_of(const Rerun& run, const DiffOptions& options);
+
+/// Whether the later of two runs of one command starts from the other's state. Then it makes the verdict inconclusive.
+bool resumed_by_itself(Report& report);
+
+/// Makes the verdict inconclusive, unless the runs have diverged.
+void withhold_pass(Report& report, Remark reason);
+
+diagnose::Experiment experiment_of(std::string what, const Report& report);
+
+}  // namespace repro::launch

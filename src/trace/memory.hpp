@@ -1,0 +1,55 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <mutex>
+#include <unordered_map>
+
+namespace repro::trace {
+
+/// Which tensors hold garbage. Hashing it would make any two runs differ.
+class Uninitialised {
+ public:
+  void add(const at::Tensor& tensor) {
+    if (!tensor.has_storage()) return;
+    const std::lock_guard lock(mutex_);
+    if (storages_.size() >= purge_at_) {
+      std::erase_if(storages_, [](const auto& item) { return item.second.alive.expired(); });
+      purge_at_ = 2 * storages_.size() + 1024;
+    }
+    const auto& storage = tensor.storage();
+    storages_.insert_or_assign(storage.unsafeGetStorageImpl(), Storage{storage.getWeakStorageImpl(), storage.nbytes()});
+  }
+
+  bool holds(const at::Tensor& tensor) {
+    const std::lock_guard lock(mutex_);
+    return tensor.has_storage() && storages_.contains(tensor.storage().unsafeGetStorageImpl());
+  }
+
+  /// A storage counts as initialised once as many bytes have been written to it as it has.
+  void note_written(const at::Tensor& tensor) {
+    const std::lock_guard lock(mutex_);
+    const auto found = tensor.has_storage() ? storages_.find(tensor.storage().unsafeGetStorageImpl()) : storages_.end();
+    if (found == storages_.end()) return;
+    const auto bytes = static_cast<std::size_t>(tensor.numel() * tensor.element_size());
+    if (bytes >= found->second.unwritten) {
+      storages_.erase(found);
+    } else {
+      found->second.unwritten -= bytes;
+    }
+  }
+
+  std::mutex& mutex() { return mutex_; }
+
+ private:
+  struct Storage {
+    c10::weak_intrusive_ptr<c10::StorageImpl> alive;  // keeps the address taken, and lets the memory go
+    std::size_t unwritten;
+  };
+
+  std::mutex mutex_;
+  std::unordered_map<const c10::StorageImpl*, Storage> storages_;
+  std::size_t purge_at_ = 1024;
+};
+
+}  // namespace repro::trace

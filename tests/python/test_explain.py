@@ -1,0 +1,135 @@
+"""The operator trace, `repro explain` and `repro check` on Python programs."""
+
+import json
+import shlex
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from support import LOOPS, SOURCE, record, run, script
+
+import repro_audit
+
+FAULTS = SOURCE / "fixtures/python/faults.py"
+SUM = """
+    import torch
+    torch.manual_seed(0)
+    weights = torch.nn.init.xavier_normal_(torch.empty(384, 128))
+    print(weights.abs().sum().item())
+"""
+
+
+def python(*words):
+    return shlex.join([sys.executable, *map(str, words)])
+
+
+def explained(*commands):
+    report = json.loads(run("repro", "explain", "--format", "json", *commands, status=None).stdout)
+    if report["verdict"] == "identical":
+        pytest.skip("this fault changes no bit on this processor")
+    return report
+
+
+def confirmed(report):
+    return [cause["id"] for cause in report["causes"] if cause["confidence"] == "confirmed"]
+
+
+def test_tracing_changes_no_bit_and_raises_no_warning():
+    loops = ["plain", "checkpointing", "autocast", "fused", "closure", "workers", "transformer", "compiled_step"]
+    plain = run(sys.executable, LOOPS, *loops)
+    for log in ("a.h5", "b.h5"):
+        traced = record(log, LOOPS, *loops, options=["--ops", "0:"])
+        assert (traced.stdout, traced.stderr) == (plain.stdout, plain.stderr)
+    report = repro_audit.diff("a.h5", "b.h5")
+    assert report.identical, report
+    assert report.data["streams"][0]["operators_compared"] > 1000
+
+
+def test_a_program_with_no_optimizer_is_traced_whole():
+    command = python(script(SUM))
+    report = explained(f"OMP_NUM_THREADS=1 {command}", f"OMP_NUM_THREADS=2 {command}")
+    origin = report["first"]["op"]
+    assert (origin["name"], origin["kind"]) == ("aten::sum", "output")
+    assert origin["source"] == "script.py:5: print(weights.abs().sum().item())"
+    assert origin["ulps"] < 5
+    assert confirmed(report) == ["thread-count"]
+
+
+def test_the_origin_has_its_module_and_source_line():
+    for log, fault in (("a.h5", "two-threads"), ("b.h5", "two-threads no-onednn")):
+        record(log, FAULTS, *fault.split(), options=["--ops", "1"])
+    origin = repro_audit.diff("a.h5", "b.h5").data["first"]["op"]
+    assert origin["module"] == "conv (Conv2d)"
+    assert "self.conv(x)" in origin["source"]
+
+    record("c.h5", FAULTS, "two-threads", "other-code", options=["--ops", "1"])
+    origin = repro_audit.diff("a.h5", "c.h5").data["first"]["op"]
+    assert (origin["name"], origin["b"]["value"]) == ("aten::mul", "1.1")
+
+
+def test_the_draw_that_one_run_makes_is_named_at_its_own_line():
+    record("a.h5", FAULTS, options=["--ops", "4:5"])
+    record("b.h5", FAULTS, "validate", options=["--ops", "4:5"])
+    origin = repro_audit.diff("a.h5", "b.h5").data["first"]["op"]
+    assert (origin["name"], origin["kind"], origin["draws"]) == ("aten::random_", "only-in-b", True)
+    assert origin["source"].endswith("list(DataLoader(samples, 64))")
+
+
+def test_a_race_is_found_in_the_backward_pass_and_confirmed():
+    report = explained(python(FAULTS, "racy"))
+    origin = report["first"]["op"]
+    assert (origin["backward_of"], origin["weight"]) == ("aten::index", "table")
+    assert 0 < origin["elements"]["differing"] <= origin["elements"]["total"] == 64
+    assert confirmed(report) == ["nondeterministic-op"]
+
+
+def test_seeding_is_tried_inside_the_process():
+    report = explained(python(FAULTS, "numpy-noise", "numpy-unseeded"))
+    assert confirmed(report) == ["seed"]
+    assert "numpy.random.seed" in report["causes"][0]["fix"]
+
+
+def test_steps_end_a_script_through_its_own_clean_up_and_the_helper_asserts():
+    program = script("""
+        import itertools, os, sys, torch
+        torch.manual_seed(len(sys.argv) - 1 and os.getpid())
+        model = torch.nn.Linear(2, 1)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        try:
+            for step in itertools.count(1):
+                model(torch.randn(2)).backward()
+                optimizer.step()
+        finally:
+            open("last", "w").write(str(step))
+    """)
+    repro_audit.assert_reproducible(sys.executable, program, steps=3)
+    assert open("last").read() == "3"  # noqa: SIM115
+    with pytest.raises(AssertionError, match="the runs have other seeds"):
+        repro_audit.assert_reproducible(sys.executable, program, "unseeded", steps=3)
+
+
+def test_junit_and_markdown_keep_names_as_text():
+    name = '<b>&"x" | [a](http://b) @c `\x1b\n\uffff'
+    for log, value in (("a.h5", 1), ("b.h5", 2)):
+        with repro_audit.Recorder(log) as recorder, recorder.step():
+            recorder.record(name, value)
+    suite = ElementTree.fromstring(run("repro-diff", "a.h5", "b.h5", "--format", "junit", status=1).stdout)[0]
+    assert (suite.get("tests"), suite.get("failures"), suite.get("errors")) == ("1", "1", "0")
+    assert '<b>&"x"' in suite.find("testcase/failure").text
+    passed = ElementTree.fromstring(run("repro-diff", "a.h5", "a.h5", "--format", "junit").stdout)
+    assert passed.find(".//failure") is None
+    page = run("repro-diff", "a.h5", "b.h5", "--format", "markdown", status=1).stdout
+    assert page.startswith("### DIVERGED at step 1")
+    assert not any(markup in page for markup in ("<b>", "[a]", "@c", "://", "\x1b"))
+    assert all(line.count("|") == 3 for line in page.splitlines()[2:])
+
+
+def test_setup_builds_a_tracer_that_works(tmp_path):
+    cache = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    assert "built already" in run("repro", "setup", **cache).stderr
+    assert "no LibTorch" in run("repro", "setup", "--libtorch", ".", status=2, **cache).stderr
+    assert "--compiler" in run("repro", "setup", "--force", "--compiler", "false", status=2, **cache).stderr
+    run("repro", "setup", "--force", **cache)
+    program = script(SUM + "    print(open('/proc/self/maps').read())")
+    assert str(tmp_path / "cache") in record("a.h5", program, options=["--ops", "0:"], **cache).stdout
+    assert repro_audit.diff("a.h5", "a.h5").data["streams"][0]["operators_compared"] >= 5

@@ -1,0 +1,58 @@
+#include "launch/check.hpp"
+
+#include "options.hpp"
+#include "verbs.hpp"
+
+namespace repro::tools {
+
+Action define_check(CLI::App& command) {
+  struct Arguments {
+    launch::CheckRequest request;
+    Output output;
+  };
+  const auto arguments = std::make_shared<Arguments>();
+  auto& request = arguments->request;
+  command.description(
+      "Run the COMMAND that follows -- twice, or against a baseline, and fail unless the runs are identical.");
+  command.footer(
+      "Examples:\n  repro check -- python train.py --out {run_dir}\n  repro check --steps 20 --baseline golden.h5 "
+      "--update -- ./train\n"
+      "  repro check --resume './train --from {run_dir}/step8.pt' -- ./train --out {run_dir}\n\n"
+      "Each run has a fresh folder: {run_dir} in the command, and $REPRO_RUN_DIR.\n"
+      "Exit status: 0 identical or close, 1 diverged, 2 inconclusive or an error.");
+  command
+      .add_option_function<int>(
+          "--runs", [&](int runs) { request.runs = runs; }, "Run it N times, for rare races (2; against a baseline, 1)")
+      ->check(CLI::Range(1, 100'000, ""))
+      ->type_name("N");
+  auto* baseline = command
+                       .add_option_function<std::string>(
+                           "--baseline",
+                           [&](const std::string& path) {
+                             if (path.empty()) throw CLI::RequiredError("A path for --baseline");
+                             request.baseline = path;
+                           },
+                           "Compare with this log, and stop at the first step that differs")
+                       ->type_name("LOG");
+  command.add_flag("--update", request.update, "Rewrite the baseline, once two runs agree")->needs(baseline);
+  command
+      .add_option_function<std::string>(
+          "--resume", [&](const std::string& line) { request.resume = launch::Command::from_shell_line(line); },
+          "Check that this shell command, in a copy of the first run's folder, rejoins that run")
+      ->type_name("'COMMAND'");
+  command.add_flag("--vary", request.vary,
+                   "Also list what the run is sensitive to: threads, dispatch, oneDNN, hash seed, memory");
+  add_rerun_options(command, request.options);
+  add_tolerance_options(command, request.options.comparing);
+  arguments->output.add_to(command);
+  command.prefix_command();
+
+  return [arguments, &command] {
+    auto& [request, output] = *arguments;
+    request.command = {trailing_command(command)};
+    request.options.shows_output = true;
+    return output.emit(launch::check(request));
+  };
+}
+
+}  // namespace repro::tools

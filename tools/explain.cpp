@@ -1,0 +1,42 @@
+#include "launch/explain.hpp"
+
+#include "options.hpp"
+#include "verbs.hpp"
+
+namespace repro::tools {
+
+Action define_explain(CLI::App& command) {
+  struct Arguments {
+    std::string a;
+    std::string b;
+    launch::ExplainRequest request;
+    Output output;
+  };
+  const auto arguments = std::make_shared<Arguments>();
+  auto& request = arguments->request;
+  command.description("Rerun two commands to find the operator at which they part, and prove the cause by experiment.");
+  command.footer(
+      "Examples:\n  repro explain 'python train.py' 'python train.py --in-worker'\n  repro explain ./train\n"
+      "  repro explain --stream trial0:main 'python search.py'\n\n"
+      "Each run has a fresh folder: {run_dir} in the command, and $REPRO_RUN_DIR.\n"
+      "Exit status: 0 identical, 1 diverged, 2 inconclusive or an error.");
+  command.add_option("A", arguments->a, "A shell command")->required()->type_name("'COMMAND'");
+  command.add_option("B", arguments->b, "Another; by default, A again")->type_name("'COMMAND'");
+  add_stream_option(command, request.options.comparing, "Compare these streams; with one command, both of one run");
+  command.add_flag("--resume", request.resume, "B resumes A: its folder starts as a copy of A's");
+  command.add_option("--budget", request.budget, "Make at most N runs")
+      ->check(CLI::Range(2, 100'000, ""))
+      ->capture_default_str()
+      ->type_name("N");
+  add_rerun_options(command, request.options);
+  arguments->output.add_to(command);
+
+  return [arguments] {
+    auto& [a, b, request, output] = *arguments;
+    request.a = launch::Command::from_shell_line(a);
+    if (!b.empty()) request.b = launch::Command::from_shell_line(b);
+    return output.emit(launch::explain(request));
+  };
+}
+
+}  // namespace repro::tools

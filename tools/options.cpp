@@ -1,0 +1,136 @@
+#include "options.hpp"
+
+#include <fmt/format.h>
+
+#include "common/system.hpp"
+#include "log/run.hpp"
+#include "terminal.hpp"
+
+namespace repro::tools {
+namespace {
+
+const CLI::Range positive(1, std::numeric_limits<int>::max(), "");
+
+CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<std::string>& items,
+                      const std::string& description) {
+  return command.add_option(name, items, description)->allow_extra_args(false)->delimiter(',')->type_name("PATTERN");
+}
+
+/// The part is a distance, or CHANNEL=DISTANCE.
+void read_tolerance(const std::string& part, Tolerance& tolerance) {
+  const auto equals = part.find('=');
+  const auto number = part.substr(equals + 1);
+  char* end = nullptr;
+  const double value = std::strtod(number.c_str(), &end);
+  if (number.empty() || *end != '\0')
+    throw Error(fmt::format(
+        "\"{}\" is no tolerance. Give a relative distance, as in --tolerance 1e-4 or --tolerance 1e-4,weight=1e-2.",
+        part));
+  (equals == std::string::npos ? tolerance.relative : tolerance.channels[part.substr(0, equals)]) = value;
+}
+
+}  // namespace
+
+void add_recording_options(CLI::App& command, record::Options& options) {
+  command
+      .add_option_function<std::string>(
+          "--detail", [&](const std::string& detail) { options.full_detail = detail == "full"; },
+          "full: a sketch of each tensor, and frozen weights at every step")
+      ->check(CLI::IsMember({"default", "full"}));
+  command.add_option("--every", options.every, "Record gradients and state only at every Nth update")
+      ->check(positive)
+      ->type_name("N");
+  add_list(command, "--include", options.include,
+           "Record only the gradients and state that match NAMES or CHANNEL:NAMES");
+  add_list(command, "--exclude", options.exclude, "Do not record a CHANNEL, NAMES or CHANNEL:NAMES; * and ? match");
+}
+
+void add_ignore_option(CLI::App& command, DiffOptions& options) {
+  add_list(command, "--ignore", options.ignore, "Do not compare a CHANNEL, NAMES or CHANNEL:NAMES; * and ? match");
+}
+
+void add_stream_option(CLI::App& command, DiffOptions& options, const std::string& description) {
+  const auto read = [&](const std::string& text) {
+    const auto colon = text.find(':');
+    options.streams = {text.substr(0, colon), text.substr(colon + 1)};
+  };
+  command.add_option_function<std::string>("--stream", read, description)->type_name("A:B");
+}
+
+void add_tolerance_options(CLI::App& command, DiffOptions& options) {
+  const auto tolerance = [&]() -> Tolerance& {
+    return options.tolerance ? *options.tolerance : options.tolerance.emplace();
+  };
+  const auto read = [=](const std::vector<std::string>& parts) {
+    for (const auto& part : parts) read_tolerance(part, tolerance());
+  };
+  auto* given =
+      command
+          .add_option_function<std::vector<std::string>>(
+              "--tolerance", read, "Call the runs close if floats differ by no more than this, as in 1e-4,weight=1e-2")
+          ->allow_extra_args(false)
+          ->delimiter(',')
+          ->type_name("DISTANCE");
+  command
+      .add_option_function<std::int64_t>(
+          "--horizon", [=](std::int64_t steps) { tolerance().horizon = steps; },
+          fmt::format("Hold floats to the tolerance for N steps from the first difference ({})", Tolerance().horizon))
+      ->needs(given)
+      ->type_name("N");
+}
+
+void add_rerun_options(CLI::App& command, launch::RerunOptions& options) {
+  command.add_option("--steps", options.recording.steps, "End each run after N steps")->check(positive)->type_name("N");
+  command
+      .add_option_function<double>(
+          "--timeout", [&](double seconds) { options.timeout = std::chrono::duration<double>(seconds); },
+          "Stop a run that takes longer, which is never a pass")
+      ->check(CLI::Range(1e-3, 1e9, ""))
+      ->type_name("SECONDS");
+  command
+      .add_option_function<std::string>(
+          "--logs", [&](const std::string& folder) { options.logs = folder; },
+          "Where the runs' folders are made, and kept after a failure (repro-logs)")
+      ->type_name("FOLDER");
+  add_ignore_option(command, options.comparing);
+  add_recording_options(command, options.recording);
+  options.say = warn;
+}
+
+void Output::add_to(CLI::App& command) {
+  const std::vector<std::string> names(report::format_names.begin(), report::format_names.end());
+  const auto read_format = [this, names](const std::string& name) {
+    format = static_cast<report::Format>(std::ranges::find(names, name) - names.begin());
+  };
+  command.add_option_function<std::string>("--format", read_format, "The form of the report")
+      ->check(CLI::IsMember(names));
+  // Checked before any run is spent. `-o` names the log in `repro record`, and the report here.
+  const auto read_file = [this](const std::string& path) {
+    if (log::looks_like_log(path))
+      throw Error(fmt::format("{} is a log, and the report would replace it. Give -o another path.", path));
+    if (!is_directory(std::filesystem::absolute(path).parent_path()))
+      throw Error(fmt::format("cannot write the report to {}: there is no such folder. Make it first.", path));
+    file = path;
+  };
+  command.add_option_function<std::string>("-o,--output", read_file, "Write the report to a file")->type_name("FILE");
+}
+
+int Output::emit(const diagnose::Examination& examination) const {
+  tools::emit(report::render(examination, format, file.empty() && use_colour()), file);
+  // Whoever reads the CI job's output needs the answer too.
+  if (examination.reruns && !file.empty()) std::fputs(report::as_text(examination, false).c_str(), stderr);
+  return exit_code(examination.report.verdict);
+}
+
+std::vector<std::string> trailing_command(const CLI::App& command) {
+  auto words = command.remaining();
+  if (!words.empty() && words.front() == "--") {
+    words.erase(words.begin());
+  } else if (!words.empty() && words.front().starts_with('-')) {
+    throw CLI::ExtrasError({words.front()});
+  }
+  if (words.empty()) throw CLI::RequiredError("A command to run, after --,");
+  return words;
+}
+
+}  // namespace repro::tools

@@ -1,0 +1,36 @@
+// Options that several verbs share. Each struct must outlive the command that it is added to.
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "launch/workspace.hpp"
+#include "report/render.hpp"
+
+namespace repro::tools {
+
+/// --detail, --every, --include and --exclude.
+void add_recording_options(CLI::App& command, record::Options& options);
+
+void add_ignore_option(CLI::App& command, DiffOptions& options);
+void add_stream_option(CLI::App& command, DiffOptions& options, const std::string& description);
+/// --tolerance and --horizon.
+void add_tolerance_options(CLI::App& command, DiffOptions& options);
+
+/// --steps, --timeout and --logs, beside the recording options and --ignore.
+void add_rerun_options(CLI::App& command, launch::RerunOptions& options);
+
+/// --format and -o.
+struct Output {
+  report::Format format = report::Format::text;
+  std::string file;
+
+  void add_to(CLI::App& command);
+  /// Writes the report, and returns the exit code of its verdict.
+  [[nodiscard]] int emit(const diagnose::Examination& examination) const;
+};
+
+/// What follows `--`, as it stands. The command must be a `prefix_command`: as an option's values, CLI11 would take
+/// brackets and separators apart.
+std::vector<std::string> trailing_command(const CLI::App& command);
+
+}  // namespace repro::tools

@@ -1,0 +1,33 @@
+#include "launch/setup.hpp"
+
+#include "common/system.hpp"
+#include "verbs.hpp"
+
+namespace repro::tools {
+
+Action define_setup(CLI::App& command) {
+  const auto request = std::make_shared<launch::SetupRequest>();
+  request->say = warn;
+  command.description("Build the operator tracer for your own torch, once for each version.");
+  command.footer("Examples:\n  repro setup\n  repro setup --libtorch /opt/libtorch");
+  auto* python = command.add_option("--python", request->python, "The interpreter that has your torch")
+                     ->capture_default_str()
+                     ->type_name("PATH");
+  command
+      .add_option_function<std::string>(
+          "--libtorch", [request](const std::string& folder) { request->libtorch = folder; },
+          "Build for this LibTorch instead, and the recorder for C++ programs too")
+      ->excludes(python)
+      ->type_name("FOLDER");
+  command.add_option("--compiler", request->compiler, "A C++20 compiler")
+      ->envname("CXX")
+      ->capture_default_str()
+      ->type_name("PATH");
+  command.add_flag("-f,--force", request->force, "Build it even if it is there");
+  return [request] {
+    launch::set_up(*request);
+    return 0;
+  };
+}
+
+}  // namespace repro::tools
