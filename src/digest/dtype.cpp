@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cmath>
 #include <cstring>
-#include <limits>
+
+#include "digest/cuda/small_floats.hpp"
 
 static_assert(std::endian::native == std::endian::little, "digests and logs are defined on little-endian bytes");
 
@@ -38,39 +38,6 @@ constexpr auto known_dtypes = std::to_array<DType>({
     {"float8_e8m0fnu", 1, e8m0fnu},
 });
 
-constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
-
-// Free of branches and of float32 subnormals, so that it vectorizes and ignores flush-to-zero.
-float from_half(std::uint32_t bits) {
-  const std::uint32_t magnitude = bits & 0x7FFFU;
-  const std::uint32_t normal = (magnitude << 13) + ((magnitude >= 0x7C00U ? 224U : 112U) << 23);
-  const auto subnormal = std::bit_cast<std::uint32_t>(static_cast<float>(static_cast<int>(magnitude)) * 0x1p-24F);
-  return std::bit_cast<float>(((bits & 0x8000U) << 16) | (magnitude < 0x400U ? subnormal : normal));
-}
-
-float from_byte(unsigned bits, int mantissa_bits, int bias) {
-  const auto mantissa = static_cast<int>(bits & ((1U << mantissa_bits) - 1));
-  const auto exponent = static_cast<int>((bits & 0x7FU) >> mantissa_bits);
-  const auto significand = static_cast<float>(exponent == 0 ? mantissa : mantissa + (1 << mantissa_bits));
-  const float magnitude = std::ldexp(significand, std::max(exponent, 1) - bias - mantissa_bits);
-  return bits & 0x80U ? -magnitude : magnitude;
-}
-
-float from_float8(Encoding encoding, unsigned bits) {
-  switch (encoding) {
-    case e4m3fn:
-      return (bits & 0x7FU) == 0x7FU ? not_a_number : from_byte(bits, 3, 7);
-    case e4m3fnuz:
-      return bits == 0x80U ? not_a_number : from_byte(bits, 3, 8);
-    case e5m2:
-      return from_half(bits << 8);
-    case e5m2fnuz:
-      return bits == 0x80U ? not_a_number : from_byte(bits, 2, 16);
-    default:
-      return bits == 0xFFU ? not_a_number : std::bit_cast<float>(bits == 0 ? 1U << 22 : bits << 23);
-  }
-}
-
 const std::array<float, 256>& float8_table(Encoding encoding) {
   constexpr auto first = static_cast<std::size_t>(e4m3fn);
   static const auto tables = [] {
@@ -98,7 +65,7 @@ std::optional<DType> find_dtype(std::string_view name) {
 
 void widen(Encoding encoding, const std::byte* from, std::span<float> to) {
   if (encoding == bfloat16) {
-    for (std::size_t i = 0; i < to.size(); ++i) to[i] = std::bit_cast<float>(load16(from, i) << 16);
+    for (std::size_t i = 0; i < to.size(); ++i) to[i] = from_bfloat(load16(from, i));
   } else if (encoding == float16) {
     for (std::size_t i = 0; i < to.size(); ++i) to[i] = from_half(load16(from, i));
   } else {

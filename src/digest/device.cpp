@@ -1,0 +1,185 @@
+#include "digest/device.hpp"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <filesystem>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "digest/cuda/plan.hpp"
+#include "digest/cuda/self_check.hpp"
+#include "repro/error.hpp"
+
+namespace repro::digest {
+namespace {
+
+/// A device that is ready for use; or, with no table, one that is not.
+struct Opened {
+  const cuda::Table* table = nullptr;
+  cuda::Device* device = nullptr;
+};
+
+struct Registry {
+  std::mutex mutex;
+  std::map<std::pair<std::string, int>, Opened> devices;  // by the value of REPRO_CUDA_LIBRARY, and the ordinal
+};
+
+/// The process that first asked for a device. CUDA does not survive a fork, and neither need the locks.
+std::atomic<pid_t> owner = 0;
+
+std::string find_library() {
+  namespace fs = std::filesystem;
+  Dl_info info{};
+  link_map* self = nullptr;
+  const bool in_library = dladdr1(&owner, &info, reinterpret_cast<void**>(&self), RTLD_DL_LINKMAP) && *self->l_name;
+  std::error_code ignored;
+  const auto home = fs::canonical(in_library ? self->l_name : "/proc/self/exe", ignored).parent_path();
+  for (const char* folder : {".", "../..", "lib/repro", "../lib/repro"}) {
+    const auto path = (home / folder / "librepro_cuda.so").lexically_normal();
+    if (!home.empty() && fs::exists(path, ignored)) return path;
+  }
+  throw Error("librepro_cuda.so was not found near " + home.string() +
+              "; build repro-audit with nvcc on PATH, or set REPRO_CUDA_LIBRARY");
+}
+
+Opened load(const std::string& path, int ordinal) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!library) throw Error(dlerror());
+  const auto entry = reinterpret_cast<cuda::Entry>(dlsym(library, cuda::entry_point));
+  if (!entry) throw Error(path + " is not the librepro_cuda.so of this version of repro-audit");
+  Opened opened{entry()};
+  if (const auto failure = opened.table->open(ordinal, &opened.device)) throw Error(failure);
+  return opened;
+}
+
+}  // namespace
+
+struct DeviceBatch::State : Opened {
+  struct Queue {
+    void* stream;
+    std::vector<cuda::Job> jobs;
+  };
+
+  explicit State(const Opened& opened) : Opened(opened) {}
+  ~State() { release(); }
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+
+  void release() {
+    if (slot) table->release(std::exchange(slot, nullptr));
+  }
+
+  /// After a failure some results would be garbage, so none are given.
+  void check(cuda::Failure failure) {
+    if (failure) problem = std::string("cannot hash tensors on the GPU: ") + failure;
+    if (!problem.empty()) throw Error(problem);
+  }
+
+  void check_usable() { check(owner == getpid() ? nullptr : "CUDA cannot be used after a fork"); }
+
+  bool is_capturing(void* stream) {
+    bool capturing = false;
+    check(table->is_capturing(device, stream, &capturing));
+    return capturing;
+  }
+
+  cuda::Slot* slot = nullptr;  // taken with the first job
+  std::vector<cuda::Plan> plans;
+  std::vector<Queue> queues;
+  std::uint32_t jobs = 0;
+  bool sent = false;
+  std::string problem;
+};
+
+DeviceBatch::DeviceBatch(std::unique_ptr<State> state) : state_(std::move(state)) {}
+DeviceBatch::~DeviceBatch() = default;
+
+std::unique_ptr<DeviceBatch> DeviceBatch::open(int device, std::string& problem) {
+  problem.clear();
+  const auto refuse = [&](const std::string& reason) {
+    problem = "cannot hash tensors on CUDA device " + std::to_string(device) + ": " + reason;
+  };
+  if (pid_t first = 0; !owner.compare_exchange_strong(first, getpid()) && first != getpid()) {
+    static std::atomic<pid_t> told = 0;
+    if (told.exchange(getpid()) != getpid()) refuse("CUDA cannot be used after a fork");
+    return nullptr;
+  }
+  // Never destroyed, since a step may be recorded while the process exits.
+  static auto* const registry = new Registry;
+  const char* variable = std::getenv("REPRO_CUDA_LIBRARY");
+  const std::string chosen = variable ? variable : "";
+  const std::scoped_lock lock(registry->mutex);
+  const auto [known, is_new] = registry->devices.try_emplace({chosen, device});
+  if (is_new) {
+    try {
+      const auto opened = load(chosen.empty() ? find_library() : chosen, device);
+      DeviceBatch trial(std::make_unique<State>(opened));
+      cuda::check_against_cpu(*opened.table, opened.device, trial);
+      known->second = opened;
+    } catch (const Error& error) {
+      refuse(error.what());
+    }
+  }
+  if (!known->second.table) return nullptr;
+  return std::unique_ptr<DeviceBatch>(new DeviceBatch(std::make_unique<State>(known->second)));
+}
+
+std::optional<std::size_t> DeviceBatch::add(const void* data, const DType& dtype, Shape shape, Shape strides,
+                                            const Extras& extras, void* stream) {
+  State& state = *state_;
+  state.check_usable();
+  if (state.sent) throw Error("cannot add a tensor to a batch that was sent and not yet collected");
+  if (state.is_capturing(stream)) {
+    throw Error(
+        "cannot hash a tensor while its stream is being captured into a CUDA graph; record outside the capture");
+  }
+  auto plan = cuda::plan_tensor(data, dtype, shape, strides, extras, state.jobs);
+  if (!plan || state.jobs + plan->jobs.size() > cuda::jobs_per_batch) return std::nullopt;
+  if (!plan->jobs.empty()) {
+    if (!state.slot) state.check(state.table->acquire(state.device, &state.slot));
+    if (!state.slot) return std::nullopt;
+    auto queue = std::ranges::find(state.queues, stream, &State::Queue::stream);
+    if (queue == state.queues.end()) queue = state.queues.insert(queue, {stream, {}});
+    queue->jobs.insert(queue->jobs.end(), plan->jobs.begin(), plan->jobs.end());
+    state.jobs += plan->jobs.size();
+  }
+  state.plans.push_back(std::move(*plan));
+  return state.plans.size() - 1;
+}
+
+void DeviceBatch::launch() {
+  State& state = *state_;
+  state.check_usable();
+  for (const auto& queue : std::exchange(state.queues, {})) {
+    if (state.is_capturing(queue.stream)) state.check("their stream began to be captured into a CUDA graph");
+    state.check(state.table->launch(state.slot, queue.stream, queue.jobs.data(), queue.jobs.size()));
+  }
+}
+
+void DeviceBatch::send() {
+  launch();
+  State& state = *state_;
+  if (!std::exchange(state.sent, true) && state.slot) state.check(state.table->send(state.slot));
+}
+
+std::vector<Summary> DeviceBatch::collect() {
+  send();
+  State& state = *state_;
+  const cuda::Result* results = nullptr;
+  if (state.slot) state.check(state.table->wait(state.slot, &results));
+  std::vector<Summary> summaries;
+  for (const auto& plan : state.plans) summaries.push_back(cuda::read_summary(plan, results));
+  state.release();
+  state.plans.clear();
+  state.jobs = 0;
+  state.sent = false;
+  return summaries;
+}
+
+}  // namespace repro::digest

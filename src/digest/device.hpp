@@ -1,0 +1,46 @@
+// Digests and sketches of tensors in CUDA memory, with the CPU's bits. docs/gpu.md says how it works.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "digest/digest.hpp"
+
+namespace repro::digest {
+
+/// The tensors of one step that lie on one CUDA device. Every failure throws repro::Error. Several batches may be
+/// alive at once, each used by one thread at a time, and a batch may be destroyed at any point.
+class DeviceBatch {
+ public:
+  /// Loads librepro_cuda.so on first use and checks it against the CPU, once for each device. Null where it is missing
+  /// or fails that; `problem` then says why, the first time only (the caller warns, and copies to the host).
+  static std::unique_ptr<DeviceBatch> open(int device, std::string& problem);
+
+  ~DeviceBatch();
+  DeviceBatch(const DeviceBatch&) = delete;
+  DeviceBatch& operator=(const DeviceBatch&) = delete;
+
+  /// Queues a tensor (strides count elements, and may be zero) and returns its index among the results; nothing where
+  /// the kernel cannot take it (such as rank above 8 after merging), and the caller copies it to the host. Throws
+  /// where `stream` (a cudaStream_t) is being captured.
+  std::optional<std::size_t> add(const void* data, const DType& dtype, Shape shape, Shape strides, const Extras& extras,
+                                 void* stream);
+  /// Enqueues the work for all that is queued, each on its stream. After it, the caller may free or overwrite the
+  /// tensors in stream order. It may be called several times a step.
+  void launch();
+  /// Starts the one copy back, after all launches on all streams used. Does not wait.
+  void send();
+  /// Waits for that copy alone. Each Summary equals what Hasher gives.
+  std::vector<Summary> collect();
+
+ private:
+  struct State;
+  explicit DeviceBatch(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace repro::digest
