@@ -21,8 +21,8 @@ function(repro_layer name)
 endfunction()
 
 # For targets whose headers (LibTorch's, fmt's, CLI11's, Catch2's) take far longer to compile than their own code.
-function(repro_compile_together target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+function(repro_compile_together)
+  set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
 
 function(repro_use_torch target)

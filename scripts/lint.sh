@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 build=$1 jobs=$2
 
 files() { find include src tools tests fixtures examples scripts bench -type f -name "$1"; }
-mapfile -t cpp < <(files '*.[ch]pp')
+mapfile -t cpp < <(files '*.[ch]pp'; files '*.cu')
 mapfile -t shell < <(files '*.sh')
 
 if [[ ${3:-} == --fix ]]; then

@@ -3,7 +3,9 @@ repro_layer(repro_common
   LINKS fmt::fmt Threads::Threads)
 
 repro_layer(repro_digest
-  SOURCES digest/digest.cpp digest/dtype.cpp digest/kernel.cpp digest/kernel_scalar.cpp digest/sketch.cpp)
+  SOURCES digest/digest.cpp digest/dtype.cpp digest/kernel.cpp digest/kernel_scalar.cpp digest/sketch.cpp
+          digest/team.cpp digest/device.cpp
+  LINKS Threads::Threads ${CMAKE_DL_LIBS})
 
 # Fused multiply-adds would make the sketch depend on the processor. It is optimized in every build type.
 function(repro_digest_options target)
@@ -21,9 +23,10 @@ function(repro_digest_kernel name)
 endfunction()
 
 repro_digest_options(repro_digest)
+include(${PROJECT_SOURCE_DIR}/cmake/cuda.cmake)
 repro_digest_kernel(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  repro_digest_kernel(avx2 -mavx2)
+  repro_digest_kernel(avx2 -mavx2 -mfma)
 endif()
 
 repro_layer(repro_log
@@ -32,9 +35,11 @@ repro_layer(repro_log
   LINKS repro_common repro_digest HDF5::HDF5 fmt::fmt nlohmann_json::nlohmann_json)
 
 repro_layer(repro_record
-  SOURCES record/generator.cpp record/kept.cpp record/options.cpp record/process.cpp record/rerun.cpp
-          record/selection.cpp record/step.cpp record/stream.cpp record/trace.cpp
+  SOURCES record/devices.cpp record/generator.cpp record/kept.cpp record/options.cpp record/process.cpp
+          record/rerun.cpp record/selection.cpp record/step.cpp record/stream.cpp record/trace.cpp
   LINKS repro_log fmt::fmt ${CMAKE_DL_LIBS})
+
+repro_compile_together(repro_common repro_log repro_record)
 
 # All that records without LibTorch, as one library. The Recorder and the attached library share it, and with it the
 # trace; and `repro setup` links to it, so that it needs no HDF5.

@@ -2,6 +2,7 @@ find_package(Catch2 3 REQUIRED)
 if(NOT Python_FOUND)
   find_package(Python COMPONENTS Interpreter)
 endif()
+find_package(OpenMP COMPONENTS CXX)
 include(Catch)
 
 # A stand-in for a training program, quick enough to be killed hundreds of times.
@@ -37,11 +38,17 @@ endfunction()
 
 repro_tests(core
   SOURCES common/text_test.cpp compare/resume_test.cpp compare/tolerance_test.cpp compare/verdict_test.cpp
-          diagnose/causes_test.cpp digest/digest_test.cpp
+          diagnose/causes_test.cpp digest/device_test.cpp digest/digest_test.cpp record/late_test.cpp
           digest/sketch_test.cpp launch/record_test.cpp log/damage_test.cpp log/survival_test.cpp
           report/report_test.cpp tools/tools_test.cpp
   LINKS nlohmann_json::nlohmann_json)
 target_include_directories(core SYSTEM PRIVATE ${REPRO_XXHASH_INCLUDE_DIR})
+
+target_link_libraries(core PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
+add_dependencies(core repro_cuda_on_cpu)
+target_compile_definitions(core PRIVATE
+  REPRO_CUDA_ON_CPU="$<TARGET_FILE:repro_cuda_on_cpu>"
+  REPRO_CUDA_LIBRARY_PATH="$<$<TARGET_EXISTS:repro_cuda>:${PROJECT_BINARY_DIR}/${REPRO_SUPPORT_DIR}/librepro_cuda.so>")
 
 if(TARGET repro_python)
   file(GLOB python_tests CONFIGURE_DEPENDS python/test_*.py)

@@ -1,12 +1,12 @@
 repro_layer(repro_verbs
-  SOURCES check.cpp diff.cpp explain.cpp options.cpp pack.cpp record.cpp run_tool.cpp setup.cpp show.cpp terminal.cpp
+  SOURCES check.cpp diff.cpp explain.cpp mains.cpp options.cpp pack.cpp record.cpp setup.cpp show.cpp terminal.cpp
   LINKS repro_launch repro_report CLI11::CLI11 fmt::fmt)
 repro_compile_together(repro_verbs)
 
 function(repro_tool name source)
   add_executable(${name} ${source})
   repro_compile_options(${name})
-  target_link_libraries(${name} PRIVATE repro_verbs CLI11::CLI11)
+  target_link_libraries(${name} PRIVATE repro_verbs)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR}>)
 endfunction()
 repro_tool(repro repro_main.cpp)
@@ -18,6 +18,9 @@ set_target_properties(repro PROPERTIES EXPORT_NAME cli)
 add_custom_target(repro_tools DEPENDS repro repro-diff repro_core repro_preload repro_setup_sources repro_setup_headers)
 if(TARGET repro_python_package)
   add_dependencies(repro_tools repro_python_package)
+endif()
+if(TARGET repro_cuda)
+  add_dependencies(repro_tools repro_cuda)
 endif()
 if(TARGET repro_attach)
   add_dependencies(repro_tools repro_attach repro_trace)

@@ -1,7 +1,3 @@
-#include "verbs.hpp"
+#include "mains.hpp"
 
-int main(int count, char** arguments) {
-  CLI::App app("", "repro-diff");
-  auto action = repro::tools::define_diff(app);
-  return repro::tools::run_tool(app, count, arguments, [&] { return action; });
-}
+int main(int count, char** arguments) { return repro::tools::run_repro_diff(count, arguments); }

@@ -17,7 +17,4 @@ Action define_setup(CLI::App& command);
 Action define_show(CLI::App& command);
 Action define_pack(CLI::App& command);
 
-/// Parses the arguments and calls what `choose` then returns. Bad usage and every error exit with 2.
-int run_tool(CLI::App& app, int count, char** arguments, const std::function<Action()>& choose);
-
 }  // namespace repro::tools

@@ -2,7 +2,9 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <torch/csrc/autograd/graph_task.h>
 #include <torch/version.h>
+#include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <memory>
@@ -27,6 +29,7 @@ struct Process {
   std::unique_ptr<Tracker> tracker{};
   bool is_experiment = !environment_variable("REPRO_RECORD_IMPOSE").empty();
   bool paused = false;
+  std::atomic<int> trainers = 0;  // threads that have called us
   bool had_recorder = false;
   bool ended = false;
   bool exit_is_handled = false;
@@ -70,6 +73,8 @@ void note(Action action) noexcept {
   const Turn turn;
   if (!turn || process->ended) return;
   thread_trains = true;
+  if (thread_local bool counted = false; !std::exchange(counted, true) && ++process->trainers > 1)
+    libtorch::observe_again();
   try {
     action();
   } catch (const std::exception& error) {
@@ -130,7 +135,7 @@ void note_writer() {
 
 void on_loss(const at::Tensor& loss) noexcept {
   // A backward pass that another one starts is a recomputation.
-  if (libtorch::within_operator()) return;
+  if (libtorch::within_operator() || torch::autograd::get_current_graph_task_id() != -1) return;
   track([&](Tracker& tracker) {
     tracker.on_backward(loss);
     note_writer();
@@ -163,6 +168,7 @@ void before_step(const void* address, void* closure_address) noexcept {
       return;
     }
     closure = [&optimizer, original = closure] {
+      libtorch::observe_again();
       auto loss = original();
       track([&](Tracker& later) { later.on_gradients(optimizer); });
       return loss;
@@ -175,6 +181,14 @@ void after_step(const void* optimizer) noexcept {
     tracker.after_step(*static_cast<const Optimizer*>(optimizer));
     note_writer();
   });
+}
+
+/// Most of a small model's operators are in these calls, and observing them would cost more than recording does. A
+/// second thread that trains may be in its forward meanwhile.
+void unobserved(void (*call)(void*), void* context) {
+  std::optional<libtorch::NotObserving> quiet;
+  if (process->trainers <= 1 && !process->is_experiment) quiet.emplace();
+  call(context);
 }
 
 void set_paused(bool paused) noexcept {
@@ -209,7 +223,7 @@ void exiting(int status) noexcept {
 extern "C" REPRO_API const repro::attach::Hooks* repro_attach_v1(bool at_start) noexcept {
   using namespace repro::attach;  // NOLINT(google-build-using-namespace)
   static constexpr Hooks hooks{saw_module,  set_training, adding_group, tensor_backward, backward,
-                               before_step, after_step,   set_paused,   exiting};
+                               before_step, after_step,   unobserved,   set_paused,      exiting};
   try {
     const auto wrapper = repro::record::find_wrapper();
     if (!wrapper) return nullptr;

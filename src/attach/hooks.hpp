@@ -11,6 +11,8 @@ struct Hooks {
   void (*backward)(const void* tensors) noexcept;
   void (*before_step)(const void* optimizer, void* closure) noexcept;
   void (*after_step)(const void* optimizer) noexcept;
+  /// Calls `call` with `context`. It runs operators that we need not see, and may throw.
+  void (*unobserved)(void (*call)(void*), void* context);
   /// While the program has a Recorder of its own, that one records.
   void (*set_paused)(bool paused) noexcept;
   /// For _exit(), which runs no handlers.

@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <new>
 #include <type_traits>
 
 #include "attach/loader.hpp"
@@ -35,10 +36,17 @@ void tell(void (*Hooks::*hook)(Arguments...) noexcept, std::type_identity_t<Argu
   if (const auto* table = hooks()) (table->*hook)(arguments...);
 }
 
+template <typename Call>
+void unobserved(Call call) {
+  const auto* table = hooks();
+  table ? table->unobserved([](void* context) { (*static_cast<Call*>(context))(); }, &call) : call();
+}
+
 Returned step_through(Returned (*step)(void*, void*), void* optimizer, void* closure) {
   if (!hooks()) report_unrecorded();
   tell(&Hooks::before_step, optimizer, closure);
-  auto loss = step(optimizer, closure);
+  Returned loss{};
+  unobserved([&] { new (&loss) Returned(step(optimizer, closure)); });
   tell(&Hooks::after_step, optimizer);
   return loss;
 }
@@ -97,7 +105,7 @@ struct ArrayRef {
 REPRO_INTERPOSE("_ZNK2at6Tensor9_backwardEN3c108ArrayRefIS0_EERKSt8optionalIS0_ES4_IbEb", void, tensor_backward,
                 (const void* tensor, ArrayRef inputs, const void* gradient, Small retain, Small create), {
                   tell(&Hooks::tensor_backward, tensor);
-                  real(tensor, inputs, gradient, retain, create);
+                  unobserved([&] { real(tensor, inputs, gradient, retain, create); });
                 })
 
 REPRO_INTERPOSE("_ZN5torch8autograd8backwardERKSt6vectorIN2at6TensorESaIS3_EES7_St8optionalIbEbS7_", void, backward,

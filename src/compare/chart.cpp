@@ -20,8 +20,8 @@ std::optional<std::int64_t> onset_of(const StreamDiff& pair) {
 /// Before its first difference, a pair's summaries may differ in what is not compared.
 std::optional<std::int64_t> first_differing(const StreamDiff& pair, const Sides& sides, const Chart::Column& column) {
   const auto onset = onset_of(pair);
-  for (auto step = std::max(column.from, onset.value_or(column.to + 1));
-       step <= std::min(column.to, sides.last_record()); ++step) {
+  const auto last = column.to > sides.last() ? sides.last_record() : column.to;
+  for (auto step = std::max(column.from, onset.value_or(column.to + 1)); step <= std::min(column.to, last); ++step) {
     if (step == onset || sides.a.commit(step).summary != sides.b.commit(step - sides.offset).summary) return step;
   }
   return std::nullopt;

@@ -122,7 +122,7 @@ void find_origin(StreamDiff& pair, const Sides& sides, Context& context) {
   Lining lining;
   std::optional<std::int64_t> first_lone_step;
   auto step = sides.offset == 0 ? 0 : sides.start() + 1;
-  for (; step <= std::min(onset, sides.last_record()) && !lining.a; ++step) {
+  for (const auto last = std::min(onset, sides.last_record()); step <= last && !lining.a; ++step) {
     if (!(sides.flags(step) & log::has_operators) || !sides.a.is_traced(step) ||
         !sides.b.is_traced(step - sides.offset))
       continue;

@@ -54,7 +54,8 @@ class Walk {
     } else if (from == 0) {
       visit(0);
     }
-    for (auto step = std::max(start + 1, from); step <= sides_.last_record() && !result_.first_tensor; ++step) {
+    const auto last_record = sides_.last_record();
+    for (auto step = std::max(start + 1, from); step <= last_record && !result_.first_tensor; ++step) {
       if (progress && step % steps_between_progress == 0) {
         progress("comparing", static_cast<double>(step - start) / static_cast<double>(last + 1 - start));
       }

@@ -1,6 +1,7 @@
 #include "digest/digest.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <functional>
 #include <numeric>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "digest/mix.hpp"
+#include "digest/team.hpp"
 
 namespace repro::digest {
 namespace {
@@ -18,6 +20,10 @@ constexpr std::size_t stripe_bytes = 64;
 
 std::uint64_t element_count(Shape shape) {
   return std::accumulate(shape.begin(), shape.end(), std::uint64_t{1}, std::multiplies<>());
+}
+
+std::uint64_t block_term(const Kernel& kernel, const std::byte* block, std::size_t size, std::uint64_t number) {
+  return mix(kernel.xxh3(block, size) + number * golden_ratio);
 }
 
 struct Dimension {
@@ -60,7 +66,7 @@ std::uint64_t hash_type(const DType& dtype, Shape shape) {
 }
 
 void Hasher::Blocks::hash_block(const std::byte* block, std::size_t size) {
-  sum_ += mix(kernel_->xxh3(block, size) + ++count_ * golden_ratio);
+  sum_ += block_term(*kernel_, block, size, ++count_);
 }
 
 void Hasher::Blocks::add(std::span<const std::byte> bytes, Sketcher* sketcher) {
@@ -79,6 +85,36 @@ void Hasher::Blocks::add(std::span<const std::byte> bytes, Sketcher* sketcher) {
     size_ += taken;
     bytes = bytes.subspan(taken);
   }
+}
+
+std::span<const std::byte> Hasher::Blocks::add_in_parallel(std::span<const std::byte> bytes, Sketcher* sketcher) {
+  constexpr std::size_t most_runs_at_once = 4096;
+  const std::size_t run_bytes = sketcher ? sketcher->run_bytes() : 8 * block_bytes;
+  while (size_ % run_bytes == 0 && bytes.size() >= 2 * run_bytes && team_size() > 1) {
+    const auto runs = std::min(bytes.size() / run_bytes, most_runs_at_once);
+    std::vector<Sketch> sketches(sketcher ? runs : 0);
+    std::atomic<std::uint64_t> sum = 0;
+    // In equal, consecutive shares, as the optimizer has just gone through them.
+    on_team([&](int index, int count) {
+      const PlainArithmetic guard;
+      std::uint64_t own_sum = 0;
+      for (auto run = runs * index / count; run < runs * (index + 1) / count; ++run) {
+        auto part = sketcher ? std::optional(sketcher->for_run(run)) : std::nullopt;
+        for (auto at = run * run_bytes; at < (run + 1) * run_bytes; at += block_bytes) {
+          own_sum += block_term(*kernel_, &bytes[at], block_bytes, count_ + at / block_bytes + 1);
+          if (part) part->add(bytes.subspan(at, block_bytes));
+        }
+        if (part) sketches[run] = part->result();
+      }
+      sum += own_sum;
+    });
+    for (const auto& sketch : sketches) sketcher->add_run(sketch);
+    sum_ += sum;
+    size_ += runs * run_bytes;
+    count_ += runs * run_bytes / block_bytes;
+    bytes = bytes.subspan(runs * run_bytes);
+  }
+  return bytes;
 }
 
 std::uint64_t Hasher::Blocks::finish(Sketcher* sketcher) {
@@ -102,6 +138,7 @@ std::uint64_t Hasher::Blocks::first_word() const {
 Hasher::Hasher(const DType& dtype, Shape shape, const Extras& extras, const Kernel& kernel)
     : element_size_(dtype.size),
       lone_element_(element_count(shape) == 1 && dtype.size <= 8),
+      in_parallel_(extras.in_parallel),
       type_(hash_type(dtype, shape)),
       whole_(kernel),
       sample_(kernel) {
@@ -124,7 +161,8 @@ void Hasher::add_samples(std::span<const std::byte> bytes) {
 
 void Hasher::add(std::span<const std::byte> bytes) {
   const PlainArithmetic guard;
-  whole_.add(bytes, sketcher_ ? &*sketcher_ : nullptr);
+  auto* sketcher = sketcher_ ? &*sketcher_ : nullptr;
+  whole_.add(in_parallel_ ? whole_.add_in_parallel(bytes, sketcher) : bytes, sketcher);
   add_samples(bytes);
 }
 

@@ -25,8 +25,9 @@ std::uint64_t hash_type(const DType& dtype, Shape shape);
 
 /// What to compute beside the digest.
 struct Extras {
-  std::optional<std::uint64_t> sketch_key;  // has no effect unless the dtype is floating
+  std::optional<std::uint64_t> sketch_key{};  // has no effect unless the dtype is floating
   bool samples = false;
+  bool in_parallel = false;  // on the threads of team.hpp, where the tensor is large enough; the bits are the same
 };
 
 struct Summary {
@@ -52,6 +53,8 @@ class Hasher {
    public:
     explicit Blocks(const Kernel& kernel) : kernel_(&kernel) {}
     void add(std::span<const std::byte> bytes, Sketcher* sketcher);
+    /// Takes as many whole runs of the sketch as it can share among threads, and returns the bytes that are left.
+    std::span<const std::byte> add_in_parallel(std::span<const std::byte> bytes, Sketcher* sketcher);
     /// Returns the hash of all that was added, and starts anew.
     std::uint64_t finish(Sketcher* sketcher);
     [[nodiscard]] std::uint64_t size() const { return size_; }
@@ -71,6 +74,7 @@ class Hasher {
 
   std::size_t element_size_;
   bool lone_element_;
+  bool in_parallel_;
   std::uint64_t type_;
   std::uint64_t sample_type_ = 0;
   std::uint64_t sample_size_ = 0;

@@ -52,6 +52,15 @@ std::uint64_t xxh3(const void* data, std::size_t size) { return XXH3_64bits(data
   }
 }
 
+/// The square of a float is exact as a double, so fusing changes no bit, and leaves the adders to the sums.
+template <typename Real>
+[[gnu::always_inline]] inline Doubles4 add_square(const Doubles4& total, const Doubles4& value) {
+#ifdef __FMA__
+  if constexpr (sizeof(Real) == 4) return _mm256_fmadd_pd(value, value, total);
+#endif
+  return total + value * value;
+}
+
 template <typename Real>
 Lanes sum(const void* values, std::size_t count, const Signs& signs) {
   Doubles4 sums[4] = {};
@@ -61,6 +70,9 @@ Lanes sum(const void* values, std::size_t count, const Signs& signs) {
     std::memcpy(&words, signs.words[group / 256], sizeof words);
     const std::size_t end = count < group + 256 ? count : group + 256;
     for (std::size_t i = group; i < end; i += lane_count) {
+      // The block is in the cache by now, and memory would stand idle. Prefetching never faults.
+      for (std::size_t line = 0; line < lane_count * sizeof(Real); line += 64)
+        __builtin_prefetch(static_cast<const char*>(values) + i * sizeof(Real) + line + block_bytes, 0, 2);
       Doubles4 value[4];
       for (std::size_t half = 0; half < 2; ++half) {
         load_signed(static_cast<const Real*>(values) + i + 8 * half, words, value + 2 * half);
@@ -68,7 +80,7 @@ Lanes sum(const void* values, std::size_t count, const Signs& signs) {
       }
       for (int j = 0; j < 4; ++j) {
         sums[j] += value[j];
-        squares[j] += value[j] * value[j];
+        squares[j] = add_square<Real>(squares[j], value[j]);
       }
     }
   }

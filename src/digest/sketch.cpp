@@ -96,6 +96,18 @@ void Sketcher::add(std::span<const std::byte> bytes) {
   }
 }
 
+Sketcher Sketcher::for_run(std::uint64_t runs_ahead) const {
+  auto part = *this;
+  part.tiles_ += runs_ahead * tiles_per_run;
+  part.total_ = {};
+  return part;
+}
+
+void Sketcher::add_run(const Sketch& run) {
+  total_ += run;
+  tiles_ += tiles_per_run;
+}
+
 Sketch Sketcher::result() const {
   Sketch all = total_;
   return all += run_;

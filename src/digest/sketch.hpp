@@ -37,6 +37,11 @@ class Sketcher {
   void add(std::span<const std::byte> bytes);
   [[nodiscard]] Sketch result() const;
 
+  // Between two runs, the next ones can be sketched apart, and then added in order.
+  [[nodiscard]] std::size_t run_bytes() const { return tiles_per_run * tile_values * value_size_; }
+  [[nodiscard]] Sketcher for_run(std::uint64_t runs_ahead) const;
+  void add_run(const Sketch& run);
+
  private:
   template <typename Real>
   void add_tile(const void* values, std::size_t count);

@@ -34,9 +34,12 @@ std::string output_of(const Words& command, std::string_view remedy) {
   throw Error(fmt::format("{} failed. {}", command.front(), remedy));
 }
 
+/// conda keeps torch's headers and libraries in the environment's own folders.
 fs::path torch_of(const std::string& python) {
   const auto* program =
-      "import importlib.util as u; print('\\nfound ' + u.find_spec('torch').submodule_search_locations[0])";
+      "import importlib.util, os, sys\n"
+      "package = importlib.util.find_spec('torch').submodule_search_locations[0]\n"
+      "print('\\nfound ' + (package if os.path.exists(package + '/include/ATen') else sys.base_prefix))";
   const auto output =
       output_of({python, "-c", program}, "Give --python the interpreter that has your torch, or give --libtorch.");
   return split(output.substr(output.rfind("\nfound ") + 7), '\n').at(0);

@@ -13,7 +13,7 @@
 namespace repro::log {
 namespace {
 
-constexpr std::uint64_t commits_per_read = 512;
+constexpr std::uint64_t commits_per_read = 128;
 
 bool describes_previous(const Entry& entry) { return entry.key->kind > Kind::unhashed; }
 

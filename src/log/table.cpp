@@ -12,8 +12,9 @@ namespace repro::log {
 namespace {
 
 constexpr std::size_t live_chunk_bytes = 16 << 10;
-constexpr std::size_t packed_chunk_bytes = 128 << 10;
+constexpr std::size_t packed_chunk_bytes = 64 << 10;
 constexpr std::size_t largest_chunk_bytes = 4 << 20;
+constexpr std::size_t most_open_datasets = 32;
 constexpr unsigned compression_level = 1;
 
 /// Rows have no padding, so each field follows the one before.
@@ -64,6 +65,12 @@ Handle with_chunk_cache(std::size_t bytes) {
   return access;
 }
 
+/// The least recently used comes first. Guarded by the Hdf5Scope, and never destroyed.
+std::vector<ReadDataset*>& open_datasets() {
+  static auto* open = new std::vector<ReadDataset*>;
+  return *open;
+}
+
 Handle selection(hid_t dataset, hsize_t begin, hsize_t count) {
   Handle space(H5Dget_space(dataset));
   check(H5Sselect_hyperslab(space, H5S_SELECT_SET, &begin, nullptr, &count, nullptr));
@@ -85,9 +92,28 @@ bool is_stored_plainly(hid_t dataset, std::size_t row_size) {
 
 }  // namespace
 
+ReadDataset::ReadDataset(hid_t group, const char* name, std::size_t cache_bytes)
+    : group_(H5Gopen2(group, ".", H5P_DEFAULT)), name_(name), cache_bytes_(cache_bytes) {}
+
+ReadDataset::~ReadDataset() {
+  const Hdf5Scope scope;
+  std::erase(open_datasets(), this);
+}
+
+hid_t ReadDataset::get() {
+  auto& open = open_datasets();
+  if (std::erase(open, this) == 0) dataset_ = Handle(H5Dopen2(group_, name_, with_chunk_cache(cache_bytes_)));
+  open.push_back(this);
+  if (open.size() > most_open_datasets) {
+    open.front()->dataset_ = {};
+    open.erase(open.begin());
+  }
+  return dataset_;
+}
+
 template <typename Row>
 Table<Row>::Table(hid_t group, const char* name, Storage storage) : type_(row_type<Row>()) {
-  const bool live = storage == Storage::live;
+  const bool live = storage == Storage::live || std::is_same_v<Row, CommitRow>;
   const hsize_t empty = 0;
   const hsize_t unlimited = H5S_UNLIMITED;
   const hsize_t chunk = (live ? live_chunk_bytes : packed_chunk_bytes) / sizeof(Row);
@@ -109,12 +135,13 @@ Table<Row>::Table(hid_t group, const char* name, Storage storage) : type_(row_ty
 template <typename Row>
 Table<Row>::Table(hid_t group, const char* name) : type_(row_type<Row>()) {
   if (!has_child(group, name)) throw Error(fmt::format("the table \"{}\" is missing", name));
-  dataset_ = Handle(H5Dopen2(group, name, with_chunk_cache(2 * packed_chunk_bytes)));
-  if (!is_stored_plainly(dataset_, sizeof(Row))) {
+  source_ = std::make_unique<ReadDataset>(group, name, std::is_same_v<Row, CommitRow> ? 0 : 2 * packed_chunk_bytes);
+  const hid_t dataset = source_->get();
+  if (!is_stored_plainly(dataset, sizeof(Row))) {
     throw Error(fmt::format("the table \"{}\" uses storage or filters that a log never has", name));
   }
-  const Handle space(H5Dget_space(dataset_));
-  if (H5Sget_simple_extent_ndims(space) != 1 || H5Tequal(Handle(H5Dget_type(dataset_)), type_) <= 0) {
+  const Handle space(H5Dget_space(dataset));
+  if (H5Sget_simple_extent_ndims(space) != 1 || H5Tequal(Handle(H5Dget_type(dataset)), type_) <= 0) {
     throw Error(fmt::format("the table \"{}\" has other columns than a log's", name));
   }
   size_ = static_cast<std::uint64_t>(check(H5Sget_simple_extent_npoints(space)));
@@ -145,7 +172,8 @@ std::vector<Row> Table<Row>::read(std::uint64_t begin, std::uint64_t end) const 
   const Hdf5Scope scope;
   const hsize_t count = rows.size();
   const Handle memory(H5Screate_simple(1, &count, nullptr));
-  check(H5Dread(dataset_, type_, memory, selection(dataset_, begin, count), H5P_DEFAULT, rows.data()));
+  const hid_t dataset = source_->get();
+  check(H5Dread(dataset, type_, memory, selection(dataset, begin, count), H5P_DEFAULT, rows.data()));
   return rows;
 }
 

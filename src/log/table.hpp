@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -11,8 +12,27 @@
 
 namespace repro::log {
 
-/// A live table grows in place, unfiltered, as SWMR needs. A packed one is compressed.
+/// A live table grows in place, unfiltered, as SWMR needs. A packed one is compressed, but for the commits, which are
+/// mostly hashes and are read several times over.
 enum class Storage : std::uint8_t { live, packed };
+
+/// A dataset that is being read. Each open one holds a cache, so only the few that were used last stay open.
+class ReadDataset {
+ public:
+  ReadDataset(hid_t group, const char* name, std::size_t cache_bytes);
+  ~ReadDataset();
+  ReadDataset(const ReadDataset&) = delete;
+  ReadDataset& operator=(const ReadDataset&) = delete;
+
+  /// Valid for as long as the caller holds the Hdf5Scope, and opens no other.
+  hid_t get();
+
+ private:
+  Handle group_;
+  const char* name_;
+  std::size_t cache_bytes_;
+  Handle dataset_;
+};
 
 template <typename Row>
 class Table {
@@ -30,7 +50,8 @@ class Table {
 
  private:
   Handle type_;
-  Handle dataset_;
+  Handle dataset_;                       // of a table that is written
+  std::unique_ptr<ReadDataset> source_;  // of one that is read
   std::uint64_t size_ = 0;
   bool unflushed_ = false;
 };

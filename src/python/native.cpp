@@ -15,6 +15,7 @@
 
 #include "common/secrets.hpp"
 #include "digest/mix.hpp"
+#include "python/tensors.hpp"
 #include "record/stream.hpp"
 #include "record/trace.hpp"
 #include "repro/compare.hpp"
@@ -22,37 +23,14 @@
 namespace repro::python {
 namespace {
 
-namespace nb = nanobind;
 using log::Channel;
 using record::Role;
 using record::Step;
 using record::Stream;
-using Sizes = std::vector<std::int64_t>;
 using Strings = std::vector<std::string>;
 using Limits = std::optional<std::tuple<double, std::map<std::string, double>, std::int64_t>>;
 
 std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-
-const void* address_of(nb::handle number) {
-  return reinterpret_cast<const void*>(nb::cast<std::uintptr_t>(number));  // NOLINT(performance-no-int-to-ptr)
-}
-
-/// From the tuple that _native.pyi calls _Tensor, which must outlive the result.
-record::Tensor tensor_of(const nb::tuple& parts) {
-  const auto name = nb::cast<std::string_view>(parts[0]);
-  const auto feed = [pieces = nb::object(parts[5])](digest::Hasher& hasher) {
-    try {
-      for (const nb::handle piece : pieces)
-        hasher.add(address_of(piece[0]), nb::cast<Sizes>(piece[1]), nb::cast<Sizes>(piece[2]));
-    } catch (nb::python_error& error) {
-      // Ctrl-C must reach the program, and the core takes any std::exception for an unreadable tensor.
-      if (!error.matches(PyExc_Exception)) throw std::make_shared<nb::python_error>(std::move(error));
-      throw Error(nb::str(error.value()).c_str());
-    }
-  };
-  return {digest::find_dtype(name).value_or(digest::DType{name, nb::cast<std::size_t>(parts[1])}),
-          nb::cast<Sizes>(parts[2]), nb::cast<std::string>(parts[3]), nb::cast<std::uint64_t>(parts[4]), feed};
-}
 
 void restore_interrupt(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
@@ -70,12 +48,25 @@ void bind_step(nb::module_& module) {
       .value("compared", Role::compared)
       .value("frozen", Role::frozen)
       .value("frozen_final", Role::frozen_final)
-      .value("lead", Role::lead);
+      .value("lead", Role::lead)
+      .value("count", Role::count);
 
   using Name = std::string_view;
   nb::class_<Step>(module, "Step")
       .def("tensor", [](Step& step, Channel channel, Name name, const nb::tuple& tensor,
                         Role role) { step.tensor(channel, name, tensor_of(tensor), role); })
+      .def("plain_tensor",
+           [](Step& step, Channel channel, Name name, nb::handle tensor, Role role) {
+             const auto plain = plain_tensor(tensor);
+             if (plain) step.tensor(channel, name, *plain, role);
+             return plain.has_value();
+           })
+      .def("device_tensor",
+           [](Step& step, Channel channel, Name name, const nb::tuple& tensor, Role role, const nb::tuple& place) {
+             auto described = tensor_of(tensor);
+             described.place = place_of(place);
+             step.tensor(channel, name, described, role);
+           })
       .def("real", [](Step& step, Channel channel, Name name, double value) { step.real(channel, name, value); })
       .def("integer",
            [](Step& step, Channel channel, Name name, std::int64_t value) { step.integer(channel, name, value); })
@@ -137,6 +128,8 @@ void bind_stream(nb::module_& module) {
       .def("mark", [](Self self) { self.stream->mark(); })
       .def("rewind", [](Self self) { return self.stream->rewind(); })
       .def("begin", [](Self self) { self.stream->begin(); })
+      .def("launch", [](Self self) { self.stream->launch(); })
+      .def("settle", [](Self self) { self.stream->settle(); })
       .def("begin_update", [](Self self, std::int64_t count) { return self.stream->begin_update(count); })
       .def("commit",
            [](Self self, std::uint32_t optimizer, std::int64_t count) { self.stream->commit({optimizer, count}); })

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <exception>
 #include <utility>
 
@@ -16,6 +17,7 @@ using log::Kind;
 
 // A program that never updates must not grow without bound. Further entries are folded into one for each channel.
 constexpr std::size_t most_entries = 1 << 19;
+constexpr std::size_t most_waiting = 1 << 15;
 constexpr std::size_t most_sketches = 1 << 16;
 constexpr std::size_t longest_text = 4096;
 constexpr std::int64_t generator_state_interval = 1024;
@@ -41,6 +43,22 @@ digest::Summary summarize(const Tensor& tensor, const digest::Extras& extras) {
   return summary;
 }
 
+void hash_on_host(const Tensor& tensor, const digest::Extras& extras, Measured& measured) {
+  try {
+    measured.summary = summarize(tensor, extras);
+  } catch (const std::exception& error) {
+    measured.problem = error.what();
+  }
+}
+
+std::optional<std::int64_t> as_count(const Measured& tensor) {
+  const auto dtype = tensor.role == Role::count ? digest::find_dtype(tensor.dtype) : std::nullopt;
+  const auto number = dtype && tensor.summary.value ? digest::as_number(*dtype, *tensor.summary.value) : std::nullopt;
+  return number && std::abs(*number) < 0x1p62 && *number == std::floor(*number)
+             ? std::optional(static_cast<std::int64_t>(*number))
+             : std::nullopt;
+}
+
 /// Steps 0, 1, 2, 4, 8 and so on, and then at a fixed interval.
 bool keeps_whole_state(std::int64_t step) {
   return step % generator_state_interval == 0 || std::has_single_bit(static_cast<std::uint64_t>(step));
@@ -50,7 +68,10 @@ bool keeps_whole_state(std::int64_t step) {
 
 std::string join_numbers(digest::Shape numbers) {
   std::string text;
-  for (const auto number : numbers) text += (text.empty() ? "" : ",") + std::to_string(number);
+  for (const auto number : numbers) {
+    if (!text.empty()) text += ',';
+    text += std::to_string(number);
+  }
   return text;
 }
 
@@ -72,7 +93,13 @@ std::uint64_t digest_of(const Tensor& tensor) { return summarize(tensor, {}).dig
 
 void Step::add(const log::Key& key, std::uint64_t value) {
   if (!key.lead && !history_->selection.takes(key.channel, key.name)) return;
-  if (draft_.entries.size() < most_entries || key.kind == Kind::drawn || key.channel == Channel::environment) {
+  if (!key.lead) given_ |= 1U << static_cast<unsigned>(key.channel);
+  if (history_->defers) {
+    wait(Waiting{key,
+                 {std::string(key.name), std::string(key.dtype), std::string(key.shape), std::string(key.layout),
+                  std::string(key.text)},
+                 value});
+  } else if (draft_.entries.size() < most_entries || key.kind == Kind::drawn || key.channel == Channel::environment) {
     history_->writer.add(draft_, key, value);
   } else if (!key.lead) {
     auto& overflow = overflow_[static_cast<std::size_t>(key.channel)];
@@ -91,31 +118,79 @@ bool Step::note_weight(std::uint64_t name_hash, std::uint64_t digest) {
 }
 
 void Step::tensor(Channel channel, std::string_view name, const Tensor& tensor, Role role) {
-  if (history_->selection.takes(channel, name)) add(measure(channel, name, tensor, role));
+  if (!history_->selection.takes(channel, name)) return;
+  digest::Extras extras;
+  auto measured = describe(channel, name, tensor, role, extras);
+  if (tensor.place) measured.ticket = devices_.add(*tensor.place, tensor.dtype, tensor.shape, extras);
+  if (measured.ticket) {
+    history_->defers = true;
+  } else {
+    hash_on_host(tensor, extras, measured);
+  }
+  add(measured);
 }
 
 Measured Step::measure(Channel channel, std::string_view name, const Tensor& tensor, Role role) {
+  digest::Extras extras;
+  auto measured = describe(channel, name, tensor, role, extras);
+  hash_on_host(tensor, extras, measured);
+  return measured;
+}
+
+void Step::wait(std::variant<Waiting, Measured> entry) {
+  waiting_.push_back(std::move(entry));
+  if (waiting_.size() >= most_waiting) settle();
+}
+
+void Step::settle() {
+  if (waiting_.empty()) return;
+  const auto summaries = std::exchange(devices_, {}).collect();
+  const bool defers = std::exchange(history_->defers, false);
+  for (auto& entry : std::exchange(waiting_, {})) {
+    if (auto* tensor = std::get_if<Measured>(&entry)) {
+      if (tensor->ticket) tensor->summary = summaries.at(tensor->ticket->device).at(tensor->ticket->index);
+      add(*tensor);
+      continue;
+    }
+    auto& [key, texts, value] = std::get<Waiting>(entry);
+    std::tie(key.name, key.dtype, key.shape, key.layout, key.text) =
+        std::tie(texts[0], texts[1], texts[2], texts[3], texts[4]);
+    add(key, value);
+  }
+  history_->defers = defers;
+}
+
+Measured Step::describe(Channel channel, std::string_view name, const Tensor& tensor, Role role,
+                        digest::Extras& extras) {
   // Signs are keyed by name and repeat, so that the sketches of a channel's tensors add up.
   auto sketch_key = hash_text(name);
   if (!log::is_bulky(channel) && draft_.entries.size() < most_entries) {
     sketch_key += repeats_[fold(sketch_key, static_cast<std::uint64_t>(channel))]++;
   }
-  digest::Extras extras{std::nullopt, channel == Channel::batch && tensor.structure == 0};
-  if (role == Role::compared || history_->options.full_detail) extras.sketch_key = digest::mix(sketch_key);
+  extras.samples = channel == Channel::batch && tensor.structure == 0;
+  // The backward pass and the optimizer have used the threads on these very tensors, so we never start a pool.
+  extras.in_parallel =
+      role == Role::compared && log::is_bulky(channel) && (channel == Channel::gradient || has(Channel::gradient));
+  if (role == Role::compared || (history_->options.full_detail && role != Role::count))
+    extras.sketch_key = digest::mix(sketch_key);
 
   Measured result{channel,      role, std::string(name), std::string(tensor.dtype.name), join_numbers(tensor.shape),
                   tensor.layout};
   result.members = fold(fold(sketch_key, hash_text(result.shape)), tensor.structure);
-  try {
-    result.summary = summarize(tensor, extras);
-  } catch (const std::exception& error) {
-    result.problem = error.what();
-  }
   return result;
 }
 
 void Step::add(const Measured& tensor) {
-  const auto& [channel, role, name, dtype, shape, layout, summary, members, problem] = tensor;
+  const auto& [channel, role, name, dtype, shape, layout, summary, members, problem, ticket] = tensor;
+  if (history_->defers) {
+    given_ |= 1U << static_cast<unsigned>(channel);
+    wait(tensor);
+    return;
+  }
+  if (const auto count = as_count(tensor)) {
+    integer(channel, name, *count);
+    return;
+  }
   if (problem) {
     unhashed(channel, name, *problem);
     return;
@@ -256,6 +331,8 @@ void Step::environment(std::string_view key, std::string_view value) {
 }
 
 log::Draft& Step::seal() {
+  settle();
+  given_ = 0;
   for (std::size_t i = 0; i < log::compared_channels; ++i) {
     if (const auto [digest, unhashed] = std::exchange(overflow_[i], {}); digest != 0) {
       const auto kind = unhashed ? Kind::unhashed : Kind::digest;

@@ -8,10 +8,12 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <variant>
 #include <vector>
 
 #include "digest/digest.hpp"
 #include "log/writer.hpp"
+#include "record/devices.hpp"
 #include "record/generator.hpp"
 #include "record/options.hpp"
 #include "record/selection.hpp"
@@ -27,6 +29,7 @@ struct Tensor {
   std::string layout;           // device and strides, where they are not plain
   std::uint64_t structure = 0;  // a digest of what the values leave open, such as a sparse tensor's indices
   std::function<void(digest::Hasher&)> feed;  // gives the values in logical order; where it throws, they are unhashed
+  std::optional<DevicePlace> place{};         // with one, `feed` is used only where the device cannot hash it
 };
 
 /// A tensor in this process's memory. Strides count elements.
@@ -43,6 +46,7 @@ enum class Role : std::uint8_t {
   frozen,        // a weight that is recorded only when it is new or has changed
   frozen_final,  // such a weight at its end, where it is recorded in any case
   lead,
+  count,  // a tensor of one whole number, which is recorded as an integer whatever its dtype
 };
 
 /// A tensor that has been hashed, and can be added to a step later.
@@ -55,7 +59,8 @@ struct Measured {
   std::string layout{};
   digest::Summary summary{};
   std::uint64_t members = 0;
-  std::optional<std::string> problem{};  // why it could not be read
+  std::optional<std::string> problem{};     // why it could not be read
+  std::optional<Devices::Ticket> ticket{};  // where the summary is yet to come from a device
 };
 
 /// One traced operator.
@@ -92,6 +97,7 @@ struct History {
   Selection selection;
   log::Writer writer;
   std::int64_t steps = 0;
+  bool defers = false;  // once a device hashes, all entries wait for it, so that they keep their order
   std::unordered_map<std::uint64_t, std::uint64_t> weights;  // each one's latest term, by the hash of its name
   std::uint64_t weights_sum = 0;
   std::map<std::string, SeenGenerator, std::less<>> generators;
@@ -104,6 +110,7 @@ class Step {
   explicit Step(History& history) : history_(&history) {}
 
   void tensor(Channel channel, std::string_view name, const Tensor& tensor, Role role = Role::compared);
+  /// Hashes it at once, on the host.
   Measured measure(Channel channel, std::string_view name, const Tensor& tensor, Role role);
   void add(const Measured& tensor);
   void real(Channel channel, std::string_view name, double value, Role role = Role::compared);
@@ -118,9 +125,12 @@ class Step {
   /// Recorded only where it is new or has changed.
   void environment(std::string_view key, std::string_view value);
 
-  [[nodiscard]] bool has(Channel channel) const {
-    return draft_.commit.channels & (1U << static_cast<unsigned>(channel));
-  }
+  [[nodiscard]] bool has(Channel channel) const { return given_ & (1U << static_cast<unsigned>(channel)); }
+
+  /// What is being hashed on a GPU.
+  Devices& devices() { return devices_; }
+  /// Waits for that, and adds the entries that have waited with it.
+  void settle();
 
   /// Closes the step's sketches, and hands it over to be committed.
   log::Draft& seal();
@@ -131,6 +141,15 @@ class Step {
     bool unhashed = false;
   };
 
+  /// An entry that holds its own text.
+  struct Waiting {
+    log::Key key;
+    std::array<std::string, 5> texts;
+    std::uint64_t value;
+  };
+
+  Measured describe(Channel channel, std::string_view name, const Tensor& tensor, Role role, digest::Extras& extras);
+  void wait(std::variant<Waiting, Measured> entry);
   void add(const log::Key& key, std::uint64_t value);
   void scalar(Channel channel, std::string_view name, const digest::DType& dtype, std::uint64_t bits, Role role);
   void add_sketch(Channel channel, const digest::Sketch& sketch, std::uint64_t members, Role role);
@@ -138,6 +157,9 @@ class Step {
 
   History* history_;
   log::Draft draft_;
+  std::uint32_t given_ = 0;
+  Devices devices_;
+  std::vector<std::variant<Waiting, Measured>> waiting_;
   std::array<log::SketchRow, log::compared_channels> totals_{};
   std::array<Overflow, log::compared_channels> overflow_{};
   std::unordered_map<std::uint64_t, std::uint32_t> repeats_;

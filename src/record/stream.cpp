@@ -92,25 +92,48 @@ void Stream::open_or_stop() noexcept {
   }
 }
 
-void Stream::write(Step& step, log::RecordKind kind, Update update) {
-  const bool traced =
-      setup_.takes_operators && trace::move_into(step, kind == log::RecordKind::start ? 0 : history_.steps + 1);
-  auto& draft = step.seal();
-  if (traced) draft.commit.flags |= log::is_traced;
-  if (kind == log::RecordKind::end_ok && is_at_limit()) draft.commit.flags |= log::is_cut;
-  draft.commit.kind = kind;
-  draft.commit.optimizer = update.optimizer;
-  draft.commit.optimizer_step = update.count;
-  if (kind != log::RecordKind::start) draft.commit.weights = history_.weights_sum;
-  if (kind == log::RecordKind::step && std::exchange(thinned_, false)) {
-    draft.commit.flags |= log::is_thinned;
-    draft.commit.weights = 0;
+void Stream::close(Step& step, log::RecordKind kind, Update update) {
+  Closed record{kind, update, kind == log::RecordKind::start ? 0 : history_.steps + 1, 0};
+  if (setup_.takes_operators && trace::move_into(step, record.number)) record.flags |= log::is_traced;
+  if (kind == log::RecordKind::end_ok && is_at_limit()) record.flags |= log::is_cut;
+  if (kind == log::RecordKind::step && std::exchange(thinned_, false)) record.flags |= log::is_thinned;
+  if (!history_.defers) {
+    write(step, record);
+    return;
   }
-  const auto summary = draft.commit.summary;
+  step.devices().send();
+  late_.emplace_back(std::exchange(step, Step(history_)), record);
+}
+
+void Stream::write(Step& step, const Closed& record) {
+  auto& draft = step.seal();
+  auto& commit = draft.commit;
+  commit.kind = record.kind;
+  commit.flags |= record.flags;
+  commit.optimizer = record.update.optimizer;
+  commit.optimizer_step = record.update.count;
+  if (record.kind != log::RecordKind::start) commit.weights = record.flags & log::is_thinned ? 0 : history_.weights_sum;
+  const auto summary = commit.summary;
   history_.writer.commit(draft);
-  if (kind != log::RecordKind::step || !setup_.wrapper) return;
+  if (record.kind != log::RecordKind::step || !setup_.wrapper) return;
   if (!expectations_) expectations_.emplace(setup_.wrapper->folder);
-  expectations_->check(history_.steps + 1, summary);
+  expectations_->check(record.number, summary);
+}
+
+void Stream::write_late() {
+  for (auto& [step, record] : std::exchange(late_, {})) write(step, record);
+}
+
+void Stream::launch() {
+  if (!history_.defers) return;
+  initial_.devices().launch();
+  current_.devices().launch();
+}
+
+void Stream::settle() {
+  write_late();
+  initial_.settle();
+  current_.settle();
 }
 
 bool Stream::rewind() {
@@ -145,8 +168,10 @@ void Stream::commit(Update update) noexcept {
   if (!recording()) return;
   try {
     begin();
-    if (history_.steps == 0) write(initial_, log::RecordKind::start, {});
-    write(current_, log::RecordKind::step, update);
+    launch();
+    write_late();
+    if (history_.steps == 0) close(initial_, log::RecordKind::start, {});
+    close(current_, log::RecordKind::step, update);
     set_traced_step(++history_.steps + 1);
   } catch (const std::exception& error) {
     stop(error.what());
@@ -157,9 +182,10 @@ void Stream::end(bool ok) noexcept {
   open_or_stop();
   if (!recording()) return;
   try {
-    if (history_.steps == 0) write(initial_, log::RecordKind::start, {});
+    if (history_.steps == 0) close(initial_, log::RecordKind::start, {});
     for (const auto& tensor : kept_for_end_) current_.add(tensor);
-    write(current_, ok ? log::RecordKind::end_ok : log::RecordKind::end_failed, {});
+    close(current_, ok ? log::RecordKind::end_ok : log::RecordKind::end_failed, {});
+    write_late();
     history_.writer.close();
     set_traced_step(0);
     stopped_ = true;

@@ -58,7 +58,10 @@ class Stream {
   /// Where things go that happen now: step 0 until `begin`, and then the step under way.
   Step& current() { return begun_ ? current_ : initial_; }
   /// Call before giving the initial state, so that `rewind` can come back here.
-  void mark() { marked_ = initial_; }
+  void mark() {
+    initial_.settle();
+    marked_ = initial_;
+  }
   /// Takes back step 0 and the forwards since, unless a loss or a value of the user's has come. Returns whether it did.
   bool rewind();
   /// Call on entering the first forward.
@@ -67,7 +70,12 @@ class Stream {
 
   /// Call with the count that the coming update will have. Returns whether its gradients and state are wanted.
   bool begin_update(std::int64_t count);
+  /// Call before the program goes on, so that a GPU reads the tensors that were given as they are now.
+  void launch();
+  /// A step that a GPU is still hashing is written with the next one, so that the program need not wait.
   void commit(Update update) noexcept;
+  /// Waits for all that a GPU is still hashing.
+  void settle();
   /// Whether it has as many steps as --steps allows. The front end then ends it, and the program.
   [[nodiscard]] bool is_at_limit() const { return setup_.options.steps > 0 && history_.steps >= setup_.options.steps; }
   /// Hashes a tensor that is about to go, and adds it to the end record.
@@ -81,13 +89,24 @@ class Stream {
 
  private:
   void set_traced_step(std::int64_t step) const;
-  void write(Step& step, log::RecordKind kind, Update update);
+  /// A record that is complete, and not yet written.
+  struct Closed {
+    log::RecordKind kind;
+    Update update;
+    std::int64_t number;
+    std::uint16_t flags;
+  };
+
+  void close(Step& step, log::RecordKind kind, Update update);
+  void write(Step& step, const Closed& record);
+  void write_late();
 
   Setup setup_;
   unsigned forks_;
   History history_;
   Step initial_{history_};
   Step current_{history_};
+  std::vector<std::pair<Step, Closed>> late_;
   std::optional<Step> marked_;
   std::vector<Measured> kept_for_end_;
   std::optional<Expectations> expectations_;

@@ -16,6 +16,9 @@ bool (*before_operator)(const Operator&) noexcept = nullptr;
 void (*after_operator)() noexcept = nullptr;
 std::atomic<std::uint64_t> backward_nodes = 0;
 
+at::CallbackHandle handle = 0;
+std::atomic<bool> is_off = false;
+
 struct Outermost {
   const at::RecordFunction* call = nullptr;
   bool wants_after = false;
@@ -51,9 +54,21 @@ void observe_operators(bool (*before)(const Operator&) noexcept, void (*after)()
   std::call_once(once, [&] {
     before_operator = before;
     after_operator = after;
-    at::addGlobalCallback(
+    handle = at::addGlobalCallback(
         at::RecordFunctionCallback(on_start, on_end).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
   });
+}
+
+void observe_again() {
+  if (is_off.exchange(false)) at::reenableCallback(handle);
+}
+
+NotObserving::NotObserving() : turns_back_on_(!is_off.exchange(true)) {
+  if (turns_back_on_) at::disableCallback(handle);
+}
+
+NotObserving::~NotObserving() {
+  if (turns_back_on_) observe_again();
 }
 
 bool within_operator() { return outermost.call != nullptr; }

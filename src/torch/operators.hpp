@@ -20,6 +20,20 @@ struct Operator {
 /// `after` behind those for which `before` returned true. There is one observer, for the rest of the process's life.
 void observe_operators(bool (*before)(const Operator&) noexcept, void (*after)() noexcept);
 
+/// Turns the observer off, on all threads, for as long as it lives or until `observe_again`.
+class NotObserving {
+ public:
+  NotObserving();
+  ~NotObserving();
+  NotObserving(const NotObserving&) = delete;
+  NotObserving& operator=(const NotObserving&) = delete;
+
+ private:
+  bool turns_back_on_;
+};
+
+void observe_again();
+
 /// Whether this thread is inside an operator or a backward pass.
 bool within_operator();
 

@@ -27,6 +27,7 @@ class Session {
     if (!stream_->recording()) return;
     try {
       action();
+      stream_->launch();
     } catch (const std::exception& error) {
       stream_->stop(error.what());
     }

@@ -4,6 +4,7 @@
 #include <c10/core/GradMode.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include <dlfcn.h>
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -32,15 +33,31 @@ bool lies_in_host_memory(const at::Tensor& tensor) {
   return tensor.is_cpu() && !tensor.is_conj() && !tensor.is_neg() && !tensor._is_zerotensor();
 }
 
-void feed_from_host(digest::Hasher& hasher, const at::Tensor& tensor) {
-  if (tensor.numel() == 0) return;
+/// Throws where the memory is gone: sharding libraries shrink a tensor's storage to nothing and leave its shape.
+const void* address_of(const at::Tensor& tensor) {
   auto last = tensor.storage_offset();
   for (std::int64_t i = 0; i < tensor.dim(); ++i) last += (tensor.size(i) - 1) * tensor.stride(i);
-  // Sharding libraries shrink a tensor's storage to nothing and leave its shape.
   if (std::cmp_greater((last + 1) * tensor.element_size(), tensor.storage().nbytes()) || !tensor.const_data_ptr()) {
     throw Error("its memory has been freed");
   }
-  hasher.add(tensor.const_data_ptr(), tensor.sizes(), tensor.strides());
+  return tensor.const_data_ptr();
+}
+
+void feed_from_host(digest::Hasher& hasher, const at::Tensor& tensor) {
+  if (tensor.numel() > 0) hasher.add(address_of(tensor), tensor.sizes(), tensor.strides());
+}
+
+/// Found at run time, so that one build serves LibTorch with and without CUDA. A CUDAStream is a Stream and no more.
+std::optional<record::DevicePlace> place_of(const at::Tensor& tensor) {
+  if (!tensor.is_cuda() || tensor.numel() == 0 || tensor.is_conj() || tensor.is_neg() || tensor._is_zerotensor())
+    return std::nullopt;
+  static void* const library = dlopen("libc10_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+  static const auto handle_of = reinterpret_cast<void* (*)(const c10::Stream*)>(
+      library ? dlsym(library, "_ZNK3c104cuda10CUDAStream6streamEv") : nullptr);
+  if (!handle_of) return std::nullopt;
+  const auto stream = c10::impl::VirtualGuardImpl(at::kCUDA).getStream(tensor.device());
+  return record::DevicePlace{tensor.device().index(), address_of(tensor), tensor.strides().vec(), handle_of(&stream),
+                             std::make_shared<c10::Storage>(tensor.storage())};
 }
 
 /// Older versions of LibTorch cannot say.
@@ -115,7 +132,11 @@ record::Tensor describe_nested(const at::Tensor& tensor) {
 
 record::Tensor describe(const at::Tensor& tensor) {
   if (tensor.is_meta()) throw Error("a tensor on the meta device has no values");
-  if (tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested()) return describe_dense(tensor);
+  if (tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested()) {
+    auto described = describe_dense(tensor);
+    described.place = place_of(tensor);
+    return described;
+  }
 
   const Unobserved unobserved;
   if (tensor.is_nested()) return describe_nested(tensor);

@@ -3,7 +3,12 @@
 #include <limits>
 #include <random>
 
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
 #include "digest/digest.hpp"
+#include "digest/team.hpp"
 #include "support/testing.hpp"
 
 namespace repro::test {
@@ -52,6 +57,29 @@ TEST_CASE("all instruction sets give the same sketch of floats and doubles") {
     CHECK((sketch_of(noise<double>(count, 2), "float64", 1, *kernel) ==
            sketch_of(noise<double>(count, 2), "float64", 1, digest::scalar_kernel)));
   }
+}
+
+TEST_CASE("any number of threads gives the same digest and sketch") {
+#ifdef _OPENMP
+  const std::string dtype = GENERATE("float32", "bfloat16", "float64", "int64");
+  const auto values = noise<float>(GENERATE(65'536, 400'002), 4);
+  const auto bytes = std::as_bytes(std::span(values));
+  const auto type = the(digest::find_dtype(dtype));
+  const auto summary = [&](bool in_parallel) {
+    digest::Hasher hasher(type, std::array{static_cast<std::int64_t>(bytes.size() / type.size)},
+                          {1, false, in_parallel});
+    hasher.add(bytes);
+    return hasher.finish();
+  };
+  for (const int threads : {2, 3, 7}) {
+    omp_set_num_threads(threads);
+    REQUIRE(digest::team_size() == threads);
+    CHECK(summary(true).digest == summary(false).digest);
+    CHECK((summary(true).sketch == summary(false).sketch));
+  }
+#else
+  SKIP("this needs OpenMP");
+#endif
 }
 
 TEST_CASE("equal values have equal sketches whatever their dtype") {

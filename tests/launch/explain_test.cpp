@@ -1,3 +1,5 @@
+#include <set>
+
 #include "support/reports.hpp"
 
 namespace repro::test {

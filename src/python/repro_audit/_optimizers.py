@@ -10,7 +10,8 @@ from torch.optim import Optimizer
 import torch
 from repro_audit import _values
 from repro_audit._models import Models
-from repro_audit._native import Channel, Step
+from repro_audit._native import Channel, Role, Step
+from repro_audit._tensors import record_tensor
 
 # These choose a kernel, and are leads.
 _IMPLEMENTATION = ("foreach", "fused", "capturable")
@@ -27,6 +28,7 @@ class Known:
         self.get = weakref.ref(optimizer)
         self.index = index
         self.updates = 0
+        self.count = 0  # its own, after the last update that we saw
         self.last_step = 0
         self.in_initial_state = False
         self.schedulers: list[weakref.ref[Any]] = []
@@ -62,15 +64,18 @@ def _states(optimizer: Optimizer) -> Iterator[tuple[torch.Tensor, dict[str, Any]
 
 
 def _as_count(value: object) -> int | None:
-    if isinstance(value, torch.Tensor) and value.numel() == 1 and not value.is_meta:
-        value = value.item()
+    if isinstance(value, torch.Tensor) and value.dim() == 0 and not value.is_meta:
+        value = value.tolist()  # unlike item(), no operator
     return int(value) if isinstance(value, int | float) and float(value).is_integer() else None
 
 
-def count_of(optimizer: Optimizer) -> int | None:
-    """The optimizer's own count of updates, where it keeps one."""
-    counts = [_as_count(state.get("step")) for _, state in _states(optimizer)]
-    return max((count for count in counts if count is not None), default=None)
+def count_of(optimizer: Optimizer, known: Known) -> int:
+    """The optimizer's own count of updates; where it keeps none, ours."""
+    values = [state.get("step") for state in optimizer.state.values() if isinstance(state, dict)]
+    # Reading a fused optimizer's counts would wait for the GPU, so it is done once.
+    if known.updates and any(isinstance(value, torch.Tensor) and not value.is_cpu for value in values):
+        return known.count
+    return max((count for count in map(_as_count, values) if count is not None), default=known.updates)
 
 
 def record_hyperparameters(step: Step, optimizer: Optimizer) -> None:
@@ -116,7 +121,9 @@ def record_state(step: Step, optimizer: Optimizer, models: Models, done: set[int
         if done is not None:
             done.add(id(parameter))
         for key, value in state.items():
-            count = _as_count(value) if key == "step" else None
+            if isinstance(value, torch.Tensor):
+                record_tensor(step, Channel.optimizer, f"{owner}.{key}", value, Role.count if key == "step" else Role.compared)
             # LBFGS's `al` is scratch space.
-            if value is not None and key != "al":
+            elif value is not None and key != "al":
+                count = _as_count(value) if key == "step" else None
                 _values.record_value(step, Channel.optimizer, f"{owner}.{key}", value if count is None else count)

@@ -64,6 +64,7 @@ def attempt(action: Callable[[Session], Result], session: Session | None = None)
             if session is None or not session.stream.recording:
                 return None
             result = action(session)
+            session.stream.launch()
     except Exception as error:
         if session is not None:
             session.stream.stop(f"an error in the recorder ({error!r})")

@@ -38,6 +38,29 @@ def default_generator(device: torch.device) -> torch.Generator | None:
     return generators[device.index or 0] if generators else None
 
 
+_FLAGS = (
+    _native.openmp_threads,
+    _native.flushes_denormals,
+    torch.get_default_dtype,
+    torch._C._get_mkldnn_enabled,
+    torch._C._get_deterministic_algorithms,
+    torch._C._get_deterministic_algorithms_warn_only,
+    torch._C._get_cudnn_enabled,
+    torch._C._get_cudnn_benchmark,
+    torch._C._get_cudnn_deterministic,
+    torch._C._get_cudnn_allow_tf32,
+    torch._C._get_float32_matmul_precision,
+)
+
+
+def changeable_state() -> object:
+    """Equal for as long as `record_runtime` would record the same, and much quicker to get."""
+    try:
+        return [read() for read in _FLAGS]
+    except RuntimeError:
+        return object()
+
+
 def record_runtime(step: Step, devices: list[torch.device]) -> None:
     deterministic = _on_off(torch.are_deterministic_algorithms_enabled())
     warn_only = deterministic == "on" and torch.is_deterministic_algorithms_warn_only_enabled()

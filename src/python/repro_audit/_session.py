@@ -51,10 +51,11 @@ class Session:
         if parent._training is not None:
             self.training.inherit(parent._training)
 
-    def record_generators(self, step: Step) -> None:
+    def record_generators(self, step: Step, *, leads: bool = True) -> None:
         for name, read in self.generators.items():
             read(step, name)
-        _generators.record_leads(step)
+        if leads:
+            _generators.record_leads(step)
 
     def record_environment(self) -> None:
         step = self.stream.current() if self.stream.steps else self.stream.initial()
@@ -97,4 +98,6 @@ class Session:
         self.record_generators(self.stream.current())
         if self._training is not None:
             self._training.record_end()
+        # By the time the stream ends, CUDA may have shut down.
+        self.stream.settle()
         self.gathered = True

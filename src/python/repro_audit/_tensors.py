@@ -8,7 +8,7 @@ from repro_audit import _native
 from repro_audit._native import Channel, Role, Step
 
 if TYPE_CHECKING:
-    from repro_audit._native import _Piece, _Tensor
+    from repro_audit._native import _Piece, _Place, _Tensor
 
 # The most that is copied at once, from a device or out of a lazy view.
 _PIECE_BYTES = 8 << 20
@@ -30,11 +30,15 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype)[len("torch.") :]
 
 
+def _is_lazy_view(tensor: torch.Tensor) -> bool:
+    return tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
+
+
 def _in_host_memory(tensor: torch.Tensor) -> bool:
-    return tensor.is_cpu and not (tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor())
+    return tensor.is_cpu and not _is_lazy_view(tensor)
 
 
-def _host_piece(tensor: torch.Tensor) -> "_Piece":
+def _piece(tensor: torch.Tensor) -> "_Piece":
     shape, strides = tensor.shape, tensor.stride()
     if tensor.numel() == 0:
         return 0, shape, strides
@@ -49,10 +53,10 @@ def _host_piece(tensor: torch.Tensor) -> "_Piece":
 def _copied_pieces(tensor: torch.Tensor) -> "Iterator[_Piece]":
     size = tensor.numel() * tensor.element_size()
     if _in_host_memory(tensor):
-        yield _host_piece(tensor)
+        yield _piece(tensor)
     elif size <= _PIECE_BYTES:
         copy = (tensor.clone() if tensor._is_zerotensor() else tensor).cpu().resolve_conj().resolve_neg()
-        yield _host_piece(copy)
+        yield _piece(copy)
     elif len(tensor) == 1:
         yield from _copied_pieces(tensor[0])
     else:
@@ -134,13 +138,37 @@ def describe(tensor: torch.Tensor) -> "_Tensor":
     return _dense(plain.to_dense(), "Mkldnn")
 
 
+def _is_on_gpu(tensor: torch.Tensor) -> bool:
+    return tensor.is_cuda
+
+
+def _current_stream(tensor: torch.Tensor) -> tuple[int, int]:
+    return tensor.get_device(), torch._C._cuda_getCurrentRawStream(tensor.get_device())
+
+
+def _place_of(tensor: torch.Tensor) -> "_Place | None":
+    """None where its values do not lie plainly in its memory."""
+    tensor = getattr(tensor, "_local_tensor", tensor)
+    if type(tensor) not in _PLAIN_TYPES or tensor.layout is not torch.strided or _is_lazy_view(tensor):
+        return None
+    address, _, strides = _piece(tensor)
+    device, stream = _current_stream(tensor)
+    return (device, address, strides, stream, tensor) if address else None
+
+
 def record_tensor(step: Step, channel: Channel, name: str, tensor: torch.Tensor, role: Role = Role.compared) -> None:
+    if step.plain_tensor(channel, name, tensor, role):
+        return
     try:
         described = describe(tensor)
+        place = _place_of(tensor) if _is_on_gpu(tensor) and not described[4] else None
     except (UnreadableError, RuntimeError, TypeError) as error:
         step.unhashed(channel, name, str(error))
-    else:
+        return
+    if place is None:
         step.tensor(channel, name, described, role)
+    else:
+        step.device_tensor(channel, name, described, role, place)
 
 
 def gradient_of(tensor: torch.Tensor) -> torch.Tensor | None:

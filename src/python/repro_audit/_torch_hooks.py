@@ -101,7 +101,8 @@ def _wrap_backward() -> None:
             result = original(tensors, *args, **kwargs)
         finally:
             _thread.in_backward = False
-        tell(_after_backward)
+        if _process.claimed() is not None:
+            tell(_after_backward)
         return result
 
     torch.autograd.backward = backward

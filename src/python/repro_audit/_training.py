@@ -45,6 +45,7 @@ class Training:
         self._devices: list[torch.device] = []
         self._new_parameters = False
         self._compiled = False
+        self._environment: object = None
         self._forward_in_step = False
         self._inputs = 0
         self._taken: list[torch.Tensor] = []
@@ -144,7 +145,8 @@ class Training:
             for known, optimizer in self.optimizers.living():
                 self._record_initial_state(known, optimizer)
         step = self.stream.current()
-        self._session.record_generators(step)
+        # Leads are slow to read, and once a step is enough for evidence.
+        self._session.record_generators(step, leads=not self._forward_in_step)
         for model in self.models.all:
             model.mode_taken = False
             if model.watched:
@@ -248,12 +250,16 @@ class Training:
             self.record_gradients({id(t): t for table in weights for _, t in table.items() if t is not None}.values())
 
     def record_environment(self) -> Step:
-        self._session.record_environment()
+        if not self.stream.steps:
+            self._session.record_environment()
         step = self.stream.current() if self.stream.steps else self.stream.initial()
-        _runtime.record_runtime(step, self._devices)
-        step.environment("compiled", "on" if self._compiled else "off")
-        for key, value in self._loader_in_use.items():
-            step.environment(key, value)
+        state = _runtime.changeable_state(), len(self._devices), self._compiled, self._loader_in_use
+        if state != self._environment or not self.stream.steps:
+            self._environment = state
+            _runtime.record_runtime(step, self._devices)
+            step.environment("compiled", "on" if self._compiled else "off")
+            for key, value in self._loader_in_use.items():
+                step.environment(key, value)
         return step
 
     def before_update(self, optimizer: Optimizer, scaler: Mapping[str, object]) -> None:
@@ -270,8 +276,8 @@ class Training:
         _optimizers.record_schedulers(step, known)
         for key, value in scaler.items():
             _values.record_leaf(step, Channel.setting, "scaler." + key.lstrip("_"), value)
-        count = _optimizers.count_of(optimizer)
-        coming = 1 + (known.updates if count is None else count)
+        coming = 1 + _optimizers.count_of(optimizer, known)
+        known.count = coming - bool(scaler.get("skipped"))
         self._update = _Update(coming, self.stream.begin_update(coming))
         if self._update.is_full:
             self.record_gradients(_optimizers.parameters_of(optimizer))
@@ -294,7 +300,7 @@ class Training:
 
     def _commit(self, index: int, update: _Update, optimizers: list[Optimizer]) -> None:
         step = self.stream.current()
-        self._session.record_generators(step)
+        self._session.record_generators(step, leads=False)
         if update.is_full:
             active = [model for model in self.models.all if model.watched or model.active]
             _record_entries(step, self.models.state(active, everything=self.stream.full_detail))

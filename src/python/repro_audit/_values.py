@@ -59,6 +59,8 @@ def _as_text(value: Any) -> str | None:
 
 
 def _is_whole(value: object) -> bool:
+    if type(value) in _PLAIN or type(value) in (list, tuple, dict):
+        return type(value) in _PLAIN
     return _is_tensor(value) or isinstance(value, (*_EXACT, *_BYTES, os.PathLike, set, frozenset)) or _is_array(value)
 
 
@@ -177,6 +179,9 @@ def record_value(step: Step, channel: Channel, name: str, value: object) -> None
 
 def record_seen(step: Step, channel: Channel, name: str, value: Any) -> None:
     """For a leaf that the user did not hand over: it may be a secret, or an object that holds no data at all."""
+    if type(value) is float:
+        step.real(channel, name, value)
+        return
     if isinstance(value, str) and _native.is_secret_name(name):
         value = "***"
     elif not _is_whole(value) and (text := _as_text(value)) is not None:

@@ -1,0 +1,169 @@
+"""Measures each target of docs/performance.md beside its peer: `./dev bench [PART...]`, of those in PARTS."""
+
+import collections
+import contextlib
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import h5py
+
+HERE = Path(__file__).resolve().parent
+BUILT = HERE.parent / "build/dev/bench"
+Command = list[str | Path]
+# Steps in a turn, and turns.
+EFFORT = {"mlp": (9, 12), "cnn": (1, 24), "transformer": (1, 10), "tiny": (200, 12)}
+STARTS = 2
+
+
+def spread(values: Iterable[float], form: str) -> str:
+    low, middle, high = statistics.quantiles(values, n=4)
+    return f"{middle:{form}} ({low:{form}} to {high:{form}})"
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def heading(*cells: str) -> None:
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def recorded(command: Command, *options: str, log: str = "") -> Command:
+    return ["repro", "record", "--force", *options, "-o", log or tempfile.mkdtemp(dir="."), "--", *command]
+
+
+def trainer(language: str, *arguments: str) -> Command:
+    return [sys.executable, HERE / "steps.py", *arguments] if language == "Python" else [BUILT / "bench_steps", *arguments]
+
+
+class Trainer:
+    """Stopped between its turns, so that its idle threads do not spin against another's."""
+
+    def __init__(self, command: Command) -> None:
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+
+    def train(self, steps: int) -> tuple[float, float]:
+        """The median time of a step, and the peak memory so far in MiB."""
+        assert self._process.stdin and self._process.stdout
+        os.killpg(self._process.pid, signal.SIGCONT)
+        os.write(self._process.stdin.fileno(), b"%d\n" % steps)
+        seconds, memory = self._process.stdout.readline().split()
+        os.killpg(self._process.pid, signal.SIGSTOP)
+        return float(seconds), int(memory) / 1024
+
+    def close(self) -> None:
+        os.killpg(self._process.pid, signal.SIGCONT)
+        self._process.communicate()
+
+
+@contextlib.contextmanager
+def running(commands: Mapping[str, Command]) -> Iterator[dict[str, Trainer]]:
+    with contextlib.ExitStack() as stack:
+        yield {name: stack.enter_context(contextlib.closing(Trainer(command))) for name, command in commands.items()}
+
+
+def added_times(model: str, commands: Mapping[str, Command]) -> tuple[float, dict[str, list[float]]]:
+    """The time of a step of the first command, and for each turn the share of that which each other command adds."""
+    steps, turns = EFFORT[model]
+    plain, shares = [], collections.defaultdict(list)
+    for _ in range(STARTS):
+        with running(commands) as trainers:
+            for each in trainers.values():
+                each.train(max(steps, 3))
+            for turn in range(turns):
+                times = {name: trainers[name].train(steps)[0] for name in list(trainers)[:: -1 if turn % 2 else 1]}
+                plain.append(times.pop(next(iter(commands))))
+                for name, seconds in times.items():
+                    shares[name].append(seconds / plain[-1] - 1)
+    return statistics.median(plain), shares
+
+
+def overhead() -> None:
+    heading("model", "plain step", "added by `repro record`", "by a Recorder", "by nothing, as a control")
+    for language, model in [*((language, model) for language in ("Python", "C++") for model in EFFORT if model != "tiny"), ("C++", "tiny")]:
+        plain = trainer(language, model)
+        commands = {"plain": plain, "repro": recorded(plain), "control": plain}
+        step, added = added_times(model, commands | ({"own": [*plain, "own.h5"]} if language == "C++" else {}))
+        shares = [spread(added[name], ".1%") if name in added else "" for name in ("repro", "own", "control")]
+        row(f"{model}, {language}", f"{step * 1000:.3g} ms", *shares)
+
+
+def peers(device: str = "cpu") -> None:
+    names = {"debug-mode": "`DebugMode`", "sha256": "SHA-256 loop", "hash-tensor": "`hash_tensor` loop"}
+    heading("added to a step of", "`repro record`", *names.values(), "`repro record --ops 0:`")
+    for model in ("mlp", "cnn", "transformer"):
+        plain = trainer("Python", model, "", device)
+        commands = {"plain": plain, "repro": recorded(plain)} | {name: trainer("Python", model, name, device) for name in names}
+        _, added = added_times(model, commands | {"ops": recorded(plain, "--ops", "0:")})
+        row(model, *(spread(added[name], ".1%") for name in ("repro", *names, "ops")))
+
+
+def digest() -> None:
+    times = collections.defaultdict(list)
+    for line in subprocess.check_output([BUILT / "bench_digest"], text=True).splitlines():
+        times[line.split()[0]].append(float(line.split()[1]))
+    heading("512 MiB", "GB/s", "share of a plain read's speed")
+    for name, words in {"read": "plain read", "digest": "digest", "sketch": "with the sketch", "threads": "the same, on all threads"}.items():
+        ratios = [read / own for read, own in zip(times["read"], times[name])]
+        row(words, f"{0.5 * 2**30 / 1e9 / statistics.median(times[name]):.1f}", spread(ratios, ".0%"))
+
+
+def memory() -> None:
+    heading("model", "steps", "plain peak", "added by `repro record`")
+    for language, model, counts in [("Python", "strided", [2]), ("Python", "mlp", [100, 900]), ("C++", "tiny", [1000, 9000, 90_000])]:
+        with running({"plain": trainer(language, model), "repro": recorded(trainer(language, model))}) as both:
+            for turn, count in enumerate(counts):
+                plain, added = (each.train(count)[1] for each in both.values())
+                row(f"{model}, {language}", f"{sum(counts[: turn + 1]):,}", f"{plain:.0f} MiB", f"{added - plain:.1f} MiB")
+
+
+def size() -> None:
+    subprocess.run(recorded(trainer("Python", "cnn"), log="cnn.h5"), input=b"100\n", stdout=subprocess.PIPE, check=True)
+    with h5py.File("cnn.h5") as log:
+        stream = log["streams/main"]
+        first, last = stream["commits"][2], stream["commits"][101]
+        tables = {"entries": 12, "sketches": 96, "keys": 32, "text": 1}
+        grown = sum(int(last[f"{name}_end"] - first[f"{name}_end"]) * width for name, width in tables.items()) / 99
+        channels = stream["keys"]["channel"][stream["entries"][stream["commits"][100]["entries_end"] : last["entries_end"]]["key"]]
+        tensors, commit = sum(4 <= channel <= 7 for channel in channels), stream["commits"].dtype.itemsize
+    heading("the cnn's log", "size")
+    row("each tensor", "12 bytes")
+    row(f"each step, beside its {tensors} tensors, unpacked", f"{grown + commit - 12 * tensors:.0f} bytes")
+    row("100 steps, packed", f"{Path('cnn.h5').stat().st_size / 1024:.0f} KiB")
+
+
+def timed(*command: str) -> tuple[float, float]:
+    """Seconds, and the peak memory in MiB."""
+    start = time.perf_counter()
+    done = subprocess.run([BUILT / "bench_peak", *command], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    assert done.returncode == 1, done.stderr
+    return time.perf_counter() - start, int(done.stderr.split()[-1]) / 1024
+
+
+def diff() -> None:
+    heading("steps", "tensors", "streams", "`repro-diff`", "its peak memory", "`h5diff`", "times as long")
+    for shape in [(10_000, 200, 1), (100_000, 200, 1), (1_000_000, 10, 1), (1000, 20, 26), (1000, 20, 256)]:
+        for log, value in (("a.h5", "0"), ("b.h5", "1")):
+            subprocess.run(recorded([BUILT / "bench_logs", *map(str, shape), value], log=log), check=True)
+        turns = [(timed("repro-diff", "a.h5", "b.h5"), timed("h5diff", "-q", "a.h5", "b.h5")) for _ in range(3)]
+        ours, theirs = (statistics.median(turn[side][0] for turn in turns) for side in (0, 1))
+        ratios = spread((peer[0] / own[0] for own, peer in turns), ".1f")
+        row(*(f"{n:,}" for n in shape), f"{ours:.2f} s", f"{turns[0][0][1]:.0f} MiB", f"{theirs:.2f} s", ratios)
+
+
+PARTS = {"overhead": overhead, "peers": peers, "digest": digest, "memory": memory, "size": size, "diff": diff}
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        for part in sys.argv[1:] or PARTS:
+            peers("cuda") if part == "gpu" else PARTS[part]()

@@ -1,0 +1,90 @@
+"""A model that trains on request: `steps.py MODEL [PEER [DEVICE]]` reads a count, and prints that many steps' median time.
+
+A peer is another way to hash a run, for comparison. steps.cpp is this program's twin.
+"""
+
+import contextlib
+import hashlib
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+
+import torch
+from torch import nn
+
+Workload = tuple[nn.Module, torch.Tensor, torch.Tensor]
+
+
+def mlp() -> Workload:
+    model = nn.Sequential(nn.Linear(784, 512), nn.ReLU(), nn.Dropout(0.1))
+    model.extend([nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10)])
+    return model, torch.randn(128, 784), torch.randint(10, (128,))
+
+
+def cnn() -> Workload:
+    model, channels = nn.Sequential(), 3
+    for width in (32, 32, 64, 64, 128, 128):
+        stride = 2 if width > channels > 3 else 1
+        model.extend([nn.Conv2d(channels, width, 3, stride, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU()])
+        channels = width
+    model.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 10)])
+    return model, torch.randn(32, 3, 32, 32), torch.randint(10, (32,))
+
+
+def transformer() -> Workload:
+    words, width = 4096, 256
+    layer = nn.TransformerEncoderLayer(width, nhead=4, dim_feedforward=1024, batch_first=True)
+    model = nn.Sequential(nn.Embedding(words, width), nn.TransformerEncoder(layer, num_layers=4))
+    model.extend([nn.Linear(width, words), nn.Flatten(0, 1)])
+    return model, torch.randint(words, (8, 128)), torch.randint(words, (8 * 128,))
+
+
+def strided() -> Workload:
+    """256 MiB of weights, none of them contiguous."""
+    model = nn.Sequential(nn.Conv2d(2048, 2048, 4), nn.Flatten()).to(memory_format=torch.channels_last)
+    return model, torch.randn(1, 2048, 4, 4), torch.randint(2048, (1,))
+
+
+def state_of(optimizer: torch.optim.Optimizer) -> Iterator[torch.Tensor]:
+    for parameter, state in optimizer.state.items():
+        yield from (parameter.detach(), parameter.grad, state["exp_avg"], state["exp_avg_sq"])
+
+
+@contextlib.contextmanager
+def hashed_by(peer: str, optimizer: torch.optim.Optimizer, batch: list[torch.Tensor]) -> Iterator[None]:
+    if peer == "debug-mode":
+        from torch.utils._debug_mode import DebugMode
+
+        with DebugMode(), DebugMode.log_tensor_hashes():
+            yield
+        return
+    yield
+    for tensor in (*batch, *state_of(optimizer)) if peer else ():
+        if peer == "sha256":
+            hashlib.sha256(tensor.cpu().numpy().data).digest()
+        else:
+            torch.hash_tensor(tensor).item()
+
+
+def serve(name: str, peer: str = "", device: str = "cpu") -> None:
+    torch.manual_seed(0)
+    model, x, y = (part.to(device) for part in globals()[name]())
+    optimizer = torch.optim.AdamW(model.parameters())
+    for line in sys.stdin:
+        times = []
+        for _ in range(int(line)):
+            start = time.perf_counter()
+            with hashed_by(peer, optimizer, [x, y]):
+                optimizer.zero_grad()
+                nn.functional.cross_entropy(model(x), y).backward()
+                optimizer.step()
+            if device != "cpu":
+                torch.cuda.synchronize()
+            times.append(time.perf_counter() - start)
+        with open("/proc/self/status") as status:
+            print(statistics.median(times), next(row.split()[1] for row in status if "VmHWM" in row), flush=True)
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])

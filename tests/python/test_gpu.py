@@ -1,0 +1,71 @@
+"""All that needs a GPU has that word in its name: `./dev test -R 'GPU|gpu'`."""
+
+import json
+import os
+
+import pytest
+import torch
+from support import EXAMPLES, LOOPS, record, run, script
+
+import repro_audit
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="this needs a GPU, and a torch with CUDA")
+TRAIN = EXAMPLES / "train.py"
+
+
+def test_pythons_way_to_the_device_gives_the_hosts_log():
+    """Tensors on the CPU pass for CUDA ones, and the stand-in runs the kernel's code on them."""
+    program = script(f"""
+        import runpy, torch
+        from repro_audit import _native, _tensors
+        _tensors._is_on_gpu = lambda tensor: True
+        _tensors._current_stream = lambda tensor: (0, 0)
+        _native.Step.plain_tensor = lambda *arguments: False
+        runpy.run_path({str(LOOPS)!r}, run_name="__main__")
+        assert "librepro_cuda_on_cpu" in open("/proc/self/maps").read()
+    """)
+    loops = ["plain", "accumulation", "fused_scaler", "several_optimizers"]
+    stand_in = os.environ["REPRO_BUILD"] + "/tests/librepro_cuda_on_cpu.so"
+    on_device = record("device.h5", program, *loops, REPRO_CUDA_LIBRARY=stand_in)
+    assert (on_device.stdout, on_device.stderr) == (record("host.h5", LOOPS, *loops).stdout, "")
+    assert repro_audit.diff("host.h5", "device.h5").identical
+
+
+@needs_gpu
+def test_the_gpus_digests_are_those_of_a_copy_on_the_host():
+    arguments = TRAIN, "--device", "cuda"
+    imposed = {"REPRO_RECORD_IMPOSE": "deterministic=on", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+    assert "copied to the host" not in record("kernel.h5", *arguments, **imposed).stderr
+    assert "copied to the host" in record("copy.h5", *arguments, REPRO_CUDA_LIBRARY="none", **imposed).stderr
+    assert repro_audit.diff("kernel.h5", "copy.h5").identical
+
+
+@needs_gpu
+@pytest.mark.parametrize(("dropout", "cause", "rounding"), [("0", "device", "yes"), ("0.1", "device-rng", "no")])
+def test_the_cpu_against_the_gpu(dropout, cause, rounding):
+    for device in ("cpu", "cuda"):
+        record(f"{device}.h5", TRAIN, "--device", device, "--dropout", dropout)
+    report = json.loads(run("repro-diff", "cpu.h5", "cuda.h5", "--format", "json", status=1).stdout)
+    assert (report["causes"][0]["id"], report["rounding"]["answer"]) == (cause, rounding)
+
+
+@needs_gpu
+def test_a_gpu_graph_is_captured_unharmed():
+    program = script("""
+        import torch
+        model, x = torch.nn.Linear(4, 1).cuda(), torch.ones(2, 4).cuda()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        def step():
+            model(x).sum().backward()
+            optimizer.step()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            step()
+        torch.cuda.synchronize()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            step()
+        graph.replay()
+        print(model.weight.isfinite().all().item())
+    """)
+    done = record("a.h5", program)
+    assert done.stdout == "True\n"
+    assert "CUDA graph" in done.stderr

@@ -1,0 +1,74 @@
+// Steps whose tensors are hashed on a device. The stand-in runs the kernel's own code on the CPU.
+#include <cstdlib>
+#include <limits>
+
+#include "log/run.hpp"
+#include "support/testing.hpp"
+
+namespace repro::test {
+namespace {
+
+/// Returns how many steps the log held right after the third.
+std::int64_t write_mixed_run(const std::string& path, bool on_device) {
+  record::Setup setup;
+  setup.path = path;
+  record::Stream stream(setup);
+  std::vector<float> memory(10'000);
+  const auto give = [&](Channel channel, const char* name, float value, record::Role role = record::Role::compared,
+                        std::int64_t count = 5000) {
+    std::ranges::fill(memory, value);
+    const std::array shape{count};
+    const std::array<std::int64_t, 1> strides{2};
+    auto tensor = record::host_tensor(digest::float32, memory.data(), shape, strides);
+    if (on_device) tensor.place = record::DevicePlace{0, memory.data(), {2}, nullptr, {}};
+    stream.current().tensor(channel, name, tensor, role);
+    stream.launch();
+  };
+  std::int64_t held = 0;
+  for (int step = 0; step <= 6; ++step) {
+    const auto value = static_cast<float>(step);
+    stream.current().real(Channel::setting, "lr", step);
+    give(Channel::batch, "input", value);
+    give(Channel::loss, "loss", value, record::Role::compared, 1);
+    give(Channel::gradient, "w", step == 4 ? std::numeric_limits<float>::infinity() : value);
+    give(Channel::weight, "w", value);
+    add_floats(stream.current(), Channel::weight, "on the host", {value, 1});
+    give(Channel::weight, "frozen", step < 3 ? 0 : 1, record::Role::frozen);
+    give(Channel::optimizer, "w.step", value, record::Role::count, 1);
+    step == 0 ? stream.begin() : stream.commit({0, step});
+    if (step == 3) held = steps_in(path);
+  }
+  stream.end(true);
+  return held;
+}
+
+}  // namespace
+
+TEST_CASE("a run that is hashed on a device gives the host's log, each step one step late") {
+  const Scratch scratch;
+  setenv("REPRO_CUDA_LIBRARY", REPRO_CUDA_ON_CPU, 1);
+  CHECK(write_mixed_run("host.h5", false) == 3);
+  CHECK(write_mixed_run("device.h5", true) == 2);
+  CHECK(diff("host.h5", "device.h5").verdict == Verdict::identical);
+  CHECK(value_at("device.h5", 5, Channel::optimizer, "w.step") == "5");
+  const auto host = log::read_run("host.h5");
+  const auto device = log::read_run("device.h5");
+  for (std::int64_t step = 0; step <= 7; ++step) {
+    const auto expected = host.streams[0].segments[0]->record(step);
+    const auto found = device.streams[0].segments[0]->record(step);
+    CHECK(found.commit.weights == expected.commit.weights);
+    CHECK(found.commit.flags == expected.commit.flags);
+    CHECK(std::ranges::equal(found.sketches, expected.sketches, {}, &log::SketchRow::sketch, &log::SketchRow::sketch));
+  }
+}
+
+TEST_CASE("a device that computes wrongly is not used, and the log is right all the same") {
+  const Scratch scratch;
+  setenv("REPRO_CUDA_LIBRARY", REPRO_CUDA_ON_CPU, 1);
+  setenv("REPRO_CUDA_ON_CPU_FAULT", "digest", 1);
+  write_mixed_run("host.h5", false);
+  CHECK(write_mixed_run("device.h5", true) == 3);
+  CHECK(diff("host.h5", "device.h5").verdict == Verdict::identical);
+}
+
+}  // namespace repro::test

@@ -1,0 +1,52 @@
+#include "mains.hpp"
+
+#include <fmt/format.h>
+
+#include "common/system.hpp"
+#include "verbs.hpp"
+
+namespace repro::tools {
+namespace {
+
+int run_tool(CLI::App& app, int count, char** arguments, const std::function<Action()>& choose) {
+  constexpr int trouble = 2;
+  app.set_version_flag("--version", "repro-audit " REPRO_VERSION);
+  try {
+    app.parse(count, arguments);
+    return choose()();
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const auto verbs = app.get_subcommands();
+    warn(fmt::format("{}. See `{}{} --help`.", error.what(), app.get_name(),
+                     verbs.empty() ? "" : " " + verbs.front()->get_name()));
+  } catch (const std::exception& error) {
+    warn(error.what());
+  }
+  return trouble;
+}
+
+}  // namespace
+
+int run_repro(int count, char** arguments) {
+  CLI::App app("Find where two training runs that should have matched first differ.", "repro");
+  app.require_subcommand(1);
+  std::map<std::string, Action> verbs;
+  verbs["record"] = define_record(*app.add_subcommand("record"));
+  verbs["diff"] = define_diff(*app.add_subcommand("diff"));
+  verbs["check"] = define_check(*app.add_subcommand("check"));
+  verbs["explain"] = define_explain(*app.add_subcommand("explain"));
+  verbs["setup"] = define_setup(*app.add_subcommand("setup"));
+  verbs["show"] = define_show(*app.add_subcommand("show"));
+  verbs["pack"] = define_pack(*app.add_subcommand("pack"));
+  app.footer("Example:\n  repro record -o a.h5 -- ./train\n  repro record -o b.h5 -- ./train\n  repro diff a.h5 b.h5");
+  return run_tool(app, count, arguments, [&] { return verbs.at(app.get_subcommands().front()->get_name()); });
+}
+
+int run_repro_diff(int count, char** arguments) {
+  CLI::App app("", "repro-diff");
+  auto action = define_diff(app);
+  return run_tool(app, count, arguments, [&] { return action; });
+}
+
+}  // namespace repro::tools
