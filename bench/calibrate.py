@@ -47,7 +47,7 @@ def transformer() -> Data:
     return model, torch.randint(512, (8, 32)), torch.randint(512, (256,))
 
 
-class Recurrent(nn.Module):
+class Recurrent(nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.lstm, self.norm, self.head = nn.LSTM(32, 64, batch_first=True), nn.LayerNorm(64), nn.Linear(64, 10)
@@ -136,9 +136,7 @@ def calibrate(seeds: int) -> bool:
     single = [answer for name, pairs in rounding.items() if name.startswith("float32") for answer, _ in pairs]
     missed = sum(answer == "yes" for answer, _ in faults["1e-3 or more"])
     print(f"float32 pairs that are called rounding: {single.count('yes')} of {len(single)}")
-    print(
-        f"pairs of either precision that are called a fault: {every.count('no') + every.count('at-first')} of {len(every)}"
-    )
+    print(f"pairs of any precision called a fault: {every.count('no') + every.count('at-first')} of {len(every)}")
     print(f"faults of 1e-3 or more that are called rounding: {missed} of {len(faults['1e-3 or more'])}")
     return single.count("yes") >= 0.95 * len(single) > 0 and missed == 0
 

@@ -20,6 +20,10 @@ Command = list[str | Path]
 # Steps in a turn, and turns.
 EFFORT = {"mlp": (9, 12), "cnn": (1, 24), "transformer": (1, 10), "tiny": (200, 12)}
 STARTS = 2
+MODELS = ("mlp", "cnn", "transformer")
+OURS = {"control": "nothing, as a control", "repro": "`repro record`"}
+# Whether glibc gives memory back at every step depends on the heap's layout, and moves a step by a third either way.
+STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 
 
 def spread(values: Iterable[float], form: str) -> str:
@@ -42,14 +46,18 @@ def recorded(command: Command, *options: str, log: str = "") -> Command:
 
 
 def trainer(language: str, *arguments: str) -> Command:
-    return [sys.executable, HERE / "steps.py", *arguments] if language == "Python" else [BUILT / "bench_steps", *arguments]
+    return (
+        [sys.executable, HERE / "steps.py", *arguments] if language == "Python" else [BUILT / "bench_steps", *arguments]
+    )
 
 
 class Trainer:
     """Stopped between its turns, so that its idle threads do not spin against another's."""
 
     def __init__(self, command: Command) -> None:
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True, env=os.environ | STEADY_HEAP
+        )
 
     def train(self, steps: int) -> tuple[float, float]:
         """The median time of a step, and the peak memory so far in MiB."""
@@ -87,24 +95,24 @@ def added_times(model: str, commands: Mapping[str, Command]) -> tuple[float, dic
     return statistics.median(plain), shares
 
 
-def overhead() -> None:
-    heading("model", "plain step", "added by `repro record`", "by a Recorder", "by nothing, as a control")
-    for language, model in [*((language, model) for language in ("Python", "C++") for model in EFFORT if model != "tiny"), ("C++", "tiny")]:
-        plain = trainer(language, model)
-        commands = {"plain": plain, "repro": recorded(plain), "control": plain}
-        step, added = added_times(model, commands | ({"own": [*plain, "own.h5"]} if language == "C++" else {}))
-        shares = [spread(added[name], ".1%") if name in added else "" for name in ("repro", "own", "control")]
-        row(f"{model}, {language}", f"{step * 1000:.3g} ms", *shares)
+def compare(language: str, models: Iterable[str], titles: Mapping[str, str], device: str = "cpu") -> None:
+    heading(f"{language}: added to a step of", "plain step", *titles.values())
+    for model in models:
+        plain = trainer(language, model, *(["", device] if language == "Python" else []))
+        ours = {"plain": plain, "control": plain, "repro": recorded(plain), "ops": recorded(plain, "--ops", "0:")}
+        ours["recorder"] = [*plain, "own.h5"]
+        commands = {name: ours.get(name) or trainer(language, model, name, device) for name in ("plain", *titles)}
+        step, added = added_times(model, commands)
+        row(model, f"{step * 1000:.3g} ms", *(spread(added[name], ".1%") for name in titles))
 
 
-def peers(device: str = "cpu") -> None:
-    names = {"debug-mode": "`DebugMode`", "sha256": "SHA-256 loop", "hash-tensor": "`hash_tensor` loop"}
-    heading("added to a step of", "`repro record`", *names.values(), "`repro record --ops 0:`")
-    for model in ("mlp", "cnn", "transformer"):
-        plain = trainer("Python", model, "", device)
-        commands = {"plain": plain, "repro": recorded(plain)} | {name: trainer("Python", model, name, device) for name in names}
-        _, added = added_times(model, commands | {"ops": recorded(plain, "--ops", "0:")})
-        row(model, *(spread(added[name], ".1%") for name in ("repro", *names, "ops")))
+def python(device: str = "cpu") -> None:
+    peers = {"hash-tensor": "`hash_tensor` loop", "sha256": "SHA-256 loop", "debug-mode": "`DebugMode`"}
+    compare("Python", MODELS, OURS | peers | {"ops": "`--ops 0:`"}, device)
+
+
+def cpp() -> None:
+    compare("C++", [*MODELS, "tiny"], OURS | {"recorder": "a Recorder"})
 
 
 def digest() -> None:
@@ -112,18 +120,32 @@ def digest() -> None:
     for line in subprocess.check_output([BUILT / "bench_digest"], text=True).splitlines():
         times[line.split()[0]].append(float(line.split()[1]))
     heading("512 MiB", "GB/s", "share of a plain read's speed")
-    for name, words in {"read": "plain read", "digest": "digest", "sketch": "with the sketch", "threads": "the same, on all threads"}.items():
+    for name, words in {
+        "read": "plain read",
+        "digest": "digest",
+        "sketch": "with the sketch",
+        "threads": "the same, on all threads",
+    }.items():
         ratios = [read / own for read, own in zip(times["read"], times[name])]
         row(words, f"{0.5 * 2**30 / 1e9 / statistics.median(times[name]):.1f}", spread(ratios, ".0%"))
 
 
 def memory() -> None:
     heading("model", "steps", "plain peak", "added by `repro record`")
-    for language, model, counts in [("Python", "strided", [2]), ("Python", "mlp", [100, 900]), ("C++", "tiny", [1000, 9000, 90_000])]:
+    for language, model, counts in [
+        ("Python", "strided", [2]),
+        ("Python", "mlp", [100, 700]),
+        ("C++", "tiny", [1000, 29_000]),
+    ]:
         with running({"plain": trainer(language, model), "repro": recorded(trainer(language, model))}) as both:
             for turn, count in enumerate(counts):
                 plain, added = (each.train(count)[1] for each in both.values())
-                row(f"{model}, {language}", f"{sum(counts[: turn + 1]):,}", f"{plain:.0f} MiB", f"{added - plain:.1f} MiB")
+                row(
+                    f"{model}, {language}",
+                    f"{sum(counts[: turn + 1]):,}",
+                    f"{plain:.0f} MiB",
+                    f"{added - plain:.1f} MiB",
+                )
 
 
 def size() -> None:
@@ -133,7 +155,9 @@ def size() -> None:
         first, last = stream["commits"][2], stream["commits"][101]
         tables = {"entries": 12, "sketches": 96, "keys": 32, "text": 1}
         grown = sum(int(last[f"{name}_end"] - first[f"{name}_end"]) * width for name, width in tables.items()) / 99
-        channels = stream["keys"]["channel"][stream["entries"][stream["commits"][100]["entries_end"] : last["entries_end"]]["key"]]
+        channels = stream["keys"]["channel"][
+            stream["entries"][stream["commits"][100]["entries_end"] : last["entries_end"]]["key"]
+        ]
         tensors, commit = sum(4 <= channel <= 7 for channel in channels), stream["commits"].dtype.itemsize
     heading("the cnn's log", "size")
     row("each tensor", "12 bytes")
@@ -151,7 +175,14 @@ def timed(*command: str) -> tuple[float, float]:
 
 def diff() -> None:
     heading("steps", "tensors", "streams", "`repro-diff`", "its peak memory", "`h5diff`", "times as long")
-    for shape in [(10_000, 200, 1), (100_000, 200, 1), (1_000_000, 10, 1), (1000, 20, 26), (1000, 20, 256)]:
+    for shape in [
+        (10_000, 200, 1),
+        (100_000, 200, 1),
+        (100_000, 10, 1),
+        (1_000_000, 10, 1),
+        (1000, 20, 26),
+        (1000, 20, 256),
+    ]:
         for log, value in (("a.h5", "0"), ("b.h5", "1")):
             subprocess.run(recorded([BUILT / "bench_logs", *map(str, shape), value], log=log), check=True)
         turns = [(timed("repro-diff", "a.h5", "b.h5"), timed("h5diff", "-q", "a.h5", "b.h5")) for _ in range(3)]
@@ -160,10 +191,10 @@ def diff() -> None:
         row(*(f"{n:,}" for n in shape), f"{ours:.2f} s", f"{turns[0][0][1]:.0f} MiB", f"{theirs:.2f} s", ratios)
 
 
-PARTS = {"overhead": overhead, "peers": peers, "digest": digest, "memory": memory, "size": size, "diff": diff}
+PARTS = {"python": python, "cpp": cpp, "digest": digest, "memory": memory, "size": size, "diff": diff}
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         for part in sys.argv[1:] or PARTS:
-            peers("cuda") if part == "gpu" else PARTS[part]()
+            python("cuda") if part == "gpu" else PARTS[part]()

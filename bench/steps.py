@@ -1,4 +1,4 @@
-"""A model that trains on request: `steps.py MODEL [PEER [DEVICE]]` reads a count, and prints that many steps' median time.
+"""A model that trains on request: `steps.py MODEL [PEER [DEVICE]]` reads a count, and times that many steps.
 
 A peer is another way to hash a run, for comparison. steps.cpp is this program's twin.
 """

@@ -1,5 +1,11 @@
 # The build tree is laid out like an installation, so that `repro` finds its libraries in one way.
 set(REPRO_SUPPORT_DIR ${CMAKE_INSTALL_LIBDIR}/repro)
+# In a wheel, all else lies inside the Python package.
+if(SKBUILD)
+  set(REPRO_PACKAGE_DIR repro_audit)
+else()
+  set(REPRO_PACKAGE_DIR ${REPRO_SUPPORT_DIR}/python/repro_audit)
+endif()
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 

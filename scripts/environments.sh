@@ -54,5 +54,8 @@ install_test_packages() {
   cmp -s "$pins" "$stamp" && return
   say "installing the libraries that the tests run against"
   "$home/build/bin/python" -m pip install --quiet --root-user-action=ignore --requirement "$pins" </dev/null >&2
+  # Beside conda-forge's h5py, which shares our HDF5: PyPI's, which brings its own.
+  "$home/build/bin/python" -m pip install --quiet --root-user-action=ignore --upgrade --no-deps --only-binary :all: \
+    --target "$home/build/h5py-wheel" "h5py==$("$home/build/bin/python" -c 'import h5py; print(h5py.__version__)')" </dev/null >&2
   cp "$pins" "$stamp"
 }

@@ -25,5 +25,5 @@ run-clang-tidy -p "$build" -j "$jobs" -quiet -hide-progress \
   -extra-arg="--sysroot=$("$compiler" -print-sysroot)" \
   -extra-arg="--gcc-install-dir=$(dirname "$("$compiler" -print-libgcc-file-name)")" \
   -extra-arg="-isystem$(dirname "$compiler")/../include" \
-  -extra-arg=-Wno-unknown-warning-option 2>&1 | sed '/warnings\? generated/d; /^$/d'
+  -extra-arg=-Wno-unknown-warning-option '^(?!.*/site-packages/nanobind/)' 2>&1 | sed '/warnings\? generated/d; /^$/d'
 echo "lint: clean" >&2

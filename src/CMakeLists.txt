@@ -30,7 +30,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 repro_layer(repro_log
-  SOURCES log/driver.cpp log/folder.cpp log/format.cpp log/hdf5.cpp log/input_file.cpp log/launch.cpp
+  SOURCES log/crashes.cpp log/driver.cpp log/folder.cpp log/format.cpp log/hdf5.cpp log/input_file.cpp log/launch.cpp
           log/output_file.cpp log/pack.cpp log/pattern.cpp log/run.cpp log/segment.cpp log/table.cpp log/writer.cpp
   LINKS repro_common repro_digest HDF5::HDF5 fmt::fmt nlohmann_json::nlohmann_json)
 
@@ -100,7 +100,9 @@ repro_layer(repro_launch
   LINKS repro_record repro_diagnose fmt::fmt)
 repro_compile_together(repro_launch)
 file(RELATIVE_PATH support_from_bin /${CMAKE_INSTALL_BINDIR} /${REPRO_SUPPORT_DIR})
-target_compile_definitions(repro_launch PRIVATE REPRO_SUPPORT_FOLDER="${support_from_bin}")
+file(RELATIVE_PATH package_from_bin /${CMAKE_INSTALL_BINDIR} /${REPRO_PACKAGE_DIR})
+target_compile_definitions(repro_launch PRIVATE
+  REPRO_SUPPORT_FOLDER="${support_from_bin}" REPRO_PACKAGE_FOLDER="${package_from_bin}")
 
 # repro::compare, for include/repro/compare.hpp.
 add_library(repro_diff SHARED $<TARGET_OBJECTS:repro_compare> $<TARGET_OBJECTS:repro_diagnose>

@@ -10,6 +10,10 @@ add_executable(fixture_counter ${PROJECT_SOURCE_DIR}/fixtures/counter.cpp)
 repro_compile_options(fixture_counter)
 target_link_libraries(fixture_counter PRIVATE repro_record)
 
+add_library(fixture_hostile_system MODULE ${PROJECT_SOURCE_DIR}/fixtures/hostile_system.cpp)
+repro_compile_options(fixture_hostile_system)
+target_link_libraries(fixture_hostile_system PRIVATE ${CMAKE_DL_LIBS})
+
 repro_layer(repro_test_support SOURCES support/logs.cpp support/process.cpp LINKS repro_record repro_diagnose)
 target_include_directories(repro_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(repro_test_support PUBLIC
@@ -39,14 +43,16 @@ endfunction()
 repro_tests(core
   SOURCES common/text_test.cpp compare/resume_test.cpp compare/tolerance_test.cpp compare/verdict_test.cpp
           diagnose/causes_test.cpp digest/device_test.cpp digest/digest_test.cpp record/late_test.cpp
-          digest/sketch_test.cpp launch/record_test.cpp log/damage_test.cpp log/survival_test.cpp
+          digest/sketch_test.cpp launch/record_test.cpp log/damage_test.cpp
+          log/hardship_test.cpp log/survival_test.cpp
           report/report_test.cpp tools/tools_test.cpp
   LINKS nlohmann_json::nlohmann_json)
 target_include_directories(core SYSTEM PRIVATE ${REPRO_XXHASH_INCLUDE_DIR})
 
 target_link_libraries(core PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
-add_dependencies(core repro_cuda_on_cpu)
+add_dependencies(core repro_cuda_on_cpu fixture_hostile_system)
 target_compile_definitions(core PRIVATE
+  REPRO_HOSTILE_SYSTEM="$<TARGET_FILE:fixture_hostile_system>"
   REPRO_CUDA_ON_CPU="$<TARGET_FILE:repro_cuda_on_cpu>"
   REPRO_CUDA_LIBRARY_PATH="$<$<TARGET_EXISTS:repro_cuda>:${PROJECT_BINARY_DIR}/${REPRO_SUPPORT_DIR}/librepro_cuda.so>")
 
@@ -79,3 +85,7 @@ target_compile_definitions(attach PRIVATE
   REPRO_TRAIN="$<TARGET_FILE:fixture_train>"
   REPRO_EXAMPLES="$<TARGET_FILE_DIR:example_train>"
   REPRO_PRELOAD="$<TARGET_FILE:repro_preload>")
+
+add_test(NAME "install: a moved installation and an archive record and compare"
+  COMMAND ${PROJECT_SOURCE_DIR}/scripts/try_install.sh find-package archive)
+set_tests_properties("install: a moved installation and an archive record and compare" PROPERTIES COST 100)

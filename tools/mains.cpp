@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "common/system.hpp"
+#include "log/crashes.hpp"
 #include "verbs.hpp"
 
 namespace repro::tools {
@@ -13,6 +14,9 @@ int run_tool(CLI::App& app, int count, char** arguments, const std::function<Act
   app.set_version_flag("--version", "repro-audit " REPRO_VERSION);
   try {
     app.parse(count, arguments);
+    // A recorded command must inherit our signals as they came.
+    if (app.get_subcommands().empty() || app.get_subcommands().front()->get_name() != "record")
+      log::exit_where_hdf5_crashes(trouble);
     return choose()();
   } catch (const CLI::Success& request) {
     return app.exit(request);
@@ -20,6 +24,8 @@ int run_tool(CLI::App& app, int count, char** arguments, const std::function<Act
     const auto verbs = app.get_subcommands();
     warn(fmt::format("{}. See `{}{} --help`.", error.what(), app.get_name(),
                      verbs.empty() ? "" : " " + verbs.front()->get_name()));
+  } catch (const std::bad_alloc&) {
+    warn("there is not enough memory for these logs. If they are not huge, one is damaged: copy it again.");
   } catch (const std::exception& error) {
     warn(error.what());
   }

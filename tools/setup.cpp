@@ -11,6 +11,7 @@ Action define_setup(CLI::App& command) {
   command.description("Build the operator tracer for your own torch, once for each version.");
   command.footer("Examples:\n  repro setup\n  repro setup --libtorch /opt/libtorch");
   auto* python = command.add_option("--python", request->python, "The interpreter that has your torch")
+                     ->envname("REPRO_PYTHON")
                      ->capture_default_str()
                      ->type_name("PATH");
   command

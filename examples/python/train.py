@@ -38,7 +38,9 @@ def train() -> None:
     for epoch in range(2 if options.resume else 0, 3):
         for batch in torch.randperm(128).split(32):
             optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(model(images[batch].to(options.device)), labels[batch].to(options.device))
+            loss = nn.functional.cross_entropy(
+                model(images[batch].to(options.device)), labels[batch].to(options.device)
+            )
             loss.backward()
             optimizer.step()
         if epoch == 1:

@@ -2,9 +2,11 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <torch/csrc/autograd/graph_task.h>
 #include <torch/version.h>
 #include <atomic>
+#include <bit>
 #include <csignal>
 #include <cstdlib>
 #include <memory>
@@ -30,6 +32,8 @@ struct Process {
   bool is_experiment = !environment_variable("REPRO_RECORD_IMPOSE").empty();
   bool paused = false;
   std::atomic<int> trainers = 0;  // threads that have called us
+  bool is_traced = false;
+  std::atomic<std::uint64_t> operators = 0;
   bool had_recorder = false;
   bool ended = false;
   bool exit_is_handled = false;
@@ -97,7 +101,17 @@ void track(Action action) noexcept {
   });
 }
 
+/// A traced program may never open a log before it exits. The handler must run before the destructors of LibTorch's
+/// statics, so it is registered anew as the program goes on and makes more of them.
+void follow_traced_exit() {
+  if (!std::has_single_bit(++process->operators)) return;
+  at::detail::getDefaultCPUGenerator();
+  log::start_library();
+  on_exit(on_process_exit, nullptr);
+}
+
 bool on_operator(const libtorch::Operator& call) noexcept {
+  if (process->is_traced) follow_traced_exit();
   if (process->is_experiment) {
     const bool trains = thread_trains;
     note(libtorch::impose_settings);
@@ -231,11 +245,8 @@ extern "C" REPRO_API const repro::attach::Hooks* repro_attach_v1(bool at_start) 
     wrapper->folder.leave(repro::log::Note::hint,
                           "the program used LibTorch, and took no step with an optimizer of torch::optim");
     repro::libtorch::observe_operators(on_operator, nullptr);
-    if (at_start && wrapper->options.operators) {
-      repro::record::trace::start(TORCH_VERSION);
-      repro::log::start_library();
-      process->exit_is_handled = on_exit(on_process_exit, nullptr) == 0;
-    }
+    process->is_traced = at_start && wrapper->options.operators;
+    if (process->is_traced) repro::record::trace::start(TORCH_VERSION);
     return &hooks;
   } catch (const std::exception& error) {
     repro::warn(error.what());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 namespace repro::compare {
 namespace {
@@ -25,10 +26,11 @@ class Liner {
 
   void run(Lining& lining) {
     while (!a_.empty() && !b_.empty()) {
-      const auto [skip_a, skip_b] = next_pair();
+      const auto [skip_a, skip_b] = next_pair(lining.skips_prelude);
       set_aside(a_, skip_a, lining.lone[0]);
       set_aside(b_, skip_b, lining.lone[1]);
       if (a_.empty() || b_.empty() || a_.front()->name != b_.front()->name) continue;
+      if (std::exchange(lining.skips_prelude, false)) lining.lone = {};
       if (!takes_the_same(*a_.front(), *b_.front()) ||
           !std::ranges::equal(a_.front()->outputs, b_.front()->outputs, agree)) {
         lining.a = a_.front();
@@ -60,15 +62,15 @@ class Liner {
   }
 
   /// How many operators of each run come before the next two that are the same call.
-  [[nodiscard]] std::pair<std::size_t, std::size_t> next_pair() const {
+  [[nodiscard]] std::pair<std::size_t, std::size_t> next_pair(bool after_prelude) const {
     const auto& a = *a_.front();
     const auto& b = *b_.front();
     if (same_place(a, b) && takes_the_same(a, b)) return {0, 0};
     // One run makes a detour, and comes back to the other's call. After a draw of its own, its generator is elsewhere.
     const auto is_return = [&](const Traced& here, const Traced& later) {
-      return same_place(here, later) &&
-             (takes_the_same(here, later) || (!same_place(a, b) && here.arguments == later.arguments &&
-                                              std::ranges::equal(here.inputs, later.inputs, agree)));
+      return same_place(here, later) && (takes_the_same(here, later) || (after_prelude && !same_place(a, b)) ||
+                                         (!same_place(a, b) && here.arguments == later.arguments &&
+                                          std::ranges::equal(here.inputs, later.inputs, agree)));
     };
     for (std::size_t skip = 1; skip < std::min(longest_detour, std::max(a_.size(), b_.size())); ++skip) {
       if (skip < b_.size() && is_return(a, *b_[skip])) return {0, skip};

@@ -13,6 +13,7 @@ using Operators = std::span<const Traced* const>;
 bool agree(const log::Entry& a, const log::Entry& b);
 
 struct Lining {
+  bool skips_prelude = false;  // what comes before the first common call is no difference
   std::int64_t equal = 0;
   std::array<std::vector<const Traced*>, 2> lone{};  // what only A, and only B, has called so far
   const Traced* last_draw = nullptr;                 // of the equal ones

@@ -132,9 +132,9 @@ void find_origin(StreamDiff& pair, const Sides& sides, Context& context) {
     }
     const auto& a = steps.emplace_back(sides.a, step, context.ignore);
     const auto& b = steps.emplace_back(sides.b, step - sides.offset, context.ignore);
+    // What leads up to a resumed run's first forward is in its step 0, and the other run saves its checkpoint there.
+    lining.skips_prelude = sides.offset != 0 && step == sides.start() + 1;
     line_up(a.operators, b.operators, lining);
-    // What came between a checkpoint and the next step, such as saving it, is no part of the resumed run.
-    if (!lining.a && !pair.first && sides.offset != 0 && step == sides.start() + 1) lining.lone = {};
     if (!first_lone_step && !(lining.lone[0].empty() && lining.lone[1].empty())) first_lone_step = step;
   }
   pair.pair.operators_compared = lining.equal + (lining.a ? 1 : 0);

@@ -39,8 +39,7 @@ void add_causes(compare::Result& result, const DiffOptions& options) {
 
 }  // namespace
 
-Examination examine(const Source& a, const std::optional<Source>& b,
-                    const DiffOptions& options, With with) {
+Examination examine(const Source& a, const std::optional<Source>& b, const DiffOptions& options, With with) {
   const auto read = [&](const Source& source) {
     auto run = log::read_run(source.path, options.progress);
     run.path = source.name;

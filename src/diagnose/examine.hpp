@@ -48,8 +48,8 @@ struct Source {
 };
 
 /// With no `b`, the run against itself.
-Examination examine(const Source& a, const std::optional<Source>& b,
-                    const DiffOptions& options, With with = With::report);
+Examination examine(const Source& a, const std::optional<Source>& b, const DiffOptions& options,
+                    With with = With::report);
 
 /// "the runs have other seeds", for a cause's id.
 std::string_view summary_of(std::string_view cause);

@@ -18,7 +18,8 @@ class Search {
  public:
   Search(Laboratory& laboratory, const Report& report, diagnose::Reruns& reruns, bool by_chance)
       : laboratory_(&laboratory), reruns_(&reruns), by_chance_(by_chance) {
-    for (const auto& pair : report.streams) length_ = std::max(length_, std::min(pair.steps_a, pair.steps_b + pair.offset));
+    for (const auto& pair : report.streams)
+      length_ = std::max(length_, std::min(pair.steps_a, pair.steps_b + pair.offset));
     reach(report);
   }
 

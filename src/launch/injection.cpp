@@ -19,7 +19,7 @@ std::string with_ours_last(const char* variable, const std::string& ours) {
 Injection::Injection(const record::Wrapper& wrapper) {
   for (auto& [name, value] : wrapper.as_variables()) variables_[name] = std::move(value);
   const auto folder = support_folder();
-  const auto boot = (folder / "python/repro_audit/_boot").string();
+  const auto boot = (python_package() / "_boot").string();
   if (exists(fs::path(boot))) {
     // First, so that it is the sitecustomize that Python finds. It runs the one that it hides.
     const auto theirs = environment_variable("PYTHONPATH");

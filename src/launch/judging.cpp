@@ -38,7 +38,9 @@ diagnose::Examination judge(const std::filesystem::path& earlier, const Rerun& r
                            fmt::format("the command of {} {}", name,
                                        run.timed_out ? "ran out of time, and was stopped" : "was stopped")});
   }
-  const auto failure = std::ranges::find_if(report.reasons, [&](const Remark& it) { return it.id == "command-failed" && it.message.find(name) != std::string::npos; });
+  const auto failure = std::ranges::find_if(report.reasons, [&](const Remark& it) {
+    return it.id == "command-failed" && it.message.find(name) != std::string::npos;
+  });
   if (failure != report.reasons.end() && !run.output.empty())
     failure->message += fmt::format("; {} ends with: {}", run.output.filename().string(), last_line_of(run.output));
   return examination;

@@ -25,7 +25,8 @@ Plan Laboratory::plan(const Conditions& conditions, bool is_b) const {
   if (!has_one_run()) plan.name = is_b ? "b" : "a";
   auto& recording = plan.recording;
   const auto steps = conditions.steps == 0 ? sound_steps_ : conditions.steps;
-  if (can_cut_ && steps > shift && (recording.steps == 0 || steps - shift < recording.steps)) recording.steps = steps - shift;
+  if (can_cut_ && steps > shift && (recording.steps == 0 || steps - shift < recording.steps))
+    recording.steps = steps - shift;
   if (const auto& range = conditions.operators) {
     const auto [earlier, later] = std::minmax({shift, has_one_run() ? offset_ : shift});
     recording.operators = {std::max<std::int64_t>(range->from - later, 0),
@@ -50,8 +51,8 @@ diagnose::Examination Laboratory::compare(const RunPair& runs, bool whole) const
   options.common_steps = options.common_steps || !whole;
   auto examination = judge(runs.a.log, runs.b, options);
   if (runs.a.timed_out && !has_one_run())
-    withhold_pass(examination.report,
-                  {"timeout", fmt::format("the command of {} ran out of time, and was stopped", runs.a.log.filename().string())});
+    withhold_pass(examination.report, {"timeout", fmt::format("the command of {} ran out of time, and was stopped",
+                                                              runs.a.log.filename().string())});
   return examination;
 }
 

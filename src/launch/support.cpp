@@ -4,9 +4,17 @@
 
 namespace repro::launch {
 
-std::filesystem::path support_folder() {
-  return (std::filesystem::read_symlink("/proc/self/exe").parent_path() / REPRO_SUPPORT_FOLDER).lexically_normal();
+namespace {
+
+std::filesystem::path from_program(const char* relative) {
+  return (std::filesystem::read_symlink("/proc/self/exe").parent_path() / relative).lexically_normal();
 }
+
+}  // namespace
+
+std::filesystem::path support_folder() { return from_program(REPRO_SUPPORT_FOLDER); }
+
+std::filesystem::path python_package() { return from_program(REPRO_PACKAGE_FOLDER); }
 
 std::filesystem::path core_library() { return support_folder() / "librepro_core-" REPRO_VERSION ".so"; }
 

@@ -8,6 +8,7 @@ namespace repro::launch {
 /// Relative to the program, so that a build or an installation can be moved.
 std::filesystem::path support_folder();
 
+std::filesystem::path python_package();
 std::filesystem::path core_library();
 
 /// Where `repro setup` puts what it builds, in a folder for each version of torch.

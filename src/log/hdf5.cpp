@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 #include <pthread.h>
 
+#include <array>
+#include <atomic>
 #include <mutex>
 
+#include "log/crashes.hpp"
 #include "repro/error.hpp"
 
 namespace repro::log {
@@ -12,6 +15,8 @@ namespace {
 
 std::mutex hdf5_mutex;
 thread_local int scope_depth = 0;
+std::atomic<std::uint64_t> scopes_entered = 0;
+std::array<char, 4096> file_in_use{};
 
 void lock_for_fork() { hdf5_mutex.lock(); }
 void unlock_after_fork() { hdf5_mutex.unlock(); }
@@ -28,6 +33,7 @@ void Hdf5Scope::guard_forks() {
 }
 
 Hdf5Scope::Hdf5Scope() {
+  scopes_entered.fetch_add(1, std::memory_order_relaxed);
   if (scope_depth++ > 0) return;
   guard_forks();
   hdf5_mutex.lock();
@@ -39,6 +45,14 @@ Hdf5Scope::~Hdf5Scope() {
   if (--scope_depth > 0) return;
   H5Eset_auto2(H5E_DEFAULT, printer_, printer_data_);
   hdf5_mutex.unlock();
+}
+
+void note_file_in_use(std::string_view path) {
+  file_in_use[path.copy(file_in_use.data(), file_in_use.size() - 1)] = '\0';
+}
+
+Hdf5Activity hdf5_activity() {
+  return {scope_depth > 0 && file_in_use[0] != '\0' ? file_in_use.data() : nullptr, scopes_entered};
 }
 
 void throw_hdf5_error() {

@@ -27,6 +27,9 @@ class Hdf5Scope {
   void* printer_data_ = nullptr;
 };
 
+/// Names the file that HDF5 is about to read, for `exit_where_hdf5_crashes`. Call within an Hdf5Scope.
+void note_file_in_use(std::string_view path);
+
 /// Throws an Error with HDF5's innermost message. Callers add the file and the remedy.
 [[noreturn]] void throw_hdf5_error();
 

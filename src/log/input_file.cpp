@@ -16,6 +16,7 @@ namespace repro::log {
 namespace {
 
 constexpr std::uint64_t most_launch_bytes = 64 << 20;
+constexpr std::size_t most_streams = 1 << 16;
 constexpr std::size_t metadata_cache_bytes = 128 << 10;
 constexpr std::string_view how_to_get_one = "Give a log that `repro record` or a Recorder wrote.";
 
@@ -53,8 +54,9 @@ Handle open_for_reading(const std::filesystem::path& path) {
 }
 
 herr_t collect_name(hid_t /*group*/, const char* name, const H5L_info_t* /*link*/, void* names) {
-  static_cast<std::vector<std::string>*>(names)->emplace_back(name);
-  return 0;
+  auto& found = *static_cast<std::vector<std::string>*>(names);
+  found.emplace_back(name);
+  return found.size() > most_streams ? 1 : 0;
 }
 
 Handle open_group(hid_t parent, const std::string& name) {
@@ -91,12 +93,14 @@ FileContents read_log_file(const std::filesystem::path& path, const Progress& pr
   std::vector<std::unique_ptr<Tables>> tables;
   try {
     const Hdf5Scope scope;
+    note_file_in_use(path.native());
     const auto file = open_for_reading(path);
     version = read_attribute(file, "repro_audit_format");
     if (version == format_version) {
       const auto streams = open_group(file, "streams");
       std::vector<std::string> groups;
       check(H5Literate(streams, H5_INDEX_NAME, H5_ITER_INC, nullptr, collect_name, &groups));
+      if (groups.size() > most_streams) throw Error("it has more streams than a log can");
       contents.launches = read_launches(file, groups);
       for (const auto& group : groups) tables.push_back(std::make_unique<Tables>(open_group(streams, group)));
     }

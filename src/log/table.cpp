@@ -93,7 +93,10 @@ bool is_stored_plainly(hid_t dataset, std::size_t row_size) {
 }  // namespace
 
 ReadDataset::ReadDataset(hid_t group, const char* name, std::size_t cache_bytes)
-    : group_(H5Gopen2(group, ".", H5P_DEFAULT)), name_(name), cache_bytes_(cache_bytes) {}
+    : group_(H5Gopen2(group, ".", H5P_DEFAULT)), name_(name), cache_bytes_(cache_bytes) {
+  file_.resize(static_cast<std::size_t>(check(H5Fget_name(group, nullptr, 0))));
+  check(H5Fget_name(group, file_.data(), file_.size() + 1));
+}
 
 ReadDataset::~ReadDataset() {
   const Hdf5Scope scope;
@@ -101,6 +104,7 @@ ReadDataset::~ReadDataset() {
 }
 
 hid_t ReadDataset::get() {
+  note_file_in_use(file_);
   auto& open = open_datasets();
   if (std::erase(open, this) == 0) dataset_ = Handle(H5Dopen2(group_, name_, with_chunk_cache(cache_bytes_)));
   open.push_back(this);

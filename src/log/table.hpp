@@ -29,6 +29,7 @@ class ReadDataset {
 
  private:
   Handle group_;
+  std::string file_;
   const char* name_;
   std::size_t cache_bytes_;
   Handle dataset_;
@@ -60,17 +61,17 @@ class Table {
 struct Tables {
   template <typename... Creation>
   explicit Tables(hid_t group, Creation... storage)
-      : text(group, "text", storage...),
+      : commits(group, "commits", storage...),
+        text(group, "text", storage...),
         keys(group, "keys", storage...),
         entries(group, "entries", storage...),
-        sketches(group, "sketches", storage...),
-        commits(group, "commits", storage...) {}
+        sketches(group, "sketches", storage...) {}
 
+  Table<CommitRow> commits;  // opened first: a live writer adds to it last, so the others then hold all that it names
   Table<char> text;
   Table<KeyRow> keys;
   Table<EntryRow> entries;
   Table<SketchRow> sketches;
-  Table<CommitRow> commits;
 };
 
 }  // namespace repro::log

@@ -6,16 +6,12 @@ target_link_libraries(repro_python PRIVATE repro_record repro_report)
 target_link_options(repro_python PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
 
 # The package is put together in the build tree, where `repro` looks for it.
-set(package ${PROJECT_BINARY_DIR}/${REPRO_SUPPORT_DIR}/python/repro_audit)
+set(package ${PROJECT_BINARY_DIR}/${REPRO_PACKAGE_DIR})
 set_target_properties(repro_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY $<1:${package}>)
 file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/repro_audit
   repro_audit/*.py repro_audit/*.pyi repro_audit/py.typed)
-repro_copy_files(repro_python_package ${CMAKE_CURRENT_SOURCE_DIR}/repro_audit ${REPRO_SUPPORT_DIR}/python/repro_audit ${files})
+repro_copy_files(repro_python_package ${CMAKE_CURRENT_SOURCE_DIR}/repro_audit ${REPRO_PACKAGE_DIR} ${files})
 add_dependencies(repro_python_package repro_python)
 
-if(SKBUILD)
-  install(TARGETS repro_python LIBRARY DESTINATION repro_audit COMPONENT python)
-else()
-  install(TARGETS repro_python LIBRARY DESTINATION ${REPRO_SUPPORT_DIR}/python/repro_audit)
-  install(DIRECTORY repro_audit DESTINATION ${REPRO_SUPPORT_DIR}/python PATTERN __pycache__ EXCLUDE)
-endif()
+install(TARGETS repro_python LIBRARY DESTINATION ${REPRO_PACKAGE_DIR} COMPONENT commands)
+install(DIRECTORY repro_audit/ DESTINATION ${REPRO_PACKAGE_DIR} PATTERN __pycache__ EXCLUDE)

@@ -6,10 +6,10 @@
 
 #include <atomic>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <set>
 #include <thread>
-#include <map>
 
 #include "common/system.hpp"
 #include "common/text.hpp"

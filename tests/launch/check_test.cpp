@@ -52,7 +52,7 @@ TEST_CASE("check never passes an incomplete run") {
              ContainsSubstring('"' + (run == 2 && command == "true" ? "resumed-by-itself" : reason) + '"'));
 }
 
-TEST_CASE("--steps ends an endless run cleanly, and does not excuse one that ends sooner") {
+TEST_CASE("check --steps ends an endless run cleanly, and does not excuse one that ends sooner") {
   const Scratch scratch;
   auto report = report_of("check", "--steps 7 -- train plain endless");
   CHECK(report["verdict"] == "identical");
@@ -93,7 +93,7 @@ TEST_CASE("a failure against a baseline tells the machine from a run that never 
         "nothing");
 }
 
-TEST_CASE("--resume passes a resume that rejoins, and neither one that does not nor one that starts anew") {
+TEST_CASE("check --resume passes a resume that rejoins, and neither one that does not nor one that starts anew") {
   const Scratch scratch;
   const auto resuming = [](const std::string& words) {
     return report_of("check",
@@ -114,7 +114,7 @@ TEST_CASE("a script that resumes by itself never passes") {
   CHECK(report["reasons"][0]["id"] == "resumed-by-itself");
 }
 
-TEST_CASE("--vary lists what a run is sensitive to, even where the program sets it itself") {
+TEST_CASE("check --vary lists what a run is sensitive to, even where the program sets it itself") {
   const Scratch scratch;
   auto report = report_of("check", "--vary -- train wide one-thread");
   CHECK(report["status"] == 0);

@@ -39,10 +39,33 @@ TEST_CASE("foreign, newer and outward-reaching HDF5 files are refused") {
       {replace + "g['entries'] = h5py.ExternalLink('other.h5', 'streams/main/entries')", "is a link"},
       {replace + "g.create_dataset('entries', (9,), t, external='other.h5')", "storage or filters"},
       {replace + "g.create_dataset('entries', (9,), t, compression='lzf')", "storage or filters"},
+      {replace + "g['entries'] = h5py.SoftLink('/streams/main/keys')", "is a link"},
+      {replace + "v = h5py.VirtualLayout((9,), t); v[:] = h5py.VirtualSource('other.h5', 'streams/main/entries', "
+                 "(9,)); g.create_virtual_dataset('entries', v)",
+       "storage or filters"},
       {replace + "g.create_dataset('entries', (9,), 'f4', chunks=True)", "other columns"},
   }));
   edit_with_h5py(MadeRun{}.write("x.h5"), code);
   CHECK_THROWS_WITH(log::read_run("x.h5"), ContainsSubstring(message));
+}
+
+TEST_CASE("a tiny file that declares a petabyte is answered from its intact part, under a memory cap") {
+  const Scratch scratch;
+  edit_with_h5py(MadeRun{}.write("x.h5"),
+                 "[t.resize((2**50 // t.dtype.itemsize,)) for t in f['streams/main'].values()]");
+  MadeRun{}.write("a.h5");
+  const auto result = shell("ulimit -v 1000000; repro-diff a.h5 x.h5");
+  CHECK(result.status == 2);
+  CHECK_THAT(result.out + result.err, ContainsSubstring("x.h5 is damaged"));
+}
+
+TEST_CASE("a crash or a hang within HDF5 names the file, and exits with 2") {
+  const Scratch scratch;
+  const std::string fault = GENERATE("crashed", "hangs");
+  const auto result = run(
+      {"env", "LD_PRELOAD=" REPRO_HOSTILE_SYSTEM, "HDF5_FAULT=" + fault, REPRO_TOOL, "show", MadeRun{}.write("a.h5")});
+  CHECK(result.status == 2);
+  CHECK_THAT(result.err, ContainsSubstring("a.h5 is damaged (HDF5 " + fault));
 }
 
 TEST_CASE("a packed log that has lost a stream is refused") {

@@ -68,16 +68,31 @@ CAUSES = [
     ("initial-state", "", "other-start", "1 of 9 in the channel weight differ before any update: `left.bias`"),
     ("model-structure", "", "wide", "`conv.weight` has the shape [8,3,3,3] in a.h5 and [16,3,3,3] in b.h5"),
     ("model-structure", "", "frozen", "only a.h5 has gradients for `left.weight`, `left.bias`"),
-    ("rng-consumed", "", "validate", "b.h5 drew 2 more values from the generator `torch.cpu` between steps 4 and 5, as starting a DataLoader"),
+    (
+        "rng-consumed",
+        "",
+        "validate",
+        "b.h5 drew 2 more values from the generator `torch.cpu` between steps 4 and 5, as starting a DataLoader",
+    ),
     ("rng-consumed", "extra-model", "", "before training, about as many as initialising the model once more takes"),
     ("rng-consumed", "", "no-dropout", "a.h5 drew 16,384 more values from the generator `torch.cpu` during step 1"),
     ("rng-not-restored", "", "resume lose-rng", "the batch of b.h5 at step 9 is the batch of a.h5 from step 1"),
-    ("rng-not-restored", "numpy-noise", "numpy-noise resume lose-numpy", "NumPy's global generator is 256 draws behind"),
+    (
+        "rng-not-restored",
+        "numpy-noise",
+        "numpy-noise resume lose-numpy",
+        "NumPy's global generator is 256 draws behind",
+    ),
     ("optimizer-not-restored", "", "resume lose-optimizer", "b.h5 starts without 27 optimizer values"),
     ("optimizer-not-restored", "", "resume swapped", "the moments of `left.weight` and `right.weight` are swapped"),
     ("scheduler-not-restored", "", "resume lose-scheduler", "`scheduler.last_epoch` is 8 in a.h5 and 0 in b.h5"),
     ("data-position-not-restored", "", "resume-early", "as starting an epoch anew does"),
-    ("data-position-not-restored", "no-shuffle", "no-shuffle resume-early", "at step 7 is the batch of a.h5 from step 1"),
+    (
+        "data-position-not-restored",
+        "no-shuffle",
+        "no-shuffle resume-early",
+        "at step 7 is the batch of a.h5 from step 1",
+    ),
     ("data-order", "no-shuffle", "no-shuffle reversed", "steps 1 to 4 have the same samples in another order"),
     ("data-content", "private-noise", "private-noise", "the same samples, altered"),
     ("data-content", "", "other-batch", "at step 7, `input.0` has other values"),
@@ -95,7 +110,7 @@ CAUSES = [
     ("memory-layout", "no-dropout", "no-dropout channels-last", "`conv.weight` has row-major strides against strides"),
     ("nondeterministic-op", "racy", "racy", "look at the operators that use `table`"),
     ("unknown", "", "other-code", "not threads, kernels or devices: the difference is more than rounding"),
-]  # fmt: skip
+]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
@@ -104,15 +119,17 @@ def test_the_cause_ranks_first(cause, a, b, evidence):
     check(compared(a, b), cause, evidence)
 
 
-@pytest.mark.parametrize(("cause", "a", "b", "evidence"), [row for row in CAUSES if row[0] not in (*ARITHMETIC, "loader-workers")])  # fmt: skip
-def test_other_threads_do_not_hide_a_real_cause(cause, a, b, evidence):
+@pytest.mark.parametrize(
+    ("cause", "a", "b"), [row[:3] for row in CAUSES if row[0] not in (*ARITHMETIC, "loader-workers")]
+)
+def test_other_threads_do_not_hide_a_real_cause(cause, a, b):
     report = compared(a, b + " two-threads")
     causes = report.data["later_causes"] or report.data["causes"]
     assert causes[0]["id"] == cause, report
 
 
-@pytest.mark.parametrize(("cause", "b", "evidence"), [row[:1] + row[2:] for row in CAUSES if row[1] == "" and "resume" in row[2]])  # fmt: skip
-def test_a_resume_is_diagnosed_in_either_order(cause, b, evidence):
+@pytest.mark.parametrize(("cause", "b"), [(cause, b) for cause, a, b, _ in CAUSES if not a and "resume" in b])
+def test_a_resume_is_diagnosed_in_either_order(cause, b):
     compared("", b)
     assert repro_audit.diff("b.h5", "a.h5").causes[0].id == cause
 
@@ -131,7 +148,10 @@ def test_cpu_dispatch():
     check(repro_audit.diff("a.h5", "b.h5"), "cpu-dispatch", "against DEFAULT")
 
 
-@pytest.mark.parametrize(("fault", "evidence"), [("layers-from-set", "the same weights in another order"), ("labels-from-set", "holds other integers")])  # fmt: skip
+@pytest.mark.parametrize(
+    ("fault", "evidence"),
+    [("layers-from-set", "the same weights in another order"), ("labels-from-set", "holds other integers")],
+)
 def test_hash_seed(fault, evidence):
     record("a.h5", FAULTS, fault, PYTHONHASHSEED="1")
     record("b.h5", FAULTS, fault, PYTHONHASHSEED="2")

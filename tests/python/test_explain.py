@@ -6,9 +6,8 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-from support import LOOPS, SOURCE, record, run, script
-
 import repro_audit
+from support import LOOPS, SOURCE, record, run, script
 
 FAULTS = SOURCE / "fixtures/python/faults.py"
 SUM = """

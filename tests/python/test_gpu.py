@@ -1,13 +1,13 @@
-"""All that needs a GPU has that word in its name: `./dev test -R 'GPU|gpu'`."""
+"""All that needs a GPU has that word in its name: `./dev gpu` runs it."""
 
 import json
 import os
 
 import pytest
-import torch
+import repro_audit
 from support import EXAMPLES, LOOPS, record, run, script
 
-import repro_audit
+import torch
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="this needs a GPU, and a torch with CUDA")
 TRAIN = EXAMPLES / "train.py"

@@ -6,4 +6,14 @@ from repro_audit._ray_cluster import ray_runtime_env
 from repro_audit._recorder import Recorder
 from repro_audit._report import Cause, Difference, Remark, Report, diff
 
-__all__ = ["Cause", "Difference", "Error", "Recorder", "Remark", "Report", "assert_reproducible", "diff", "ray_runtime_env"]
+__all__ = [
+    "Cause",
+    "Difference",
+    "Error",
+    "Recorder",
+    "Remark",
+    "Report",
+    "assert_reproducible",
+    "diff",
+    "ray_runtime_env",
+]

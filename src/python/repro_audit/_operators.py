@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import itertools
 import linecache
 import os
 import re
@@ -9,12 +10,12 @@ import sys
 import sysconfig
 from types import FrameType
 
-import torch
-from torch import nn
 from torch.utils import data
 
+import torch
 from repro_audit import _native, _process
 from repro_audit._dynamo import not_compiled, unseen
+from torch import nn
 
 _LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (torch, _process))
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
@@ -45,7 +46,7 @@ def _search(frame: FrameType | None) -> tuple[str, str]:
         frame = frame.f_back
     if not modules:
         return "", source
-    path = [_name_in(outer, inner) for inner, outer in zip(modules, modules[1:])]
+    path = [_name_in(outer, inner) for inner, outer in itertools.pairwise(modules)]
     name, kind = ".".join(filter(None, reversed(path))), type(modules[0]).__name__
     return f"{name} ({kind})" if name else kind, source
 

@@ -122,7 +122,9 @@ def record_state(step: Step, optimizer: Optimizer, models: Models, done: set[int
             done.add(id(parameter))
         for key, value in state.items():
             if isinstance(value, torch.Tensor):
-                record_tensor(step, Channel.optimizer, f"{owner}.{key}", value, Role.count if key == "step" else Role.compared)
+                record_tensor(
+                    step, Channel.optimizer, f"{owner}.{key}", value, Role.count if key == "step" else Role.compared
+                )
             # LBFGS's `al` is scratch space.
             elif value is not None and key != "al":
                 count = _as_count(value) if key == "step" else None

@@ -84,7 +84,8 @@ def diff(
 ) -> Report:
     """Compares two logs or folders of logs, or one with itself, as `repro-diff` does with these options.
 
-    A `tolerance` is one distance, or one for each channel with "*" for the rest. Raises `Error` where a log cannot be read.
+    A `tolerance` is one distance, or one for each channel with "*" for the rest.
+    Raises `Error` where a log cannot be read.
     """
     patterns = [ignore] if isinstance(ignore, str) else list(ignore)
     limits = None
