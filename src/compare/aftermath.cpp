@@ -18,8 +18,10 @@ constexpr double batch_drift_per_weight_drift = 30;
 /// Walks steps in which the model's results have drifted apart, and finds what drift cannot explain.
 class Watch {
  public:
-  Watch(const Sides& sides, RecordComparer& comparer, double batch_limit)
-      : sides_(&sides), comparer_(&comparer), batch_limit_(batch_limit) {}
+  enum class Batches : std::uint8_t { may_drift, held };
+
+  Watch(const Sides& sides, RecordComparer& comparer, double batch_limit, Batches batches)
+      : sides_(&sides), comparer_(&comparer), batch_limit_(batch_limit), batches_(batches) {}
 
   std::optional<Spot> run(std::int64_t from, const log::Progress& progress) {
     const auto last = sides_->last_record();
@@ -30,8 +32,7 @@ class Watch {
       const auto b = sides_->b.commit(step - sides_->offset);
       if (a.batch == b.batch && a.batch != 0 && a.weights != b.weights) fed_from_outside_.insert(a.optimizer);
       values += a.compared;
-      if (a.exact == b.exact && !((a.flags | b.flags) & (log::has_unhashed | log::has_non_finite | log::has_frozen)))
-        continue;
+      if (a.exact == b.exact && !((a.flags | b.flags) & (log::has_unhashed | log::has_frozen))) continue;
       auto diff = comparer_->step(step);
       const auto real =
           std::ranges::find_if(diff.mismatches, [&](const Mismatch& it) { return is_real(diff, it, step); });
@@ -47,20 +48,19 @@ class Watch {
     if (is_unlike_generator(mismatch)) return false;
     if (!mismatch.a || !mismatch.b) return true;
     const auto& key = *mismatch.a->key;
+    if (detail(diff.a, *mismatch.a, log::Kind::non_finite).has_value() !=
+        detail(diff.b, *mismatch.b, log::Kind::non_finite).has_value())
+      return true;
     // What a model predicts can change its shape too.
     if (key.channel == Channel::output || key.channel == Channel::metric) return false;
     if (!is_floating(mismatch)) return true;
-    if (key.channel != Channel::batch) {
-      const bool any = (diff.a.commit.flags | diff.b.commit.flags) & log::has_non_finite;
-      return any && detail(diff.a, *mismatch.a, log::Kind::non_finite).has_value() !=
-                        detail(diff.b, *mismatch.b, log::Kind::non_finite).has_value();
-    }
+    if (key.channel != Channel::batch) return false;
     const auto distance = distance_of(diff, mismatch, step).relative;
     return !distance || distance > std::max(batch_limit_, drift_allowed(diff, step));
   }
 
   [[nodiscard]] double drift_allowed(const RecordDiff& diff, std::int64_t step) const {
-    if (fed_from_outside_.contains(diff.a.commit.optimizer)) return 0;
+    if (batches_ == Batches::held || fed_from_outside_.contains(diff.a.commit.optimizer)) return 0;
     const auto before = drift_at(sides_->a.record(step - 1), sides_->b.record(step - 1 - sides_->offset), step - 1);
     return before.weights_equal ? 0
                                 : std::min(most_batch_drift, batch_drift_per_weight_drift * before.weights.value_or(1));
@@ -69,6 +69,7 @@ class Watch {
   const Sides* sides_;
   RecordComparer* comparer_;
   double batch_limit_;
+  Batches batches_;
   std::set<std::uint32_t> fed_from_outside_;  // optimizers whose batches have been equal though the weights were not
 };
 
@@ -117,7 +118,7 @@ Closeness hold_to(const Tolerance& tolerance, const Spot& first, const Sides& si
     }
     if (held == tolerance.horizon || step > sides.last_record()) break;
   }
-  Watch watch(sides, comparer, limit_of(tolerance, Channel::batch));
+  Watch watch(sides, comparer, limit_of(tolerance, Channel::batch), Watch::Batches::held);
   if (const auto real = watch.run(step, progress)) {
     closeness.exceeded = real->difference;
   } else {
@@ -145,7 +146,7 @@ void look_past_onset(StreamDiff& pair, Context& context, const std::optional<Tol
     const auto limit = std::max(precision.limit(Channel::batch, 0), precision.coarse_epsilon);
     // Again from the last step that was judged, which was read only up to its gradients.
     const auto from = std::max(onset.judged_until, sides.start() + 1);
-    onset.real = Watch(sides, comparer, limit).run(from, context.progress);
+    onset.real = Watch(sides, comparer, limit, Watch::Batches::may_drift).run(from, context.progress);
   }
   pair.rounding = std::move(onset.rounding);
   pair.real = std::move(onset.real);

@@ -121,8 +121,7 @@ Distance distance_of(const RecordDiff& diff, const Mismatch& mismatch, std::int6
         std::isfinite(*x) == std::isfinite(*y) ? relative(x, y) : std::numeric_limits<double>::infinity();
     return distance;
   }
-  if (!frozen && key.channel != Channel::loss && !log::is_optional(key.channel))
-    return distance_of(diff.a, diff.b, key.channel, step);
+  if (!frozen && log::is_bulky(key.channel)) return distance_of(diff.a, diff.b, key.channel, step);
   const auto* own_a = locate(diff.a, *a);
   const auto* own_b = locate(diff.b, *b);
   if (own_a && own_b) distance.relative = sketch_distance(diff.a.sketch(*own_a), diff.b.sketch(*own_b), key.channel);

@@ -90,6 +90,15 @@ Origin explain_pair(const Lining& lining) {
   return out_a == a.outputs.end() || out_b == b.outputs.end() ? origin : with_values(origin, lining, *out_a, *out_b);
 }
 
+/// With no step to show that they agree, a result that could not be read leaves that open.
+void note_unreadable(const TracedStep& step, Omissions& omissions) {
+  for (const auto* call : step.operators) {
+    for (const auto& output : call->outputs) {
+      if (!output.key->text.empty()) omissions.unhashed.emplace("op " + std::string(call->name), output.key->text);
+    }
+  }
+}
+
 /// Where the steps agree, the operator is the difference.
 void make_first(StreamDiff& pair, const Sides& sides, const Origin& origin) {
   auto& first = pair.first.emplace();
@@ -132,6 +141,10 @@ void find_origin(StreamDiff& pair, const Sides& sides, Context& context) {
     }
     const auto& a = steps.emplace_back(sides.a, step, context.ignore);
     const auto& b = steps.emplace_back(sides.b, step - sides.offset, context.ignore);
+    if (sides.a.commit(0).weights == 0 || sides.last() == 0) {
+      note_unreadable(a, context.omissions);
+      note_unreadable(b, context.omissions);
+    }
     // What leads up to a resumed run's first forward is in its step 0, and the other run saves its checkpoint there.
     lining.skips_prelude = sides.offset != 0 && step == sides.start() + 1;
     line_up(a.operators, b.operators, lining);

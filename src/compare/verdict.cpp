@@ -147,7 +147,7 @@ void ReportBuilder::take_aftermath() {
     report_.later = real->difference;
     later_ = i;
   }
-  if (report_.later && report_.rounding->answer == Rounding::Answer::yes)
+  if (report_.later && report_.rounding && report_.rounding->answer == Rounding::Answer::yes)
     report_.rounding->answer = Rounding::Answer::at_first;
 }
 

@@ -84,16 +84,15 @@ std::optional<Finding> data_content(const Case& it) {
                      "read the same files with the same preprocessing, and seed every generator that the data set "
                      "makes for itself: `std::random_device` differs in each run")};
   if (at.kind == Difference::Kind::values || at.kind == Difference::Kind::sample_order) {
-    const auto size =
-        at.channel_relative > 0 ? fmt::format(", about {:.1e} away", at.channel_relative.value_or(0)) : "";
+    const auto size = at.relative > 0 ? fmt::format(", about {:.1e} away", at.relative.value_or(0)) : "";
     finding.evidence.push_back(
         fmt::format("{}, `{}` has other values{}, though torch's generators agree", it.when(), at.name, size));
   } else {
     finding.evidence.push_back(fmt::format("{}, `{}` is {}", it.when(), at.name, it.values()));
   }
   // Unrelated samples lie about 1.4 apart, and may yet be the same data in another order.
-  const bool same_batch_altered = it.records.equal[static_cast<std::size_t>(Channel::batch)] > 0 ||
-                                  (at.channel_relative && at.channel_relative < 0.3);
+  const bool same_batch_altered =
+      it.records.equal[static_cast<std::size_t>(Channel::batch)] > 0 || (at.relative && at.relative < 0.3);
   finding.evidence.emplace_back(
       same_batch_altered
           ? "the rest of the batch is much the same, so these are the same samples, altered"

@@ -136,10 +136,9 @@ std::optional<Finding> search_seed(const Case& it) {
   const auto& pairs = it.result.pairs;
   const auto driver =
       std::ranges::find_if(pairs, [](const auto& one) { return one.pair.a == "driver" && one.pair.b == "driver"; });
-  if (it.channel != Channel::config || driver == pairs.end() || !driver->first || driver->first->channel != "config")
-    return std::nullopt;
-  const auto& draw = *driver->first;
-  if (!draw.a || !draw.b) return std::nullopt;
+  if (it.channel != Channel::config || driver == pairs.end()) return std::nullopt;
+  const auto draw = driver->first.value_or(Difference());
+  if (draw.channel != "config" || !draw.a || !draw.b) return std::nullopt;
   Finding finding{Fit::possible,
                   {fmt::format("the searches first part at draw {}: `{}` is {} against {}", draw.step, draw.name,
                                draw.a->value.value_or("?"), draw.b->value.value_or("?"))},

@@ -16,6 +16,11 @@ using diagnose::Examination;
 
 bool passes(const Report& report) { return exit_code(report.verdict) == 0; }
 
+void keep_worse(std::optional<Examination>& so_far, Examination next) {
+  if (!so_far || so_far->report.verdict != Verdict::close || next.report.verdict != Verdict::identical)
+    so_far = std::move(next);
+}
+
 /// A run is recorded as its baseline was, unless the command line says otherwise.
 void adopt_options(record::Options& options, const fs::path& baseline) {
   if (!exists(baseline)) {
@@ -75,13 +80,13 @@ class Check {
     const auto& reference = has_baseline() ? baseline : first.log;
     for (int number = 2; number <= runs && goes_on(); ++number) {
       const auto next = workspace_.run(plan("the same again", reference));
-      result = compared(fmt::format("run {} against {}", number, has_baseline() ? "the baseline" : "run 1"), reference,
-                        next);
-      if (result->report.verdict != Verdict::diverged) continue;
+      keep_worse(result, compared(fmt::format("run {} against {}", number, has_baseline() ? "the baseline" : "run 1"),
+                                  reference, next));
+      if (!result || result->report.verdict != Verdict::diverged) continue;
       reruns_.changed = diagnose::Changed::nothing;
       reruns_.next = {"repro explain " + shell_quoted(request_->command.shown())};
     }
-    if (const auto& resume = request_->resume; resume && goes_on()) result = check_resume(first, *resume);
+    if (const auto& resume = request_->resume; resume && goes_on()) keep_worse(result, check_resume(first, *resume));
     if (!result) throw Error("one run shows nothing. Give --runs 2 or more, --baseline or --resume.");
     if (goes_on() && request_->vary) vary(first, result->chart.environment);
     if (goes_on() && request_->update) update(result->report, first);
@@ -97,7 +102,7 @@ class Check {
     for (const auto& pair : report.streams) {
       const bool was_cut = pair.steps_b == limit && pair.steps_b + pair.offset < pair.steps_a;
       if (limit == 0 || pair.steps_a == pair.steps_b + pair.offset || was_cut ||
-          (pair.offset > 0 && pair.steps_a == limit) || !passes(report))
+          (pair.offset > 0 && pair.steps_a == limit && pair.steps_b + pair.offset > limit) || !passes(report))
         continue;
       withhold_pass(report, {"lengths", fmt::format("{} ends at step {}, and {} at step {}", pair.side_a, pair.steps_a,
                                                     pair.side_b, pair.steps_b + pair.offset)});
@@ -123,8 +128,10 @@ class Check {
     const bool has_step = report.first && report.first->moment != Difference::Moment::end && report.streams.size() == 1;
     if (has_step) again.recording.steps = std::max<std::int64_t>(report.first->step_b, 1);
     again.held_to = first.log;
-    const auto control = judge(first.log, workspace_.run(again), {.ignore = options_.ignore}).report;
-    const bool repeats = !control.first && control.steps_compared > 0;
+    const auto second = workspace_.run(again);
+    const auto control = judge(first.log, second, {.ignore = options_.ignore}).report;
+    const bool repeats =
+        !control.first && control.steps_compared >= report.steps_compared && !flaw_of(second, options_);
     auto experiment = experiment_of("run 2 against run 1, as far as both go", control);
     if (repeats) experiment.verdict = Verdict::identical;
     reruns_.experiments.push_back(experiment);

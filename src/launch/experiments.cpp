@@ -16,8 +16,8 @@ constexpr std::int64_t steps_past_onset = 2;
 
 class Search {
  public:
-  Search(Laboratory& laboratory, const Report& report, diagnose::Reruns& reruns, bool by_chance)
-      : laboratory_(&laboratory), reruns_(&reruns), by_chance_(by_chance) {
+  Search(Laboratory& laboratory, const Report& report, diagnose::Reruns& reruns, int pairs)
+      : laboratory_(&laboratory), reruns_(&reruns), pairs_(pairs) {
     for (const auto& pair : report.streams)
       length_ = std::max(length_, std::min(pair.steps_a, pair.steps_b + pair.offset));
     reach(report);
@@ -26,15 +26,17 @@ class Search {
   /// Nothing where no set of them was shown to work.
   std::optional<Changes> run(const Changes& suspects) {
     while (true) {
-      const auto found = short_search(suspects);
-      if (!found || (steps_ == 0 && !by_chance_)) return found;
-      if (!laboratory_->can_afford(1)) {
+      auto found = short_search(suspects);
+      if (!found || confirmations() == 0) return found;
+      if (!laboratory_->can_afford(confirmations())) {
         out_of_budget = true;
         reruns_->unsettled.push_back(
             fmt::format("{} worked as far as it was tried, but no run was left to confirm it", label_of(*found)));
         return std::nullopt;
       }
-      const auto whole = attempt(*found, 0);
+      auto whole = attempt(*found, 0);
+      for (int pair = 1; pair < confirmations() && whole.verdict == Verdict::identical; ++pair)
+        whole = attempt(*found, 0);
       if (whole.verdict == Verdict::identical) return found;
       // A second cause shows later, so the search starts again from there.
       const auto before = steps_;
@@ -48,6 +50,9 @@ class Search {
   std::optional<Report> with_all;  // what is left where all suspects together do not help
 
  private:
+  /// Whole pairs of runs, after the trial that found a set.
+  [[nodiscard]] int confirmations() const { return std::max(pairs_ - 1, steps_ == 0 ? 0 : 1); }
+
   void reach(const Report& report) {
     const auto& first = report.first;
     steps_ = !first || first->moment == Difference::Moment::end || first->step + steps_past_onset >= length_
@@ -66,13 +71,17 @@ class Search {
     return report;
   }
 
-  /// Keeps a pair of runs back for the confirmation.
+  /// Keeps runs back for the confirmation.
   bool can_try() {
-    out_of_budget = !laboratory_->can_afford(steps_ == 0 && !by_chance_ ? 1 : 2);
+    out_of_budget = !laboratory_->can_afford(1 + confirmations());
     return !out_of_budget;
   }
 
-  bool works(const Changes& changes) { return can_try() && attempt(changes, steps_).verdict == Verdict::identical; }
+  bool works(const Changes& changes) {
+    const auto verdict = can_try() ? attempt(changes, steps_).verdict : Verdict::inconclusive;
+    is_smallest = is_smallest && verdict != Verdict::inconclusive;
+    return verdict == Verdict::identical;
+  }
 
   std::optional<Changes> short_search(Changes changes) {
     int tries = 0;
@@ -93,13 +102,12 @@ class Search {
         if (!fewer.empty() && works(fewer)) changes = std::move(fewer);
       }
     }
-    is_smallest = !out_of_budget;
     return changes;
   }
 
   Laboratory* laboratory_;
   diagnose::Reruns* reruns_;
-  bool by_chance_;
+  int pairs_;
   std::int64_t length_ = 0;
   std::int64_t steps_ = 0;
 };
@@ -128,13 +136,12 @@ void confirm(Report& report, const Changes& changes, const diagnose::Experiment&
 
 }  // namespace
 
-void test_suspects(Laboratory& laboratory, diagnose::Examination& examination, diagnose::Reruns& reruns,
-                   bool by_chance) {
+void test_suspects(Laboratory& laboratory, diagnose::Examination& examination, diagnose::Reruns& reruns, int pairs) {
   auto& report = examination.report;
   const auto all = suspects(examination);
-  Search search(laboratory, report, reruns, by_chance);
+  Search search(laboratory, report, reruns, pairs);
   const auto found = search.run(all);
-  if (found && search.is_smallest) {
+  if (found && (found->size() == 1 || search.is_smallest)) {
     const auto proof =
         std::ranges::find(reruns.experiments | std::views::reverse, Verdict::identical, &diagnose::Experiment::verdict);
     confirm(report, *found, *proof);

@@ -6,8 +6,7 @@
 namespace repro::launch {
 
 /// Confirms the causes that it can in `examination`, and puts into `reruns` what it tried and what it could not settle.
-/// Where the runs differ only now and then, one agreement could be luck, so `by_chance` asks for two.
-void test_suspects(Laboratory& laboratory, diagnose::Examination& examination, diagnose::Reruns& reruns,
-                   bool by_chance);
+/// Where the runs differ by chance, one agreement could be luck, so a set must work in `pairs` pairs of runs.
+void test_suspects(Laboratory& laboratory, diagnose::Examination& examination, diagnose::Reruns& reruns, int pairs);
 
 }  // namespace repro::launch

@@ -79,7 +79,7 @@ class Explanation {
 
     const bool recurs = laboratory_.traces_whole() || trace(*report.first);
     if (report.first->op) add_elements(*report.first->op);
-    if (recurs) test_suspects(laboratory_, result, reruns_, by_chance_);
+    if (recurs) test_suspects(laboratory_, result, reruns_, agreed_unchanged_ ? 5 : by_chance_ ? 3 : 1);
     return result;
   }
 
@@ -97,7 +97,9 @@ class Explanation {
     auto repeated = laboratory_.compare_with_itself(first, again, report.streams.front().a);
     if (!laboratory_.traces_whole() && resumed_by_itself(repeated)) return repeated;
     reruns_.experiments.push_back(experiment_of("A against itself, as far as the control goes", repeated));
-    if (!repeated.first && repeated.steps_compared > 0) reruns_.experiments.back().verdict = Verdict::identical;
+    if (!repeated.first && repeated.steps_compared >= report.steps_compared &&
+        !flaw_of(again, request_->options.comparing))
+      reruns_.experiments.back().verdict = Verdict::identical;
     by_chance_ = repeated.first.has_value();
     return by_chance_ && !report.first ? std::optional(repeated) : std::nullopt;
   }
@@ -123,6 +125,7 @@ class Explanation {
         reruns_.unsettled.push_back("it could not trace " + missing->message);
         break;
       }
+      agreed_unchanged_ = agreed_unchanged_ || !report.first;
       if (!report.first || report.first->channel == "op") continue;
       if (report.first->op) first.op = report.first->op;
       // A value that no traced operator made may come from an earlier step, and so may a race.
@@ -161,7 +164,8 @@ class Explanation {
   std::filesystem::path tensors_;
   diagnose::Reruns reruns_;
   Conditions traced_;
-  bool by_chance_ = false;  // a command differs from itself
+  bool by_chance_ = false;         // a command differs from itself
+  bool agreed_unchanged_ = false;  // and not even every time
 };
 
 }  // namespace

@@ -66,6 +66,7 @@ void Writer::add(Draft& draft, const Key& key, std::uint64_t value) {
   if (key.channel == Channel::environment || key.kind == Kind::drawn) commit.flags |= has_notes;
   if (key.kind == Kind::non_finite && is_result(key.channel) && key.channel != Channel::buffer)
     commit.flags |= has_non_finite;
+  if (key.kind == Kind::non_finite) commit.exact = digest::fold(commit.exact, identity);
   if (key.channel == Channel::op) commit.flags |= has_operators;
   if (key.lead) return;
   if (key.kind == Kind::unhashed) commit.flags |= has_unhashed;

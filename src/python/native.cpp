@@ -173,7 +173,12 @@ record::trace::Origin locate() try {
   const auto found = nb::handle(locator)();
   return {nb::cast<std::string>(found[0]), nb::cast<std::string>(found[1])};
 } catch (nb::python_error& error) {
-  if (const nb::gil_scoped_acquire lock; error.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
+  const auto raise_again = [](void* kept) {
+    const std::unique_ptr<nb::python_error> owned(static_cast<nb::python_error*>(kept));
+    owned->restore();
+    return -1;
+  };
+  Py_AddPendingCall(raise_again, new nb::python_error(std::move(error)));
   return {};
 } catch (const std::exception&) {
   return {};

@@ -212,12 +212,12 @@ void Step::add(const Measured& tensor) {
 
 void Step::add_sketch(Channel channel, const digest::Sketch& sketch, std::uint64_t members, Role role) {
   const auto index = static_cast<std::uint32_t>(channel);
-  // The user's own tensors are few and unrelated, so each keeps its own sketch.
-  const bool own_sketch = history_->options.full_detail || log::is_optional(channel);
+  // Inputs and the user's own tensors are few and unrelated, and in a total, one large mask would hide the others.
+  const bool own_sketch = history_->options.full_detail || log::is_optional(channel) || channel == Channel::batch;
   if (own_sketch && draft_.sketches.size() < most_sketches && draft_.entries.size() < most_entries) {
     draft_.sketches.push_back({sketch, members, static_cast<std::uint32_t>(draft_.entries.size() - 1), index});
   }
-  if (role != Role::compared || log::is_optional(channel) || channel == Channel::loss) return;
+  if (role != Role::compared || !log::is_bulky(channel)) return;
   const digest::PlainArithmetic guard;
   auto& total = totals_[index];
   total.sketch += sketch;
@@ -234,6 +234,8 @@ void Step::scalar(Channel channel, std::string_view name, const digest::DType& d
 
 void Step::real(Channel channel, std::string_view name, double value, Role role) {
   scalar(channel, name, digest::float64, std::bit_cast<std::uint64_t>(value), role);
+  if (!std::isfinite(value) && log::is_result(channel) && history_->selection.takes(channel, name))
+    add(make_key(channel, Kind::non_finite, name, Role::lead), 1);
 }
 
 void Step::integer(Channel channel, std::string_view name, std::int64_t value, Role role) {
@@ -314,7 +316,8 @@ void Step::traced(const Operator& call) {
       put(!summary         ? Kind::unhashed
           : summary->value ? Kind::value
                            : Kind::digest,
-          name, summary ? summary->value.value_or(summary->digest) : 0, {}, value);
+          name, summary ? summary->value.value_or(summary->digest) : 0,
+          value.unreadable ? "the tracer cannot read such a tensor" : "", value);
       if (!summary || !summary->sketch || summary->value) continue;
       draft_.sketches.push_back({*summary->sketch, hash_text(value.shape),
                                  static_cast<std::uint32_t>(draft_.entries.size() - 1),

@@ -69,6 +69,7 @@ struct Operator {
     std::string dtype;
     std::string shape;
     std::optional<digest::Summary> summary{};  // nothing where it is not initialised, or cannot be read
+    bool unreadable = false;
   };
 
   std::string name;

@@ -83,6 +83,7 @@ void add_value(Side side, const repro::trace::Value* value) noexcept try {
   const auto dtype = digest::find_dtype(value->dtype).value_or(digest::DType{value->dtype, value->element_size});
   auto& seen = (side == Side::input ? open_call->call.inputs : open_call->call.outputs)
                    .emplace_back(std::string(dtype.name), join_numbers(shape));
+  seen.unreadable = value->unreadable;
   if (!value->data) return;
   const digest::Shape strides(value->strides, value->rank);
   digest::Hasher hasher(dtype, shape, {side == Side::output ? std::optional<std::uint64_t>(1) : std::nullopt});

@@ -61,7 +61,7 @@ std::string diverged_headline(const Report& report, const Difference& first) {
 
 /// Of a long text, the part around the first place where it differs from `other`.
 std::string shown_value(const Observation& seen, const Observation& other) {
-  const auto value = seen.value.value_or("");
+  auto value = seen.value.value_or("");
   if (!seen.dtype.empty()) return value;
   const auto theirs = other.value.value_or("");
   const auto agreed = static_cast<std::size_t>(std::ranges::mismatch(value, theirs).in1 - value.begin());

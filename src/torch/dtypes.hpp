@@ -8,7 +8,7 @@
 
 namespace repro::libtorch {
 
-/// Python's name for the type, so that a port can be compared with its original. It ends in a null character.
+/// Python's name for the type, so that a port can be compared with its original.
 inline std::string_view dtype_name(at::ScalarType type) {
   // Never destroyed, since the final state is hashed while the program exits.
   static const auto& names = *[] {

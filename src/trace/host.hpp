@@ -16,6 +16,7 @@ struct Value {
   const std::int64_t* shape;
   const std::int64_t* strides;
   const void* data;  // in host memory; null where the values are not initialised, or cannot be read
+  bool unreadable = false;
 };
 
 struct Operator {

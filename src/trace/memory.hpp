@@ -12,7 +12,7 @@ class Uninitialised {
  public:
   void add(const at::Tensor& tensor) {
     if (!tensor.has_storage()) return;
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     if (storages_.size() >= purge_at_) {
       std::erase_if(storages_, [](const auto& item) { return item.second.alive.expired(); });
       purge_at_ = 2 * storages_.size() + 1024;
@@ -22,13 +22,13 @@ class Uninitialised {
   }
 
   bool holds(const at::Tensor& tensor) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     return tensor.has_storage() && storages_.contains(tensor.storage().unsafeGetStorageImpl());
   }
 
   /// A storage counts as initialised once as many bytes have been written to it as it has.
   void note_written(const at::Tensor& tensor) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     const auto found = tensor.has_storage() ? storages_.find(tensor.storage().unsafeGetStorageImpl()) : storages_.end();
     if (found == storages_.end()) return;
     const auto bytes = static_cast<std::size_t>(tensor.numel() * tensor.element_size());

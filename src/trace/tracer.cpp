@@ -29,7 +29,7 @@ Uninitialised& garbage = *new Uninitialised;
 
 bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
   name.remove_prefix(name.rfind(':') + 1);
-  return std::find(names.begin(), names.end(), name) != names.end();
+  return std::ranges::find(names, name) != names.end();
 }
 
 bool allocates(std::string_view name) {
@@ -46,6 +46,11 @@ bool overwrites(std::string_view name) {
 
 /// These take only the shape and type of their first argument.
 bool imitates(std::string_view name) { return name.ends_with("_like") || name.starts_with("aten::new_"); }
+
+/// A collective returns while another thread is still writing its results.
+bool is_in_flight(std::string_view name) {
+  return (name.starts_with("c10d::") || name.starts_with("_c10d_functional")) && !name.ends_with("wait_tensor");
+}
 
 bool copies(std::string_view name) {
   return is_one_of(name, {"to", "_to_copy", "clone", "contiguous", "pin_memory", "type_as", "reshape"});
@@ -97,16 +102,21 @@ at::Tensor readable(const at::Tensor& tensor) try {
 }
 
 void show(Side side, const at::Tensor& tensor, bool initialised) {
+  if (initialised && tensor.layout() == at::kSparse) show(side, tensor._indices(), true);
   const auto plain = initialised ? readable(tensor) : at::Tensor();
   const auto& shown = plain.defined() ? plain : tensor;
   const bool has_sizes = !shown.is_nested() && !shown.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
   const auto shape = has_sizes ? shown.sizes() : at::IntArrayRef();
-  const Value value{libtorch::dtype_name(shown.scalar_type()).data(),
+  const bool has_values =
+      initialised && !tensor.is_meta() && !tensor._is_zerotensor() && (!has_sizes || tensor.numel() > 0);
+  const std::string dtype(libtorch::dtype_name(shown.scalar_type()));
+  const Value value{dtype.c_str(),
                     static_cast<std::size_t>(shown.element_size()),
                     shape.size(),
                     shape.data(),
                     plain.defined() ? plain.strides().data() : nullptr,
-                    plain.defined() ? plain.const_data_ptr() : nullptr};
+                    plain.defined() ? plain.const_data_ptr() : nullptr,
+                    has_values && !plain.defined()};
   host->value(side, &value);
 }
 
@@ -176,7 +186,8 @@ void enter(Call& call, const at::RecordFunction& function) {
     const auto* argument =
         handle && i < handle->schema().arguments().size() ? &handle->schema().arguments()[i] : nullptr;
     const auto* alias = argument ? argument->alias_info() : nullptr;
-    const bool is_read = !(argument && argument->is_out()) && !(i == 0 && (overwrites(name) || imitates(name)));
+    const bool is_read = !name.ends_with("c10d_functional::wait_tensor") && !name.starts_with("c10d::") &&
+                         !(argument && argument->is_out()) && !(i == 0 && (overwrites(name) || imitates(name)));
     each_tensor(inputs[i], [&](const at::Tensor& tensor) {
       if (alias && alias->isWrite()) call.written.push_back(tensor);
       if (!is_read) return;
@@ -196,16 +207,14 @@ void leave(const Call& call, const at::RecordFunction& function) {
   for (const auto& tensor : call.written) {
     if (allocates(name)) garbage.add(tensor);
     if (fills) garbage.note_written(tensor);
-    if (call.traced) show(Side::output, tensor, fills || !garbage.holds(tensor));
+    if (call.traced) show(Side::output, tensor, !is_in_flight(name) && (fills || !garbage.holds(tensor)));
   }
   for (const auto& output : function.outputs()) {
     if (call.traced && is_number(output)) show_number(output);
     each_tensor(output, [&](const at::Tensor& tensor) {
-      if (std::any_of(call.written.begin(), call.written.end(),
-                      [&](const at::Tensor& same) { return same.is_same(tensor); }))
-        return;
+      if (std::ranges::any_of(call.written, [&](const at::Tensor& same) { return same.is_same(tensor); })) return;
       if (spoils) garbage.add(tensor);
-      if (call.traced) show(Side::output, tensor, !garbage.holds(tensor));
+      if (call.traced) show(Side::output, tensor, !is_in_flight(name) && !garbage.holds(tensor));
     });
   }
   if (!call.traced) return;

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <limits>
 
 #include "support/testing.hpp"
@@ -62,8 +63,24 @@ TEST_CASE("beyond the horizon, data, settings, generators, counters and NaNs sti
                              adding(drifting(), [&](int at, auto& step) { add(step, at == 6); }));
     CHECK(report.verdict == Verdict::diverged);
     CHECK(the(report.rounding).answer == Rounding::Answer::at_first);
-    CHECK(report.later_causes.size() > 0);
+    CHECK(!report.later_causes.empty());
   }
+}
+
+TEST_CASE("beyond the horizon, neither drifting weights nor a large mask hide another batch, nor a metric its NaN") {
+  const Scratch scratch;
+  const auto masked = [](int, record::Step& step) { add_floats(step, Channel::batch, "mask", {-1e9F, 0}); };
+  CHECK(held(adding({}, masked), adding(drifting(6, "input"), masked)).verdict == Verdict::diverged);
+  const auto always_off = [](int step, const std::string& name) {
+    return name == "input" ? (step == 6 ? 1 : 1e-6F) : name == "w" && step > 3 ? 1.0F : 0;
+  };
+  CHECK(the(the(held({}, {.nudge = always_off}).closeness).exceeded).step == 6);
+  const auto scoring = [](double last) {
+    return [=](int at, record::Step& step) { step.real(Channel::metric, "score", at == 6 ? last : 1); };
+  };
+  CHECK(held(adding({}, scoring(1)), adding(drifting(), scoring(2))).verdict == Verdict::close);
+  CHECK(held(adding({}, scoring(1)), adding(drifting(), scoring(std::nan("")))).verdict == Verdict::diverged);
+  CHECK(held({}, drifting(6, "mean", std::numeric_limits<float>::infinity())).verdict == Verdict::diverged);
 }
 
 TEST_CASE("close is never said of what has no sketch, or of a run that is not whole") {

@@ -101,6 +101,8 @@ TEST_CASE("check --resume passes a resume that rejoins, and neither one that doe
   };
   CHECK(resuming("resume")["verdict"] == "identical");
   CHECK(resuming("resume lose-optimizer")["causes"][0]["id"] == "optimizer-not-restored");
+  CHECK(report_of("check", "--steps 9 --resume 'train plain resume' -- train plain endless")["reasons"][0]["id"] ==
+        "lengths");
   CHECK(resuming("")["reasons"][0]["id"] == "not-resumed");
 }
 

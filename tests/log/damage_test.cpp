@@ -62,8 +62,8 @@ TEST_CASE("a tiny file that declares a petabyte is answered from its intact part
 TEST_CASE("a crash or a hang within HDF5 names the file, and exits with 2") {
   const Scratch scratch;
   const std::string fault = GENERATE("crashed", "hangs");
-  const auto result = run(
-      {"env", "LD_PRELOAD=" REPRO_HOSTILE_SYSTEM, "HDF5_FAULT=" + fault, REPRO_TOOL, "show", MadeRun{}.write("a.h5")});
+  const auto result = run({"env", std::string("LD_PRELOAD=") + REPRO_HOSTILE_SYSTEM, "HDF5_FAULT=" + fault, REPRO_TOOL,
+                           "show", MadeRun{}.write("a.h5")});
   CHECK(result.status == 2);
   CHECK_THAT(result.err, ContainsSubstring("a.h5 is damaged (HDF5 " + fault));
 }

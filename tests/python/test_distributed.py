@@ -54,3 +54,12 @@ def test_machines_record_into_a_shared_folder_or_into_folders_that_are_gathered(
     shutil.move("second", "gathered")
     assert steps("gathered") == {"rank0": 4, "rank1": 4}
     assert outcome("shared", "gathered") == "identical"
+
+
+def test_traced_ranks_are_identical_though_their_collectives_are_in_flight():
+    for log in ("a.h5", "b.h5"):
+        torchrun = [*TORCHRUN, "--nproc-per-node", "2", PROGRAM]
+        on_loopback(*recording(log, *torchrun, options=["--ops", "1:"]))
+    report = repro_audit.diff("a.h5", "b.h5")
+    assert report.identical, report
+    assert report.data["streams"][1]["operators_compared"] > 0

@@ -107,6 +107,30 @@ def test_steps_end_a_script_through_its_own_clean_up_and_the_helper_asserts():
         repro_audit.assert_reproducible(sys.executable, program, "unseeded", steps=3)
 
 
+def test_a_result_that_the_tracer_cannot_read_is_not_identical():
+    record("a.h5", script("import torch; torch.ones(2, 2).to_mkldnn()"), options=["--ops", "0:"])
+    assert [reason.id for reason in repro_audit.diff("a.h5", "a.h5").reasons] == ["unhashed"]
+
+
+def test_what_a_signal_handler_raises_within_the_recorder_reaches_the_program():
+    program = script("""
+        import signal, torch
+        def ring(*_):
+            raise TimeoutError
+        signal.signal(signal.SIGALRM, ring)
+        x = torch.ones(1)
+        for _ in range(20):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.002)
+                for _ in range(100_000):
+                    x.neg()
+                print("lost")
+            except TimeoutError:
+                pass
+    """)
+    assert record("a.h5", program, options=["--ops", "0:"]).stdout == ""
+
+
 def test_junit_and_markdown_keep_names_as_text():
     name = '<b>&"x" | [a](http://b) @c `\x1b\n\uffff'
     for log, value in (("a.h5", 1), ("b.h5", 2)):

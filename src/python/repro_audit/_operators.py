@@ -58,7 +58,13 @@ def _name_in(outer: nn.Module, inner: nn.Module) -> str:
 
 @not_compiled
 def _locate() -> tuple[str, str]:
-    return unseen(_search, sys._getframe().f_back)
+    """What this raises is raised in the program, after the operator."""
+    try:
+        return unseen(_search, sys._getframe().f_back)
+    except Exception as error:
+        if _process.is_interruption(error):
+            raise
+        return "", ""
 
 
 def start() -> None:

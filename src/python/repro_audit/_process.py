@@ -4,7 +4,9 @@ import atexit
 import contextlib
 import functools
 import os
+import signal
 import threading
+import traceback
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
@@ -52,6 +54,14 @@ def current() -> Session | None:
     return _process.session
 
 
+def is_interruption(error: BaseException) -> bool:
+    """Whether it is the program's own: Ctrl-C, or what one of its signal handlers has raised within our code."""
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return not isinstance(error, Exception) or any(frame.f_code in codes for frame in frames)
+
+
 def attempt(action: Callable[[Session], Result], session: Session | None = None) -> Result | None:
     """Runs `action` on this session, or else the current one. No exception of ours reaches the program."""
     if _thread.busy:
@@ -65,15 +75,14 @@ def attempt(action: Callable[[Session], Result], session: Session | None = None)
                 return None
             result = action(session)
             session.stream.launch()
-    except Exception as error:
+    except BaseException as error:
+        # A step has been cut in two. If the program carries on, this log must not pass for a whole one.
+        interrupts = is_interruption(error)
         if session is not None:
-            session.stream.stop(f"an error in the recorder ({error!r})")
+            session.stream.stop("it was interrupted" if interrupts else f"an error in the recorder ({error!r})")
+        if interrupts:
+            raise
         return None
-    except BaseException:
-        # Ctrl-C has cut a step in two. If the program carries on, this log must not pass for a whole one.
-        if session is not None:
-            session.stream.stop("it was interrupted")
-        raise
     finally:
         _native.resume_trace()
         _thread.busy = False
