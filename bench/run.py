@@ -115,6 +115,12 @@ def cpp() -> None:
     compare("C++", [*MODELS, "tiny"], OURS | {"recorder": "a Recorder"})
 
 
+def inside() -> None:
+    heading("inside the recorder", "forward and loss", "before the update", "after it", "share of the step")
+    for model in MODELS:
+        subprocess.run(recorded([sys.executable, HERE / "inside.py", model]), env=os.environ | STEADY_HEAP, check=True)
+
+
 def digest() -> None:
     times = collections.defaultdict(list)
     for line in subprocess.check_output([BUILT / "bench_digest"], text=True).splitlines():
@@ -191,7 +197,7 @@ def diff() -> None:
         row(*(f"{n:,}" for n in shape), f"{ours:.2f} s", f"{turns[0][0][1]:.0f} MiB", f"{theirs:.2f} s", ratios)
 
 
-PARTS = {"python": python, "cpp": cpp, "digest": digest, "memory": memory, "size": size, "diff": diff}
+PARTS = {"python": python, "cpp": cpp, "inside": inside, "digest": digest, "memory": memory, "size": size, "diff": diff}
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:

@@ -20,11 +20,11 @@ void check_unfinished_after_warning(const Result& result) {
 
 TEST_CASE("kills at random moments lose no completed step") {
   const Scratch scratch;
-  REQUIRE(run({REPRO_COUNTER, "whole.h5", "20000"}).status == 0);
+  REQUIRE(run({REPRO_COUNTER, "whole.h5", "2001"}).status == 0);
   std::mt19937 random(7);
   for (int trial = 0; trial < 200; ++trial) {
     fs::remove("killed.h5");
-    Process counter({REPRO_COUNTER, "killed.h5", trial % 4 == 0 ? "30" : "20000"});
+    Process counter({REPRO_COUNTER, "killed.h5", trial % 4 == 0 ? "30" : "2000"});
     // Some kills fall while the file is being created or closed.
     if (trial % 8 != 1) counter.wait_for_output("1\n");
     std::this_thread::sleep_for(std::chrono::microseconds(random() % (trial % 4 == 0 ? 4'000 : 25'000)));

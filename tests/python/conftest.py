@@ -16,6 +16,8 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     )
     monkeypatch.setenv("REPRO_BUILD", str(BUILD))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    # Idle threads would spin against the test that runs beside this one.
+    monkeypatch.setenv("KMP_BLOCKTIME", "1")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     # Recorded programs must get the package from `repro record` alone.
     monkeypatch.delenv("PYTHONPATH", raising=False)

@@ -74,12 +74,14 @@ def test_the_draw_that_one_run_makes_is_named_at_its_own_line():
     assert origin["source"].endswith("list(DataLoader(samples, 64))")
 
 
-def test_a_race_is_found_in_the_backward_pass_and_confirmed():
-    report = explained(python(FAULTS, "racy"))
+def test_a_race_is_found_in_the_backward_pass_and_deterministic_algorithms_end_it():
+    report = explained("--budget", "4", python(FAULTS, "racy"))
     origin = report["first"]["op"]
     assert (origin["backward_of"], origin["weight"]) == ("aten::index", "table")
     assert 0 < origin["elements"]["differing"] <= origin["elements"]["total"] == 64
-    assert confirmed(report) == ["nondeterministic-op"]
+    for log in ("a.h5", "b.h5"):
+        record(log, FAULTS, "racy", REPRO_RECORD_IMPOSE="deterministic=on")
+    assert repro_audit.diff("a.h5", "b.h5").identical
 
 
 def test_seeding_is_tried_inside_the_process():
