@@ -54,9 +54,13 @@ def trainer(language: str, *arguments: str) -> Command:
 class Trainer:
     """Stopped between its turns, so that its idle threads do not spin against another's."""
 
-    def __init__(self, command: Command) -> None:
+    def __init__(self, command: Command, variables: Mapping[str, str]) -> None:
         self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True, env=os.environ | STEADY_HEAP
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+            env={**os.environ, **variables},
         )
 
     def train(self, steps: int) -> tuple[float, float]:
@@ -74,9 +78,12 @@ class Trainer:
 
 
 @contextlib.contextmanager
-def running(commands: Mapping[str, Command]) -> Iterator[dict[str, Trainer]]:
+def running(commands: Mapping[str, Command], variables: Mapping[str, str]) -> Iterator[dict[str, Trainer]]:
     with contextlib.ExitStack() as stack:
-        yield {name: stack.enter_context(contextlib.closing(Trainer(command))) for name, command in commands.items()}
+        yield {
+            name: stack.enter_context(contextlib.closing(Trainer(command, variables)))
+            for name, command in commands.items()
+        }
 
 
 def added_times(model: str, commands: Mapping[str, Command]) -> tuple[float, dict[str, list[float]]]:
@@ -84,7 +91,7 @@ def added_times(model: str, commands: Mapping[str, Command]) -> tuple[float, dic
     steps, turns = EFFORT[model]
     plain, shares = [], collections.defaultdict(list)
     for _ in range(STARTS):
-        with running(commands) as trainers:
+        with running(commands, STEADY_HEAP) as trainers:
             for each in trainers.values():
                 each.train(max(steps, 3))
             for turn in range(turns):
@@ -143,7 +150,7 @@ def memory() -> None:
         ("Python", "mlp", [100, 700]),
         ("C++", "tiny", [1000, 29_000]),
     ]:
-        with running({"plain": trainer(language, model), "repro": recorded(trainer(language, model))}) as both:
+        with running({"plain": trainer(language, model), "repro": recorded(trainer(language, model))}, {}) as both:
             for turn, count in enumerate(counts):
                 plain, added = (each.train(count)[1] for each in both.values())
                 row(
