@@ -15,8 +15,7 @@ int run_tool(CLI::App& app, int count, char** arguments, const std::function<Act
   try {
     app.parse(count, arguments);
     // A recorded command must inherit our signals as they came.
-    if (app.get_subcommands().empty() || app.get_subcommands().front()->get_name() != "record")
-      log::exit_where_hdf5_crashes(trouble);
+    if (app.get_name() != "repro record") log::exit_where_hdf5_crashes(trouble);
     return choose()();
   } catch (const CLI::Success& request) {
     return app.exit(request);
@@ -35,6 +34,12 @@ int run_tool(CLI::App& app, int count, char** arguments, const std::function<Act
 }  // namespace
 
 int run_repro(int count, char** arguments) {
+  // These are parsed as programs of their own: an older CLI11 hands what follows a subcommand's `--` to its parent.
+  if (const std::string verb = count > 1 ? arguments[1] : ""; verb == "record" || verb == "check") {
+    CLI::App app("", "repro " + verb);
+    auto action = (verb == "record" ? define_record : define_check)(app);
+    return run_tool(app, count - 1, arguments + 1, [&] { return action; });
+  }
   CLI::App app("Find where two training runs that should have matched first differ.", "repro");
   app.require_subcommand(1);
   std::map<std::string, Action> verbs;
