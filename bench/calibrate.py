@@ -13,10 +13,10 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-import repro_audit
-
 import torch
 from torch import nn
+
+import repro_audit
 
 Data = tuple[nn.Module, torch.Tensor, torch.Tensor]
 ANSWERS = ("yes", "at-first", "unclear", "too-coarse", "no")

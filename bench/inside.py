@@ -1,6 +1,6 @@
 """Where the recorder's own time goes in a Python step: `repro record -o FOLDER -- python inside.py MODEL`.
 
-This leaves out what recording does to the program's caches, but unlike a comparison of two processes it has little noise.
+This leaves out what recording does to the program's caches, but has little noise.
 """
 
 import collections

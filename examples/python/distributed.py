@@ -5,10 +5,9 @@ repro record -o a.h5 -- torchrun --nproc-per-node 2 distributed.py [--fsdp] [--b
 
 import argparse
 
-from torch.distributed.fsdp import fully_shard
-
 import torch
 from torch import distributed, nn
+from torch.distributed.fsdp import fully_shard
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--fsdp", action="store_true", help="shard with FSDP2, instead of replicating with DDP")

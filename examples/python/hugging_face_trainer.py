@@ -6,9 +6,8 @@ repro record -o resumed.h5 -- python hugging_face_trainer.py [--lora] --resume
 
 import sys
 
-import transformers
-
 import torch
+import transformers
 
 transformers.set_seed(0)
 config = transformers.GPT2Config(

@@ -10,11 +10,10 @@ saves that itself.
 import sys
 
 import lightning
-from lightning.pytorch.callbacks import ModelCheckpoint
-from torch.utils.data import DataLoader, TensorDataset
-
 import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
 
 
 class Regressor(lightning.LightningModule):

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import ray
 import ray.train.torch
-from ray import train
-
 import torch
+from ray import train
 from torch import nn
 
 

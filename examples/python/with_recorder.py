@@ -1,9 +1,9 @@
 """Two runs in one process, as in a notebook: `python with_recorder.py`."""
 
-import repro_audit
-
 import torch
 from torch import nn
+
+import repro_audit
 
 
 def train(log: str, learning_rate: float) -> None:

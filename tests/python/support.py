@@ -8,6 +8,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+
 import repro_audit
 
 SOURCE = Path(__file__).parents[2]

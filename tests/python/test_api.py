@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from support import EXAMPLES, entries, ids, outcome, run, steps
+from torch import nn
+
 import repro_audit
 from repro_audit import Recorder
-from support import EXAMPLES, entries, ids, outcome, run, steps
-
-import torch
-from torch import nn
 
 
 def start():

@@ -9,8 +9,9 @@ import venv
 from pathlib import Path
 
 import pytest
-import repro_audit
 from support import EXAMPLES, entries, ids, outcome, record, run, script, shown, steps
+
+import repro_audit
 
 TRAIN = """
     import os, sys

@@ -4,10 +4,10 @@ import os
 import sys
 
 import pytest
-import repro_audit
+import torch
 from support import SOURCE, ids, record, run, shown
 
-import torch
+import repro_audit
 
 FAULTS = SOURCE / "fixtures/python/faults.py"
 ARITHMETIC = ("thread-count", "kernel-choice", "memory-layout", "nondeterministic-op")

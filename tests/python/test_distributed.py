@@ -4,8 +4,9 @@ import shlex
 import shutil
 
 import pytest
-import repro_audit
 from support import EXAMPLES, entries, ids, on_loopback, outcome, recording, shown, steps
+
+import repro_audit
 
 TORCHRUN = ["-m", "torch.distributed.run", "--master-addr", "127.0.0.1"]
 PROGRAM = EXAMPLES / "distributed.py"

@@ -6,8 +6,9 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-import repro_audit
 from support import LOOPS, SOURCE, record, run, script
+
+import repro_audit
 
 FAULTS = SOURCE / "fixtures/python/faults.py"
 SUM = """

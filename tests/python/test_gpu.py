@@ -4,10 +4,10 @@ import json
 import os
 
 import pytest
-import repro_audit
+import torch
 from support import EXAMPLES, LOOPS, record, run, script
 
-import torch
+import repro_audit
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="this needs a GPU, and a torch with CUDA")
 TRAIN = EXAMPLES / "train.py"

@@ -4,8 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
-import repro_audit
 from support import record, script, steps
+
+import repro_audit
 
 PROGRAM = """
     {imports}

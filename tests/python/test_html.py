@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from support import run, script
+from torch import nn
+
 import repro_audit
 from repro_audit import Recorder
-from support import run, script
-
-import torch
-from torch import nn
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect

@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-import repro_audit
 from support import LOOPS, entries, outcome, record, run, script, steps
+
+import repro_audit
 
 WEIGHTS = ["body.weight", "body.bias", "norm.weight", "norm.bias", "head.weight", "head.bias"]
 EAGER = """plain accumulation checkpointing autocast several_optimizers fused closure subclass scaler fused_scaler lazy

@@ -6,8 +6,9 @@ import shlex
 from pathlib import Path
 
 import pytest
-import repro_audit
 from support import EXAMPLES, entries, ids, on_loopback, outcome, record, recording, script, shown, steps
+
+import repro_audit
 
 if importlib.util.find_spec("ray") is None:
     pytest.skip("this needs Ray", allow_module_level=True)

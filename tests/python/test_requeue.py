@@ -5,8 +5,9 @@ import signal
 from pathlib import Path
 
 import pytest
-import repro_audit
 from support import EXAMPLES, ids, outcome, record, run, shown, steps
+
+import repro_audit
 
 JOB = EXAMPLES / "requeued.py"
 
@@ -46,4 +47,4 @@ def test_each_thing_that_a_restart_forgets_breaks_the_seam(killed_after):
         shutil.copytree("killed", forgotten)
         record(forgotten, JOB, "--forget", forgotten)
         assert outcome(forgotten) == place
-        assert [warning["id"] for warning in shown(forgotten)["warnings"]][0] == "broken-seam"
+        assert shown(forgotten)["warnings"][0]["id"] == "broken-seam"

@@ -3,8 +3,9 @@
 import sys
 
 import pytest
-import repro_audit
 from support import EXAMPLES, entries, outcome, record, run, steps
+
+import repro_audit
 
 
 def last_line(done):

@@ -6,9 +6,10 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import torch
+from torch import nn
+
 from repro_audit._native import Channel, Role
 from repro_audit._tensors import gradient_of
-from torch import nn
 
 Tensors = Mapping[str, torch.Tensor | None]
 Entry = tuple[Channel, str, torch.Tensor, Role]

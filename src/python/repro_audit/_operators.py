@@ -10,12 +10,12 @@ import sys
 import sysconfig
 from types import FrameType
 
+import torch
+from torch import nn
 from torch.utils import data
 
-import torch
 from repro_audit import _native, _process
 from repro_audit._dynamo import not_compiled, unseen
-from torch import nn
 
 _LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (torch, _process))
 _STANDARD = sysconfig.get_path("stdlib") + os.sep

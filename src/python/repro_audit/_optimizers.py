@@ -5,9 +5,9 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch.optim import Optimizer
 
-import torch
 from repro_audit import _values
 from repro_audit._models import Models
 from repro_audit._native import Channel, Role, Step

@@ -142,6 +142,7 @@ def _check_watchable(thing: object) -> None:
 
 def _watch_torch(session: Session, thing: Any, name: str | None) -> None:
     import torch
+
     from repro_audit._torch_hooks import add_scheduler
 
     if isinstance(thing, torch.optim.Optimizer):

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 
 import torch
+
 from repro_audit import _native
 from repro_audit._native import Step
 from repro_audit._tensors import dtype_name

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import torch
+
 from repro_audit import _native
 from repro_audit._native import Channel, Role, Step
 

@@ -13,15 +13,15 @@ from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
 
+import torch
+from torch import nn
 from torch.optim import Optimizer, lr_scheduler
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils import data
 
-import torch
 from repro_audit import _imposed, _native, _operators, _process
 from repro_audit._dynamo import is_pretending, is_traced, not_compiled, unseen
 from repro_audit._training import Training
-from torch import nn
 
 
 @dataclasses.dataclass

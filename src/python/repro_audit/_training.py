@@ -5,14 +5,14 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+import torch
+from torch import nn
 from torch.optim import Optimizer
 
-import torch
 from repro_audit import _generators, _optimizers, _pools, _process, _runtime, _values
 from repro_audit._models import Entry, Model, Models, has_parameters, unwrapped
 from repro_audit._native import Channel, Step
 from repro_audit._tensors import UnreadableError, describe, gradient_of, record_tensor
-from torch import nn
 
 if TYPE_CHECKING:
     from repro_audit._session import Session
