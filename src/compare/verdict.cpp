@@ -132,23 +132,23 @@ void ReportBuilder::note_omissions(const Context& context) {
 void ReportBuilder::take_aftermath() {
   for (const auto& pair : pairs_) {
     if (!pair.closeness) continue;
-    const auto& [from, to, distances, exceeded] = *pair.closeness;
-    auto& all = report_.closeness ? *report_.closeness : report_.closeness.emplace(Closeness{from, to, {}, {}});
-    all.from = std::min(all.from, from);
-    all.to = std::min(all.to, to);
-    for (const auto& distance : distances) keep_largest(all.distances, distance);
-    if (exceeded && comes_earlier(*exceeded, all.exceeded)) all.exceeded = exceeded;
+    const auto& own = *pair.closeness;
+    auto& all = report_.closeness ? *report_.closeness : report_.closeness.emplace(Closeness{own.from, own.to, {}, {}});
+    all.from = std::min(all.from, own.from);
+    all.to = std::min(all.to, own.to);
+    for (const auto& distance : own.distances) keep_largest(all.distances, distance);
+    if (auto found = own.exceeded; found && comes_earlier(*found, all.exceeded)) all.exceeded = std::move(found);
   }
-  report_.rounding = report_.first ? pairs_[first_].rounding : std::nullopt;
-  if (!report_.rounding || report_.rounding->answer == Rounding::Answer::no) return;
-  for (std::size_t i = 0; i < pairs_.size(); ++i) {
+  auto rounding = report_.first ? pairs_[first_].rounding : std::nullopt;
+  if (!rounding) return;
+  for (std::size_t i = 0; i < pairs_.size() && rounding->answer != Rounding::Answer::no; ++i) {
     const auto& real = pairs_[i].real;
     if (!real || !comes_earlier(real->difference, report_.later)) continue;
     report_.later = real->difference;
     later_ = i;
   }
-  if (report_.later && report_.rounding && report_.rounding->answer == Rounding::Answer::yes)
-    report_.rounding->answer = Rounding::Answer::at_first;
+  if (report_.later && rounding->answer == Rounding::Answer::yes) rounding->answer = Rounding::Answer::at_first;
+  report_.rounding = std::move(rounding);
 }
 
 Result ReportBuilder::finish(const Context& context) {
