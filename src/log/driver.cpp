@@ -23,9 +23,6 @@ namespace {
 struct File : H5FD_t {
   std::shared_ptr<Sink> sink;
   haddr_t allocated = 0;
-  haddr_t size = 0;
-
-  [[nodiscard]] bool may_write() const { return sink->error == 0 && sink->owner == getpid(); }
 };
 
 File& file_of(H5FD_t* base) { return *static_cast<File*>(base); }
@@ -59,7 +56,7 @@ herr_t set_allocated(H5FD_t* base, H5FD_mem_t /*type*/, haddr_t address) {
   return 0;
 }
 
-haddr_t get_size(const H5FD_t* base, H5FD_mem_t /*type*/) { return file_of(base).size; }
+haddr_t get_size(const H5FD_t* base, H5FD_mem_t /*type*/) { return file_of(base).sink->size; }
 
 herr_t read_bytes(H5FD_t* base, H5FD_mem_t /*type*/, hid_t /*transfer*/, haddr_t address, size_t size, void* buffer) {
   auto* bytes = static_cast<char*>(buffer);
@@ -76,23 +73,27 @@ herr_t read_bytes(H5FD_t* base, H5FD_mem_t /*type*/, hid_t /*transfer*/, haddr_t
   return 0;
 }
 
-herr_t write_bytes(H5FD_t* base, H5FD_mem_t /*type*/, hid_t /*transfer*/, haddr_t address, size_t size,
+herr_t write_bytes(H5FD_t* base, H5FD_mem_t type, hid_t /*transfer*/, haddr_t address, size_t size,
                    const void* buffer) {
-  auto& file = file_of(base);
-  if (file.may_write()) file.sink->error = write_at(file.sink->descriptor, buffer, size, address);
-  file.size = std::max<haddr_t>(file.size, address + size);
+  auto& sink = *file_of(base).sink;
+  sink.write(buffer, size, address);
+  if (type == H5FD_MEM_DRAW) {
+    sink.last_rows = buffer;
+    sink.last_rows_address = address;
+  }
   return 0;
 }
 
 herr_t truncate_file(H5FD_t* base, hid_t /*transfer*/, hbool_t /*closing*/) {
-  auto& file = file_of(base);
-  if (file.may_write() && file.size < file.allocated) {
+  auto& sink = *file_of(base).sink;
+  const auto allocated = file_of(base).allocated;
+  if (sink.size < allocated) {
     const char zero = 0;
-    file.sink->error = write_at(file.sink->descriptor, &zero, 1, file.allocated - 1);
-  } else if (file.may_write() && file.size > file.allocated) {
-    if (ftruncate(file.sink->descriptor, static_cast<off_t>(file.allocated)) != 0) file.sink->error = errno;
+    sink.write(&zero, 1, allocated - 1);
+  } else if (sink.size > allocated && sink.may_write()) {
+    if (ftruncate(sink.descriptor, static_cast<off_t>(allocated)) != 0) sink.error = errno;
   }
-  file.size = file.allocated;
+  sink.size = allocated;
   return 0;
 }
 
@@ -144,6 +145,13 @@ Sink::Sink(int open_descriptor) : descriptor(open_descriptor), owner(getpid()) {
 // A forked child may have closed the descriptor and reused its number.
 Sink::~Sink() {
   if (owner == getpid()) close(descriptor);
+}
+
+bool Sink::may_write() const { return error == 0 && owner == getpid(); }
+
+void Sink::write(const void* data, std::size_t count, std::uint64_t address) noexcept {
+  if (may_write()) error = write_at(descriptor, data, count, address);
+  size = std::max(size, address + count);
 }
 
 Handle create_file(const std::shared_ptr<Sink>& sink, const char* name) {

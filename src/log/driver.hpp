@@ -7,6 +7,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <memory>
 
 #include "log/hdf5.hpp"
@@ -21,9 +22,17 @@ struct Sink {
   Sink(const Sink&) = delete;
   Sink& operator=(const Sink&) = delete;
 
+  /// Writes nothing in a forked child, or after an error.
+  void write(const void* data, std::size_t count, std::uint64_t address) noexcept;
+  [[nodiscard]] bool may_write() const;
+
   int descriptor;
   pid_t owner;
   int error = 0;
+  std::uint64_t size = 0;
+  /// The last rows that HDF5 wrote, and where.
+  const void* last_rows = nullptr;
+  std::uint64_t last_rows_address = 0;
 };
 
 /// Creates an HDF5 file on the sink.

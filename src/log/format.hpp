@@ -18,6 +18,8 @@ inline constexpr std::int64_t format_version = 1;
 inline constexpr std::uint64_t most_entries_per_record = 1 << 21;
 inline constexpr std::uint64_t most_keys = 1 << 24;
 inline constexpr std::uint64_t most_text_bytes = 1 << 30;
+/// Far above any real run, and far below where adding to it could overflow.
+inline constexpr std::int64_t most_steps = std::int64_t{1} << 48;
 
 enum class Channel : std::uint8_t {
   rng,

@@ -20,13 +20,22 @@ constexpr std::size_t most_streams = 1 << 16;
 constexpr std::size_t metadata_cache_bytes = 128 << 10;
 constexpr std::string_view how_to_get_one = "Give a log that `repro record` or a Recorder wrote.";
 
+[[noreturn]] void throw_foreign(const std::filesystem::path& path) {
+  throw Error(fmt::format("{} is an HDF5 file, but not a repro-audit log. {}", path.string(), how_to_get_one));
+}
+
 void check_signature(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
   if (!file) throw Error(fmt::format("cannot read {}: {}. Check its permissions.", path.string(), error_text(errno)));
-  std::array<char, 8> bytes{};
+  std::array<char, 9> bytes{};
   file.read(bytes.data(), bytes.size());
   const std::string_view start(bytes.data(), static_cast<std::size_t>(file.gcount()));
-  if (start == "\x89HDF\r\n\x1a\n") return;
+  if (start.starts_with("\x89HDF\r\n\x1a\n")) {
+    // HDF5's older layouts have no checksums, and damage to them can crash it. No log has them.
+    constexpr char oldest_superblock = 3;
+    if (start.size() == bytes.size() && start.back() < oldest_superblock) throw_foreign(path);
+    return;
+  }
   const bool checkpoint = start.starts_with("PK\x03\x04") || start.starts_with("\x80\x02");
   const auto* what = start.empty() ? "is empty"
                      : checkpoint  ? "looks like a checkpoint, not a log"
@@ -48,9 +57,8 @@ Handle open_for_reading(const std::filesystem::path& path) {
   cache.set_initial_size = true;
   cache.initial_size = cache.min_size = cache.max_size = metadata_cache_bytes;
   check(H5Pset_mdc_config(access, &cache));
-  // A killed writer's file opens only in SWMR mode, and a file of HDF5's older formats only without it.
-  const hid_t file = H5Fopen(path.c_str(), H5F_ACC_RDONLY | H5F_ACC_SWMR_READ, access);
-  return Handle(file >= 0 ? file : H5Fopen(path.c_str(), H5F_ACC_RDONLY, access));
+  // A killed writer's file opens only in SWMR mode.
+  return Handle(H5Fopen(path.c_str(), H5F_ACC_RDONLY | H5F_ACC_SWMR_READ, access));
 }
 
 herr_t collect_name(hid_t /*group*/, const char* name, const H5L_info_t* /*link*/, void* names) {
@@ -107,9 +115,7 @@ FileContents read_log_file(const std::filesystem::path& path, const Progress& pr
   } catch (const Error& error) {
     throw_damaged(path, error.what());
   }
-  if (!version || *version < 1) {
-    throw Error(fmt::format("{} is an HDF5 file, but not a repro-audit log. {}", path.string(), how_to_get_one));
-  }
+  if (!version || *version < 1) throw_foreign(path);
   if (*version > format_version) {
     throw Error(fmt::format("{} has log format {}, and this repro-audit reads up to format {}. Upgrade repro-audit.",
                             path.string(), *version, format_version));

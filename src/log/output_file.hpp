@@ -21,6 +21,7 @@ class OutputFile {
 
   [[nodiscard]] hid_t root() const { return file_; }
   [[nodiscard]] hid_t streams() const { return streams_; }
+  [[nodiscard]] Sink* sink() const { return sink_.get(); }
 
   /// From here on a kill leaves a readable file, and no object may be added.
   void start_live_writing();

@@ -30,7 +30,7 @@ void copy_segment(const Segment& segment, hid_t group, const Progress& progress)
   const auto last = segment.last_step() + (segment.has_end_record() ? 1 : 0);
   const auto end = segment.commit(last);
   const auto& from = segment.tables();
-  Tables to(group, Storage::packed);
+  Tables to(group, packed);
   copy_rows(from.text, to.text, end.text_end);
   copy_rows(from.keys, to.keys, end.keys_end);
   copy_rows(from.entries, to.entries, end.entries_end, progress);
@@ -54,7 +54,7 @@ void write_contents(const Run& run, const OutputFile& file, const Progress& prog
     }
   }
   const auto launches = launches_to_json(run.launches);
-  Table<char> table(file.root(), "launches", Storage::packed);
+  Table<char> table(file.root(), "launches", packed);
   table.append(launches);
   table.flush();
   write_attribute(file.root(), "contents_checksum", contents_checksum(launches, groups));

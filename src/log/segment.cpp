@@ -97,7 +97,8 @@ void Segment::scan(const Progress& progress) {
 
 // A truncated file reads as zeros with no error, so only the checksums can tell.
 bool Segment::accept(const CommitRow& row, const CommitRow& previous, std::uint64_t index) {
-  return may_stand_at(row.kind, index) && row.checksum == checksum_of(row, previous.checksum) &&
+  return may_stand_at(row.kind, index) && row.optimizer_step >= -most_steps && row.optimizer_step <= most_steps &&
+         row.checksum == checksum_of(row, previous.checksum) &&
          grows_within(previous.entries_end, row.entries_end, most_entries_per_record, tables_->entries.size()) &&
          grows_within(previous.sketches_end, row.sketches_end, most_entries_per_record, tables_->sketches.size()) &&
          grows_within(previous.keys_end, row.keys_end, most_keys - previous.keys_end, tables_->keys.size()) &&
@@ -137,7 +138,7 @@ bool Segment::load_keys(const CommitRow& row, const CommitRow& previous) {
                   take(stored.layout_size),
                   take(stored.text_size)};
     const bool always_lead = stored.channel >= compared_channels || key.kind > Kind::unhashed;
-    if (!fits || (always_lead && !key.lead)) return false;
+    if (!fits || (always_lead && !key.lead) || (key.frozen && !is_state(key.channel))) return false;
     const auto place = digest::fold(digest::hash_text(key.name), stored.channel);
     const auto counter = counters_.try_emplace(place + (key.lead ? 1 : 0), 0).first;
     keys_.push_back({key, identity_of(key), place, can_drift(key), &counter->second});

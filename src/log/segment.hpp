@@ -69,8 +69,6 @@ class Segment {
   Segment(const Segment&) = delete;
   Segment& operator=(const Segment&) = delete;
 
-  [[nodiscard]] const std::filesystem::path& file() const { return file_; }
-  [[nodiscard]] const Properties& header() const { return header_; }
   /// Empty where the header has no such key.
   [[nodiscard]] std::string header(std::string_view key) const;
   [[nodiscard]] std::int64_t header_number(std::string_view key) const;
@@ -88,6 +86,7 @@ class Segment {
   [[nodiscard]] const std::vector<EnvironmentChange>& environment_changes() const { return changes_; }
   [[nodiscard]] bool draws_from(std::string_view generator) const { return drawn_.contains(generator); }
 
+  [[nodiscard]] const std::deque<StoredKey>& keys() const { return keys_; }
   [[nodiscard]] const Tables& tables() const { return *tables_; }
 
  private:

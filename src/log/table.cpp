@@ -2,16 +2,19 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <initializer_list>
 #include <type_traits>
 #include <utility>
 
+#include "log/driver.hpp"
 #include "repro/error.hpp"
 
 namespace repro::log {
 namespace {
 
-constexpr std::size_t live_chunk_bytes = 16 << 10;
+template <typename Row>
+constexpr std::size_t rows_per_live_chunk = (16 << 10) / sizeof(Row);
 constexpr std::size_t packed_chunk_bytes = 64 << 10;
 constexpr std::size_t largest_chunk_bytes = 4 << 20;
 constexpr std::size_t most_open_datasets = 32;
@@ -106,9 +109,13 @@ ReadDataset::~ReadDataset() {
 hid_t ReadDataset::get() {
   note_file_in_use(file_);
   auto& open = open_datasets();
-  if (std::erase(open, this) == 0) dataset_ = Handle(H5Dopen2(group_, name_, with_chunk_cache(cache_bytes_)));
+  if (std::erase(open, this) == 0) {
+    dataset_ = Handle(H5Dopen2(group_, name_, with_chunk_cache(cache_bytes_)));
+    type_ = Handle(H5Dget_type(dataset_));
+  }
   open.push_back(this);
   if (open.size() > most_open_datasets) {
+    open.front()->type_ = {};
     open.front()->dataset_ = {};
     open.erase(open.begin());
   }
@@ -116,11 +123,11 @@ hid_t ReadDataset::get() {
 }
 
 template <typename Row>
-Table<Row>::Table(hid_t group, const char* name, Storage storage) : type_(row_type<Row>()) {
-  const bool live = storage == Storage::live || std::is_same_v<Row, CommitRow>;
+Table<Row>::Table(hid_t group, const char* name, Storage storage) : type_(row_type<Row>()), live_(storage.live) {
+  const bool live = live_ || std::is_same_v<Row, CommitRow>;
   const hsize_t empty = 0;
   const hsize_t unlimited = H5S_UNLIMITED;
-  const hsize_t chunk = (live ? live_chunk_bytes : packed_chunk_bytes) / sizeof(Row);
+  const hsize_t chunk = live ? rows_per_live_chunk<Row> : packed_chunk_bytes / sizeof(Row);
   const Handle space(H5Screate_simple(1, &empty, &unlimited));
   const Handle creation(H5Pcreate(H5P_DATASET_CREATE));
   check(H5Pset_chunk(creation, 1, &chunk));
@@ -137,7 +144,7 @@ Table<Row>::Table(hid_t group, const char* name, Storage storage) : type_(row_ty
 }
 
 template <typename Row>
-Table<Row>::Table(hid_t group, const char* name) : type_(row_type<Row>()) {
+Table<Row>::Table(hid_t group, const char* name) {
   if (!has_child(group, name)) throw Error(fmt::format("the table \"{}\" is missing", name));
   source_ = std::make_unique<ReadDataset>(group, name, std::is_same_v<Row, CommitRow> ? 0 : 2 * packed_chunk_bytes);
   const hid_t dataset = source_->get();
@@ -145,22 +152,59 @@ Table<Row>::Table(hid_t group, const char* name) : type_(row_type<Row>()) {
     throw Error(fmt::format("the table \"{}\" uses storage or filters that a log never has", name));
   }
   const Handle space(H5Dget_space(dataset));
-  if (H5Sget_simple_extent_ndims(space) != 1 || H5Tequal(Handle(H5Dget_type(dataset)), type_) <= 0) {
+  if (H5Sget_simple_extent_ndims(space) != 1 || H5Tequal(source_->type(), row_type<Row>()) <= 0) {
     throw Error(fmt::format("the table \"{}\" has other columns than a log's", name));
   }
   size_ = static_cast<std::uint64_t>(check(H5Sget_simple_extent_npoints(space)));
 }
 
 template <typename Row>
-void Table<Row>::append(std::span<const Row> rows) {
-  if (rows.empty()) return;
+void Table<Row>::extend(std::uint64_t size) {
+  const hsize_t extent = size;
+  check(H5Dset_extent(dataset_, &extent));
+  unflushed_ = true;
+}
+
+template <typename Row>
+void Table<Row>::write(std::span<const Row> rows) {
   const hsize_t count = rows.size();
-  const hsize_t new_size = size_ + count;
-  check(H5Dset_extent(dataset_, &new_size));
   const Handle memory(H5Screate_simple(1, &count, nullptr));
   check(H5Dwrite(dataset_, type_, memory, selection(dataset_, size_, count), H5P_DEFAULT, rows.data()));
-  size_ = new_size;
-  unflushed_ = true;
+}
+
+// HDF5 takes longer over a few rows than a small model does over a step. So it writes only the first rows of a chunk,
+// which shows where the chunk lies, and tables grow by whole chunks. The commits say how far they are filled.
+template <typename Row>
+void Table<Row>::append_within_chunk(std::span<const Row> rows) {
+  const auto used = size_ % rows_per_live_chunk<Row>;
+  if constexpr (std::is_same_v<Row, CommitRow>) {
+    extend(size_ + rows.size());
+  } else if (used == 0) {
+    extend(size_ + rows_per_live_chunk<Row>);
+  }
+  if (used > 0 && chunk_address_) {
+    live_->write(rows.data(), rows.size_bytes(), *chunk_address_ + used * sizeof(Row));
+  } else {
+    live_->last_rows = nullptr;
+    write(rows);
+    const bool seen = used == 0 && live_->last_rows == rows.data();
+    chunk_address_ = seen ? std::optional(live_->last_rows_address) : std::nullopt;
+    unflushed_ = true;
+  }
+  size_ += rows.size();
+}
+
+template <typename Row>
+void Table<Row>::append(std::span<const Row> rows) {
+  while (live_ && !rows.empty()) {
+    const auto count = std::min(rows.size(), rows_per_live_chunk<Row> - size_ % rows_per_live_chunk<Row>);
+    append_within_chunk(rows.first(count));
+    rows = rows.subspan(count);
+  }
+  if (rows.empty()) return;
+  extend(size_ + rows.size());
+  write(rows);
+  size_ += rows.size();
 }
 
 template <typename Row>
@@ -177,7 +221,7 @@ std::vector<Row> Table<Row>::read(std::uint64_t begin, std::uint64_t end) const 
   const hsize_t count = rows.size();
   const Handle memory(H5Screate_simple(1, &count, nullptr));
   const hid_t dataset = source_->get();
-  check(H5Dread(dataset, type_, memory, selection(dataset, begin, count), H5P_DEFAULT, rows.data()));
+  check(H5Dread(dataset, source_->type(), memory, selection(dataset, begin, count), H5P_DEFAULT, rows.data()));
   return rows;
 }
 

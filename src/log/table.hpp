@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -12,9 +13,14 @@
 
 namespace repro::log {
 
-/// A live table grows in place, unfiltered, as SWMR needs. A packed one is compressed, but for the commits, which are
-/// mostly hashes and are read several times over.
-enum class Storage : std::uint8_t { live, packed };
+struct Sink;
+
+/// A live table grows in place in its file, unfiltered, as SWMR needs. A packed one is compressed, but for the
+/// commits, which are mostly hashes and are read several times over.
+struct Storage {
+  Sink* live = nullptr;
+};
+inline constexpr Storage packed{};
 
 /// A dataset that is being read. Each open one holds a cache, so only the few that were used last stay open.
 class ReadDataset {
@@ -26,6 +32,8 @@ class ReadDataset {
 
   /// Valid for as long as the caller holds the Hdf5Scope, and opens no other.
   hid_t get();
+  /// Of the dataset that `get` has just returned.
+  [[nodiscard]] hid_t type() const { return type_; }
 
  private:
   Handle group_;
@@ -33,6 +41,7 @@ class ReadDataset {
   const char* name_;
   std::size_t cache_bytes_;
   Handle dataset_;
+  Handle type_;
 };
 
 template <typename Row>
@@ -50,10 +59,18 @@ class Table {
   [[nodiscard]] std::vector<Row> read(std::uint64_t begin, std::uint64_t end) const;
 
  private:
-  Handle type_;
-  Handle dataset_;                       // of a table that is written
-  std::unique_ptr<ReadDataset> source_;  // of one that is read
+  void extend(std::uint64_t size);
+  void write(std::span<const Row> rows);
+  void append_within_chunk(std::span<const Row> rows);
+
   std::uint64_t size_ = 0;
+  std::unique_ptr<ReadDataset> source_;  // of a table that is read
+
+  // Of one that is written.
+  Handle type_;
+  Handle dataset_;
+  Sink* live_ = nullptr;
+  std::optional<std::uint64_t> chunk_address_;
   bool unflushed_ = false;
 };
 

@@ -83,7 +83,7 @@ void Writer::add(Draft& draft, const Key& key, std::uint64_t value) {
 bool Writer::open(const std::filesystem::path& path, std::string_view role, Draft& header, bool overwrite) {
   const Hdf5Scope scope;
   live_ = std::make_unique<Live>(path);
-  live_->tables.emplace(create_group(live_->file.streams(), as_file_name(role)), Storage::live);
+  live_->tables.emplace(create_group(live_->file.streams(), as_file_name(role)), Storage{live_->file.sink()});
   live_->file.start_live_writing();
   header.commit.kind = RecordKind::header;
   commit(header);

@@ -111,7 +111,7 @@ void Stream::write(Step& step, const Closed& record) {
   commit.kind = record.kind;
   commit.flags |= record.flags;
   commit.optimizer = record.update.optimizer;
-  commit.optimizer_step = record.update.count;
+  commit.optimizer_step = std::clamp(record.update.count, -log::most_steps, log::most_steps);
   if (record.kind != log::RecordKind::start) commit.weights = record.flags & log::is_thinned ? 0 : history_.weights_sum;
   const auto summary = commit.summary;
   history_.writer.commit(draft);
@@ -197,6 +197,7 @@ void Stream::end(bool ok) noexcept {
 void Stream::stop(std::string_view cause) noexcept try {
   if (!recording()) return;
   stopped_ = true;
+  if (setup_.takes_operators) trace::give_up();
   if (opened_) {
     warn(fmt::format("recording to {} stopped after step {}: {}. Training goes on; the log will count as unfinished.",
                      setup_.path.string(), history_.steps, cause));

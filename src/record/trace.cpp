@@ -74,7 +74,7 @@ void begin(const repro::trace::Operator* call) noexcept try {
   if (call->trains) state->trainers.insert(traced->thread);
   delete std::exchange(open_call, traced.release());
 } catch (const std::exception&) {
-  stopped = broken = true;
+  give_up();
 }
 
 void add_value(Side side, const repro::trace::Value* value) noexcept try {
@@ -92,7 +92,7 @@ void add_value(Side side, const repro::trace::Value* value) noexcept try {
   if (side == Side::output && !seen.summary->value)
     state->keeper.keep(open_call->call.name, seen.summary->digest, value->data, shape, strides, dtype.size);
 } catch (const std::exception&) {
-  stopped = broken = true;
+  give_up();
 }
 
 void fold_into(Operator& rest, const Operator& call) {
@@ -119,7 +119,7 @@ void end(std::uint64_t generator) noexcept try {
   traced->call.outputs.push_back({"", "", digest::Summary{}});
   operators.push_back(std::move(*traced));
 } catch (const std::exception&) {
-  stopped = broken = true;
+  give_up();
 }
 
 /// Returns why it could not, or nothing.
@@ -166,6 +166,8 @@ void start(std::string_view torch_version, Origin (*locate)()) noexcept try {
 }
 
 void stop() noexcept { stopped = true; }
+
+void give_up() noexcept { stopped = broken = true; }
 
 void set_step(std::int64_t step) noexcept { current_step = step; }
 

@@ -23,6 +23,9 @@ void start(std::string_view torch_version, Origin (*locate)() = nullptr) noexcep
 /// For good, as in a loader's worker or when the interpreter shuts down.
 void stop() noexcept;
 
+/// Likewise, and no later step counts as traced: the stream that took the operators has failed.
+void give_up() noexcept;
+
 /// Operators belong to this step from now on.
 void set_step(std::int64_t step) noexcept;
 

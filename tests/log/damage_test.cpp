@@ -21,6 +21,7 @@ TEST_CASE("each kind of file that is no log gets its own message") {
       GENERATE(table<std::string, std::string>({{"", "x.h5 is empty"},
                                                 {"step,loss\n", "not an HDF5 file"},
                                                 {"PK\x03\x04model", "looks like a checkpoint"},
+                                                {"\x89HDF\r\n\x1a\n\x01 with no checksums", "not a repro-audit log"},
                                                 {"\x89HDF\r\n\x1a\n", "damaged or cut short"}}));
   write_file_atomically("x.h5", content);
   CHECK_THROWS_WITH(log::read_run("x.h5"), ContainsSubstring(message));
@@ -50,11 +51,16 @@ TEST_CASE("foreign, newer and outward-reaching HDF5 files are refused") {
 }
 
 TEST_CASE("a tiny file that declares a petabyte is answered from its intact part, under a memory cap") {
+#ifdef __SANITIZE_ADDRESS__
+  const std::string cap = "export ASAN_OPTIONS=max_allocation_size_mb=1000";  // it reserves terabytes for itself
+#else
+  const std::string cap = "ulimit -v 1000000";
+#endif
   const Scratch scratch;
   edit_with_h5py(MadeRun{}.write("x.h5"),
                  "[t.resize((2**50 // t.dtype.itemsize,)) for t in f['streams/main'].values()]");
   MadeRun{}.write("a.h5");
-  const auto result = shell("ulimit -v 1000000; repro-diff a.h5 x.h5");
+  const auto result = shell(cap + "; repro-diff a.h5 x.h5");
   CHECK(result.status == 2);
   CHECK_THAT(result.out + result.err, ContainsSubstring("x.h5 is damaged"));
 }
@@ -107,6 +113,12 @@ TEST_CASE("a cut or bit-flipped log never makes different runs identical") {
         bytes[at] = static_cast<char>(bytes[at] ^ (1 << (random() % 8)));
       }
       write_file_atomically("hurt.h5", bytes);
+      // The library has no guard against a crash, and must need none.
+      try {
+        CHECK(diff("a.h5", "hurt.h5").verdict != Verdict::identical);
+      } catch (const Error& error) {
+        CHECK_THAT(error.what(), ContainsSubstring("hurt.h5"));
+      }
       const auto result = run({REPRO_DIFF_TOOL, "a.h5", "hurt.h5"});
       CAPTURE(source, trial, at, result.out, result.err);
       REQUIRE((result.status == 2 || (result.status == 1 && result.out.starts_with("DIVERGED at step 6\n"))));

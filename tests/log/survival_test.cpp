@@ -109,4 +109,21 @@ TEST_CASE("a step with endless entries stays bounded, and its last entry still c
   CHECK(log::read_run("a.h5").streams[0].segments[0]->commit(1).compared < 530'000);
 }
 
+TEST_CASE("rows of any number survive the seams between a live log's chunks") {
+  const Scratch scratch;
+  // A chunk has 1,365 entries and 128 commits.
+  const auto count = [](int step) { return std::array{1365, 1, 0, 4000, 1364, 7}.at(step % 6); };
+  const auto end = GENERATE(MadeRun::End::ok, MadeRun::End::killed);
+  MadeRun{.to = 130,
+          .end = end,
+          .extra =
+              [&](int step, record::Step& entries) {
+                for (int i = 0; i < (step < 20 ? count(step) : 0); ++i) entries.integer(Channel::metric, "n", step + i);
+              }}
+      .write("a.h5");
+  const auto report = diff("a.h5", "a.h5", {.ignore = {"nothing"}});
+  CHECK(report.steps_compared == 130);
+  CHECK(value_at("a.h5", 15, Channel::metric, "n#4000") == "4014");
+}
+
 }  // namespace repro::test
