@@ -45,6 +45,7 @@ Process* process = nullptr;
 
 // Threads that only load data never wait for a turn.
 thread_local bool thread_trains = false;
+thread_local bool thread_is_counted = false;  // among the trainers
 thread_local sigset_t usual_signal_mask;
 
 void end_stream(bool ok) {
@@ -77,8 +78,7 @@ void note(Action action) noexcept {
   const Turn turn;
   if (!turn || process->ended) return;
   thread_trains = true;
-  if (thread_local bool counted = false; !std::exchange(counted, true) && ++process->trainers > 1)
-    libtorch::observe_again();
+  if (!std::exchange(thread_is_counted, true) && ++process->trainers > 1) libtorch::observe_again();
   try {
     action();
   } catch (const std::exception& error) {

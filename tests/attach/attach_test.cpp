@@ -239,4 +239,10 @@ TEST_CASE("the examples work") {
   CHECK(outcome(diff("a.h5", "b.h5")) == "identical");
 }
 
+TEST_CASE("the backward pass runs unobserved, unless another thread may be in its forward") {
+  const Scratch scratch;
+  CHECK(lines_of(train("a.h5", {"observed"}).out) == Names{"yes", "no", "yes", "no"});
+  CHECK(lines_of(train("a.h5", {"observed", "second-thread"}).out) == Names{"yes", "no", "yes", "yes"});
+}
+
 }  // namespace repro::test
