@@ -5,6 +5,7 @@ set(REPRO_WITH_TORCH AUTO CACHE STRING "Build the recorder, which needs LibTorch
 set(REPRO_WITH_PYTHON AUTO CACHE STRING "Build the Python package, which needs nanobind: ON, OFF or AUTO")
 option(REPRO_BUILD_TESTS "Build the tests and examples, which need Catch2 3" OFF)
 option(REPRO_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
+set(REPRO_SANITIZE "" CACHE STRING "What to give -fsanitize=, for working on the project")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)

@@ -16,6 +16,11 @@ function(repro_compile_options target)
   target_compile_options(${target} PRIVATE -Wall -Wextra $<$<BOOL:${REPRO_WARNINGS_AS_ERRORS}>:-Werror>)
   set_target_properties(${target} PROPERTIES
     CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  # A preloaded library lands in programs that have no sanitizer's runtime.
+  if(REPRO_SANITIZE AND NOT target MATCHES "^(repro_preload|fixture_hostile_system)$")
+    target_compile_options(${target} PRIVATE -fsanitize=${REPRO_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+    target_link_options(${target} PRIVATE -fsanitize=${REPRO_SANITIZE})
+  endif()
 endfunction()
 
 # One layer of the code. It sees the headers of third parties only where it links them.

@@ -1,0 +1,8 @@
+# Clang and libFuzzer, for `./dev fuzz`.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - clangxx=22.1.0
+  - compiler-rt=22.1.0
+  - libstdcxx-devel_linux-64=15
