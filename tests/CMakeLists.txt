@@ -56,6 +56,15 @@ target_compile_definitions(core PRIVATE
   REPRO_CUDA_ON_CPU="$<TARGET_FILE:repro_cuda_on_cpu>"
   REPRO_CUDA_LIBRARY_PATH="$<$<TARGET_EXISTS:repro_cuda>:${PROJECT_BINARY_DIR}/${REPRO_SUPPORT_DIR}/librepro_cuda.so>")
 
+# Only `./dev fuzz` builds these, but every configuration lists them for the linter.
+foreach(name IN ITEMS rows text)
+  add_executable(fuzz_${name} EXCLUDE_FROM_ALL fuzz/${name}.cpp)
+  repro_compile_options(fuzz_${name})
+  set_target_properties(fuzz_${name} PROPERTIES CXX_VISIBILITY_PRESET default)
+  target_link_libraries(fuzz_${name} PRIVATE repro_record repro_report HDF5::HDF5)
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+endforeach()
+
 if(TARGET repro_python)
   file(GLOB python_tests CONFIGURE_DEPENDS python/test_*.py)
   foreach(file IN LISTS python_tests)
@@ -75,7 +84,8 @@ if(NOT TARGET repro_recorder)
   return()
 endif()
 
-repro_tests(libtorch SOURCES torch/recorder_test.cpp torch/tensors_test.cpp LINKS repro::recorder)
+repro_tests(libtorch SOURCES torch/recorder_test.cpp torch/tensors_test.cpp torch/updates_test.cpp
+  LINKS repro::recorder)
 repro_use_torch(libtorch)
 
 repro_tests(attach SOURCES attach/attach_test.cpp launch/check_test.cpp launch/explain_test.cpp trace/trace_test.cpp

@@ -6,7 +6,8 @@ namespace repro::tools {
 
 Action define_diff(CLI::App& command) {
   struct Arguments {
-    std::vector<std::string> runs;
+    std::string a;
+    std::optional<std::string> b;
     DiffOptions options;
     Output output;
   };
@@ -17,9 +18,12 @@ Action define_diff(CLI::App& command) {
       "Examples:\n  repro-diff a.h5 b.h5\n  repro-diff a.h5 b.h5 --ignore 'buffer:*.running_var' --format json\n"
       "  repro-diff cpu.h5 gpu.h5 --tolerance 1e-4 --horizon 1\n\n"
       "Exit status: 0 identical or close, 1 diverged, 2 inconclusive or an error.");
-  command.add_option("runs", arguments->runs, "Two logs or folders of logs; one, to check its replicas and restarts")
-      ->required()
-      ->expected(1, 2)
+  command.add_option("A", arguments->a, "A log, or a folder of logs")->required()->type_name("LOG");
+  // An empty variable must not turn a comparison of two runs into that of one with itself.
+  command
+      .add_option_function<std::string>(
+          "B", [&b = arguments->b](const std::string& path) { b = path; },
+          "Another; with none, the replicas and restarts of A are checked")
       ->type_name("LOG");
   add_ignore_option(command, options);
   command
@@ -33,12 +37,12 @@ Action define_diff(CLI::App& command) {
   arguments->output.add_to(command);
 
   return [arguments] {
-    auto& [runs, options, output] = *arguments;
+    auto& [a, b, options, output] = *arguments;
     ProgressBar progress;
     options.progress = progress.callback();
     const auto examination =
-        diagnose::examine({runs[0]}, runs.size() > 1 ? std::optional(diagnose::Source{runs[1]}) : std::nullopt, options,
-                          output.format == report::Format::html ? diagnose::With::chart : diagnose::With::report);
+        diagnose::examine({a}, b ? std::optional(diagnose::Source{*b}) : std::nullopt, options,
+                          output.format() == report::Format::html ? diagnose::With::chart : diagnose::With::report);
     progress.clear();
     return output.emit(examination);
   };

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include "common/system.hpp"
 #include "log/crashes.hpp"
 #include "verbs.hpp"
@@ -9,8 +10,9 @@
 namespace repro::tools {
 namespace {
 
+constexpr int trouble = 2;
+
 int run_tool(CLI::App& app, int count, char** arguments, const std::function<Action()>& choose) {
-  constexpr int trouble = 2;
   app.set_version_flag("--version", "repro-audit " REPRO_VERSION);
   try {
     app.parse(count, arguments);
@@ -40,6 +42,12 @@ int run_repro(int count, char** arguments) {
     auto action = (verb == "record" ? define_record : define_check)(app);
     return run_tool(app, count - 1, arguments + 1, [&] { return action; });
   }
+  if (count > 1 && std::string_view(arguments[1]) == "explain" &&
+      std::count(arguments, arguments + count, std::string_view("--")) > 0) {
+    warn("`repro explain` takes each command as one quoted line, with no --, as in: repro explain 'python train.py'");
+    return trouble;
+  }
+
   CLI::App app("Find where two training runs that should have matched first differ.", "repro");
   app.require_subcommand(1);
   std::map<std::string, Action> verbs;

@@ -100,9 +100,11 @@ void add_rerun_options(CLI::App& command, launch::RerunOptions& options) {
 void Output::add_to(CLI::App& command) {
   const std::vector<std::string> names(report::format_names.begin(), report::format_names.end());
   const auto read_format = [this, names](const std::string& name) {
-    format = static_cast<report::Format>(std::ranges::find(names, name) - names.begin());
+    chosen = static_cast<report::Format>(std::ranges::find(names, name) - names.begin());
   };
-  command.add_option_function<std::string>("--format", read_format, "The form of the report")
+  command
+      .add_option_function<std::string>("--format", read_format,
+                                        "The form of the report (by the ending of -o, or text)")
       ->check(CLI::IsMember(names));
   // Checked before any run is spent. `-o` names the log in `repro record`, and the report here.
   const auto read_file = [this](const std::string& path) {
@@ -115,8 +117,17 @@ void Output::add_to(CLI::App& command) {
   command.add_option_function<std::string>("-o,--output", read_file, "Write the report to a file")->type_name("FILE");
 }
 
+report::Format Output::format() const {
+  using enum report::Format;
+  for (const auto& [ending, implied] :
+       {std::pair(".json", json), {".xml", junit}, {".md", markdown}, {".html", html}}) {
+    if (file.ends_with(ending)) return chosen.value_or(implied);
+  }
+  return chosen.value_or(text);
+}
+
 int Output::emit(const diagnose::Examination& examination) const {
-  tools::emit(report::render(examination, format, file.empty() && use_colour()), file);
+  tools::emit(report::render(examination, format(), file.empty() && use_colour()), file);
   // Whoever reads the CI job's output needs the answer too.
   if (examination.reruns && !file.empty()) std::fputs(report::as_text(examination, false).c_str(), stderr);
   return exit_code(examination.report.verdict);

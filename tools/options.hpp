@@ -21,10 +21,11 @@ void add_rerun_options(CLI::App& command, launch::RerunOptions& options);
 
 /// --format and -o.
 struct Output {
-  report::Format format = report::Format::text;
+  std::optional<report::Format> chosen;
   std::string file;
 
   void add_to(CLI::App& command);
+  [[nodiscard]] report::Format format() const;
   /// Writes the report, and returns the exit code of its verdict.
   [[nodiscard]] int emit(const diagnose::Examination& examination) const;
 };

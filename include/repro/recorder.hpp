@@ -60,7 +60,7 @@ class REPRO_API Recorder {
 
  public:
   /// One pass through the loop's body. The recorder notices updates by itself, so a pass may make none or several.
-  class [[nodiscard]] REPRO_API Step {
+  class [[nodiscard]] Step {
    public:
     Step(const Step&) = delete;
     Step& operator=(const Step&) = delete;
@@ -159,7 +159,7 @@ class REPRO_API Recorder {
   }
 
   /// Ends the log now rather than in the destructor. Later calls record nothing.
-  void finish(bool succeeded = true);
+  void close(bool succeeded = true);
 
  private:
   enum class Use : std::uint8_t { output, config, metric };

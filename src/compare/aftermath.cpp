@@ -100,7 +100,7 @@ const Mismatch* hold(const RecordDiff& diff, std::int64_t step, const Tolerance&
 Closeness hold_to(const Tolerance& tolerance, const Spot& first, const Sides& sides, RecordComparer& comparer,
                   StreamDiff& pair, const log::Progress& progress) {
   auto moment = first.difference.moment;
-  auto step = first.difference.step + (moment == Moment::end ? 1 : 0);
+  auto step = record_of(first.difference);
   const auto counted_until = moment == Moment::restored ? sides.start() + 1 : step;
   Closeness closeness{first.difference.step, first.difference.step, {}, {}};
   // The horizon counts updates whose floats were recorded, from the first float that differs.

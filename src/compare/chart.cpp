@@ -12,14 +12,9 @@ constexpr std::int64_t points_after_onset = 64;
 
 std::int64_t first_record(const Sides& sides) { return sides.offset == 0 ? 0 : sides.start() + 1; }
 
-std::optional<std::int64_t> onset_of(const StreamDiff& pair) {
-  if (!pair.first) return std::nullopt;
-  return pair.first->step + (pair.first->moment == Difference::Moment::end ? 1 : 0);
-}
-
 /// Before its first difference, a pair's summaries may differ in what is not compared.
 std::optional<std::int64_t> first_differing(const StreamDiff& pair, const Sides& sides, const Chart::Column& column) {
-  const auto onset = onset_of(pair);
+  const auto onset = pair.first ? std::optional(record_of(*pair.first)) : std::nullopt;
   const auto last = column.to > sides.last() ? sides.last_record() : column.to;
   for (auto step = std::max(column.from, onset.value_or(column.to + 1)); step <= std::min(column.to, last); ++step) {
     if (step == onset || sides.a.commit(step).summary != sides.b.commit(step - sides.offset).summary) return step;
@@ -122,9 +117,7 @@ Chart chart_of(const Result& result, const DiffOptions& options) {
   if (pair.first && pair.onset && !pair.onset->mismatches.empty()) {
     const auto& effect = pair.first_tensor.value_or(*pair.first);
     const bool later = effect.step != pair.first->step || effect.moment != pair.first->moment;
-    chart.tensors =
-        later ? tensors_of(effect, comparer.step(effect.step + (effect.moment == Difference::Moment::end ? 1 : 0)))
-              : tensors_of(*pair.first, *pair.onset);
+    chart.tensors = later ? tensors_of(effect, comparer.step(record_of(effect))) : tensors_of(*pair.first, *pair.onset);
   }
   const auto step = pair.first ? pair.first->step : sides.start() + 1;
   chart.environment = side_by_side(sides.a.environment_at(step), sides.b.environment_at(step - sides.offset));

@@ -14,9 +14,6 @@
 namespace repro::compare {
 namespace {
 
-// Far above any real run, and far below where adding it could overflow.
-constexpr std::int64_t largest_offset = std::int64_t{1} << 48;
-
 class Comparison {
  public:
   Comparison(const log::Run& a, const log::Run& b, const DiffOptions& options)
@@ -41,7 +38,7 @@ class Comparison {
       note_unpaired(pairing.only_in_b, *b_);
     }
     for (const auto* inspection : {&a, &b}) {
-      report_.check_launches(inspection->run());
+      report_.check_run(inspection->run());
       if (!options_->streams) report_.reason(missing_workers(inspection->run()));
       for (auto& warning : inspection->warnings()) report_.warning(std::move(warning));
     }
@@ -106,8 +103,8 @@ class Comparison {
     if (const auto unlike = unlike_options(a, b); !unlike.empty()) {
       report_.reason({{"unlike-options", "the runs were recorded with different " + join(unlike)}});
     }
-    report_.note_thinning(a);
-    report_.note_thinning(b);
+    report_.note_unrecorded(a);
+    report_.note_unrecorded(b);
     if (a.last().header("id") == b.last().header("id")) {
       report_.warning({{"same-recording", "both sides are one recording, so this shows nothing about a second run"}});
     }
@@ -171,7 +168,7 @@ Result inspect(const log::Run& run, const DiffOptions& options) {
       report.left_out(seam.unchecked);
     }
     report.reason(ending_problem(run, timeline));
-    report.note_thinning(timeline);
+    report.note_unrecorded(timeline);
   }
   for (const auto& replica : inspection.replicas()) {
     report.add(replica);
@@ -180,7 +177,8 @@ Result inspect(const log::Run& run, const DiffOptions& options) {
     report.reason({{"lengths", fmt::format("{} ends at step {}, and {} at step {}", replica.pair.a,
                                            replica.pair.steps_a, replica.pair.b, replica.pair.steps_b)}});
   }
-  report.check_launches(run);
+  report.left_out(inspection.lone_ranks());
+  report.check_run(run);
   report.reason(missing_workers(run));
   if (!has_pairs) {
     report.reason(
@@ -194,7 +192,7 @@ Result inspect(const log::Run& run, const DiffOptions& options) {
 }
 
 void check_options(const DiffOptions& options) {
-  if (options.offset && (*options.offset > largest_offset || *options.offset < -largest_offset)) {
+  if (options.offset && (*options.offset > log::most_steps || *options.offset < -log::most_steps)) {
     throw Error(
         fmt::format("no run has {} steps. Give as the offset the step of A that B starts from.", *options.offset));
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "compare/measure.hpp"
 #include "digest/digest.hpp"
@@ -12,8 +13,12 @@ namespace {
 using log::Kind;
 using log::twister_words;
 
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+constexpr std::int64_t most_twists = 16;
+#else
 // 327 million draws, so that a search in vain ends within a second.
 constexpr std::int64_t most_twists = 1 << 19;
+#endif
 // A little more than the interval at which whole states are kept.
 constexpr std::int64_t most_records_back = 1100;
 
@@ -83,8 +88,9 @@ std::optional<std::int64_t> draws_between(const Sighting& a, const Sighting& b) 
   if (algorithm != b.entry.key->dtype || detail(record_a, a.entry, Kind::seed) != detail(record_b, b.entry, Kind::seed))
     return std::nullopt;
   if (algorithm == "philox") {
-    return static_cast<std::int64_t>(detail(record_b, b.entry, Kind::position).value_or(0) -
-                                     detail(record_a, a.entry, Kind::position).value_or(0));
+    const auto ahead = static_cast<std::int64_t>(detail(record_b, b.entry, Kind::position).value_or(0) -
+                                                 detail(record_a, a.entry, Kind::position).value_or(0));
+    return ahead == std::numeric_limits<std::int64_t>::min() ? std::nullopt : std::optional(ahead);
   }
   const auto state_a = algorithm == log::twister_name ? recover(a) : std::nullopt;
   const auto state_b = state_a ? recover(b) : std::nullopt;

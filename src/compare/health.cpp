@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
 #include <set>
 
 #include "common/text.hpp"
+#include "log/pattern.hpp"
 
 namespace repro::compare {
 
@@ -82,6 +84,25 @@ std::optional<Remark> missing_workers(const log::Run& run) {
   if (ranks >= world) return std::nullopt;
   return Remark{"missing-rank", fmt::format("{} has {} of {} ranks; gather the folders of all machines",
                                             run.path.string(), ranks, world)};
+}
+
+std::optional<Remark> unused_include(const log::Run& run) {
+  std::map<std::string, bool> used;
+  for (const auto& stream : run.streams) {
+    const auto& segment = *stream.segments.back();
+    for (const auto& text : split(segment.last_step() > 0 ? segment.header("include") : "", ',')) {
+      const log::Pattern pattern(text);
+      used[text] |= std::ranges::any_of(segment.keys(), [&](const log::Key& key) {
+        return log::is_bulky(key.channel) && pattern.matches(key.channel, key.name);
+      });
+    }
+  }
+  for (const auto& [pattern, matched] : used) {
+    if (matched) continue;
+    return Remark{"unused-include",
+                  fmt::format("--include {} matched no gradient or state of {}", pattern, run.path.string())};
+  }
+  return std::nullopt;
 }
 
 bool is_cut(const log::Run& run) {

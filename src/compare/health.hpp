@@ -24,6 +24,9 @@ std::optional<Remark> ending_problem(const log::Run& run, const Timeline& stream
 /// Nothing where every rank of the world, and every trial that was drawn, has a stream.
 std::optional<Remark> missing_workers(const log::Run& run);
 
+/// An --include that matches nothing has left out what was meant to be compared, as after a layer is renamed.
+std::optional<Remark> unused_include(const log::Run& run);
+
 /// Whether --steps has ended a stream, and all the others have ended well too.
 bool is_cut(const log::Run& run);
 

@@ -36,6 +36,16 @@ std::optional<Difference> Inspection::out_of_sync() const {
   return earliest;
 }
 
+std::optional<Remark> Inspection::lone_ranks() const {
+  std::vector<std::string> lone;
+  for (const auto& stream : run_->streams) {
+    const auto has_it = [&](const StreamDiff& it) { return it.pair.a == stream.name || it.pair.b == stream.name; };
+    if (is_rank(stream.name) && std::ranges::none_of(replicas_, has_it)) lone.push_back(stream.name);
+  }
+  if (lone.empty() || replicas_.empty()) return std::nullopt;
+  return Remark{"lone-ranks", fmt::format("{}, whose first weights no other rank has", join_some(lone, 4))};
+}
+
 std::vector<Remark> Inspection::warnings() const {
   const auto path = run_->path.string();
   std::vector<Remark> warnings;

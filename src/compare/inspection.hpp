@@ -21,6 +21,8 @@ class Inspection {
   [[nodiscard]] std::vector<Timeline> timelines() const;
   /// Where replicas first come apart.
   [[nodiscard]] std::optional<Difference> out_of_sync() const;
+  /// Ranks that have no replica, where others have.
+  [[nodiscard]] std::optional<Remark> lone_ranks() const;
   /// Replicas that have come apart, and restarts that are not sound.
   [[nodiscard]] std::vector<Remark> warnings() const;
 

@@ -13,6 +13,7 @@ using Where = Origin::Kind;
 Origin describe_call(const Traced& call, Where kind) {
   const auto& called = call.forward ? *call.forward : call;
   Origin origin;
+  origin.step = call.in->step;
   origin.kind = kind;
   origin.name = call.name;
   origin.weight = called.node.empty() ? called.weight : "";
@@ -93,8 +94,14 @@ Origin explain_pair(const Lining& lining) {
 /// With no step to show that they agree, a result that could not be read leaves that open.
 void note_unreadable(const TracedStep& step, Omissions& omissions) {
   for (const auto* call : step.operators) {
+    const bool works_in_place = call->name.ends_with('_') && call->name != "aten::detach_" &&
+                                call->name != "aten::requires_grad_" && !call->inputs.empty() &&
+                                call->inputs.front().key->kind == log::Kind::unhashed;
     for (const auto& output : call->outputs) {
-      if (!output.key->text.empty()) omissions.unhashed.emplace("op " + std::string(call->name), output.key->text);
+      if (output.key->kind != log::Kind::unhashed || (output.key->text.empty() && !works_in_place)) continue;
+      omissions.unhashed.emplace(
+          "op " + std::string(call->name),
+          output.key->text.empty() ? "it changes memory that no operator was seen to fill" : output.key->text);
     }
   }
 }
@@ -124,14 +131,13 @@ void make_first(StreamDiff& pair, const Sides& sides, const Origin& origin) {
 
 void find_origin(StreamDiff& pair, const Sides& sides, Context& context) {
   if (sides.a.last().header("ops").empty() || sides.b.last().header("ops").empty()) return;
-  const auto onset =
-      pair.first ? pair.first->step + (pair.first->moment == Difference::Moment::end ? 1 : 0) : sides.last_record();
+  const auto onset = pair.first ? record_of(*pair.first) : sides.last_record();
   // Operators that one run calls alone may have their effect in a later step, so their steps are kept.
   std::deque<TracedStep> steps;
   Lining lining;
-  std::optional<std::int64_t> first_lone_step;
-  auto step = sides.offset == 0 ? 0 : sides.start() + 1;
-  for (const auto last = std::min(onset, sides.last_record()); step <= last && !lining.a; ++step) {
+  const bool operators_are_all = sides.a.commit(0).weights == 0 || sides.last() == 0;
+  const auto last = std::min(onset, sides.last_record());
+  for (auto step = sides.offset == 0 ? 0 : sides.start() + 1; step <= last && !lining.a; ++step) {
     if (!(sides.flags(step) & log::has_operators) || !sides.a.is_traced(step) ||
         !sides.b.is_traced(step - sides.offset))
       continue;
@@ -141,14 +147,13 @@ void find_origin(StreamDiff& pair, const Sides& sides, Context& context) {
     }
     const auto& a = steps.emplace_back(sides.a, step, context.ignore);
     const auto& b = steps.emplace_back(sides.b, step - sides.offset, context.ignore);
-    if (sides.a.commit(0).weights == 0 || sides.last() == 0) {
+    if (operators_are_all) {
       note_unreadable(a, context.omissions);
       note_unreadable(b, context.omissions);
     }
     // What leads up to a resumed run's first forward is in its step 0, and the other run saves its checkpoint there.
     lining.skips_prelude = sides.offset != 0 && step == sides.start() + 1;
     line_up(a.operators, b.operators, lining);
-    if (!first_lone_step && !(lining.lone[0].empty() && lining.lone[1].empty())) first_lone_step = step;
   }
   pair.pair.operators_compared = lining.equal + (lining.a ? 1 : 0);
   pair.values += pair.pair.operators_compared;
@@ -156,8 +161,7 @@ void find_origin(StreamDiff& pair, const Sides& sides, Context& context) {
   auto origin = lining.a ? explain_pair(lining) : first_lone_draw(lining);
   if (!origin) origin = first_lone(lining, [&](std::size_t side) { return lining.lone[side].front(); });
   if (!origin) return;
-  const bool is_lone = origin->kind == Where::only_in_a || origin->kind == Where::only_in_b;
-  origin->step = is_lone ? first_lone_step.value_or(step - 1) : step - 1;
+  if (origin->kind == Where::only_in_b) origin->step += sides.offset;
   origin->equal_before = lining.equal;
   if (origin->step == 0 && lining.last_draw) origin->equal_draw = lining.last_draw->name;
   if (!pair.first) make_first(pair, sides, *origin);

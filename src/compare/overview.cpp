@@ -47,7 +47,7 @@ StreamOverview describe_stream(const log::Run& run, const Timeline& timeline, co
   result.name = timeline.name();
   result.steps = std::max<std::int64_t>(timeline.last_step(), 0);
   result.ending = timeline.last().ending();
-  result.header = timeline.last().header();
+  result.process = timeline.last().header_number("process");
   result.environment = timeline.environment_at(0);
   for (const auto& [step, key, value] : timeline.last().environment_changes()) {
     if (step > 0) result.environment_changes.push_back(fmt::format("{} became {} at step {}", key, value, step));
@@ -59,8 +59,9 @@ StreamOverview describe_stream(const log::Run& run, const Timeline& timeline, co
   if (result.listed_step >= 0 && result.listed_step <= timeline.last_record()) {
     result.entries = list_entries(timeline.record(result.listed_step));
   } else if (options.step) {
-    throw Error(fmt::format("{} has no step {}. Choose one from 0 to {}.", subject(run, timeline.name()), *options.step,
-                            result.steps));
+    throw Error(fmt::format(
+        "{} has no step {}. Choose one from 0 to {}{}.", subject(run, timeline.name()), *options.step, result.steps,
+        timeline.last().has_end_record() ? fmt::format(", or {} for the end", result.steps + 1) : ""));
   }
   return result;
 }
@@ -70,7 +71,9 @@ StreamOverview describe_stream(const log::Run& run, const Timeline& timeline, co
 Overview overview(const Inspection& inspection, const OverviewOptions& options) {
   const auto& run = inspection.run();
   Overview result{run.path.string(), run.launches, {}, launch_problems(run)};
-  if (auto problem = emptiness(run)) result.warnings.push_back(std::move(*problem));
+  for (const auto& problem : {emptiness(run), unused_include(run)}) {
+    if (problem) result.warnings.push_back(*problem);
+  }
   const auto* chosen = options.stream ? &named_stream(run, *options.stream) : nullptr;
   for (const auto& stream : run.streams) {
     if (chosen && chosen != &stream) continue;

@@ -24,7 +24,7 @@ struct StreamOverview {
   std::int64_t steps = 0;
   std::size_t segments = 1;
   log::Ending ending = log::Ending::unfinished;
-  log::Properties header;
+  std::int64_t process = 0;
   log::Properties config;
   log::Properties environment;
   std::vector<std::string> environment_changes;

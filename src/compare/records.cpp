@@ -16,7 +16,8 @@ using log::Entry;
 constexpr std::size_t most_listed_omissions = 1000;
 
 std::string full_name(const Entry& entry) {
-  return std::string(log::name_of(entry.key->channel)) + " " + std::string(entry.key->name);
+  const auto channel = log::name_of(entry.key->channel);
+  return entry.key->name == channel ? std::string(channel) : std::string(channel) + " " + std::string(entry.key->name);
 }
 
 void list(std::set<std::string>& names, std::string name) {

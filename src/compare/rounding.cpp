@@ -74,7 +74,7 @@ Onset judge_onset(const Sides& sides, const Spot& first, RecordComparer& compare
   using Moment = Difference::Moment;
   Onset onset;
   auto moment = first.difference.moment;
-  auto step = first.difference.step + (moment == Moment::end ? 1 : 0);
+  auto step = record_of(first.difference);
   const auto last = std::min(step + most_steps_judged, sides.last_record());
   for (auto diff = first.records;; diff = comparer.step(step), moment = sides.moment_of(step)) {
     const auto reading = read(diff, moment == Moment::restored ? 0 : step, precision);

@@ -13,6 +13,8 @@ struct Sides {
   Timeline b;
   std::int64_t offset = 0;
 
+  /// Of a resumed pair, the run that was not interrupted.
+  [[nodiscard]] const Timeline& whole() const { return offset > 0 ? a : b; }
   /// The step from which the later one starts.
   [[nodiscard]] std::int64_t start() const { return std::max<std::int64_t>(offset, 0); }
   /// The last step in common.
@@ -31,6 +33,11 @@ struct Sides {
   [[nodiscard]] Difference place(const RecordDiff& diff, const Mismatch& mismatch, std::int64_t step,
                                  Difference::Moment moment) const;
 };
+
+/// The record of run A that a difference is in: the end follows the last step.
+inline std::int64_t record_of(const Difference& difference) {
+  return difference.step + (difference.moment == Difference::Moment::end ? 1 : 0);
+}
 
 /// A difference, and the records that it is in.
 struct Spot {

@@ -29,7 +29,7 @@ void add_rank(Share& share, const log::Record& record) {
         key.channel == Channel::batch && !key.lead ? record.detail(entry, log::Kind::samples) : nullptr;
     if (!samples || (input && input->place != key.place)) continue;
     input = &key;
-    std::int64_t count = 0;
+    std::uint32_t count = 0;
     std::from_chars(key.shape.data(), key.shape.data() + key.shape.size(), count);
     share.side.samples += count;
     share.side.micro_batches += is_first ? 1 : 0;

@@ -36,7 +36,7 @@ bool is_ignored(std::string_view name, IgnoreList& ignore) {
 }  // namespace
 
 TracedStep::TracedStep(const Timeline& stream, std::int64_t own_step, IgnoreList& ignore)
-    : record(stream.record(own_step)) {
+    : step(own_step), record(stream.record(own_step)) {
   for (const auto& entry : record.entries) {
     const auto& key = *entry.key;
     if (key.channel != Channel::op) continue;

@@ -31,6 +31,7 @@ struct TracedStep {
   TracedStep& operator=(const TracedStep&) = delete;
   ~TracedStep() = default;
 
+  std::int64_t step;  // its stream's own
   log::Record record;
   std::deque<Traced> all;
   std::vector<const Traced*> operators;  // those that are not ignored

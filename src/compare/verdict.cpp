@@ -81,8 +81,9 @@ void ReportBuilder::set_environments(const log::Properties& a, const log::Proper
   std::erase_if(report_.environment, [](const EnvironmentDifference& row) { return row.a == row.b; });
 }
 
-void ReportBuilder::check_launches(const log::Run& run) {
+void ReportBuilder::check_run(const log::Run& run) {
   for (auto& problem : launch_problems(run)) reason(std::move(problem));
+  reason(unused_include(run));
   for (const auto& launch : run.launches) {
     for (const auto& aside : launch.asides)
       left_out({{aside.starts_with("operators") ? "no-trace" : "no-training", aside}});
@@ -91,10 +92,16 @@ void ReportBuilder::check_launches(const log::Run& run) {
   warning({{"status-unknown", fmt::format("the exit status of the command of {} is not known", run.path.string())}});
 }
 
-void ReportBuilder::note_thinning(const Timeline& stream) {
+void ReportBuilder::note_unrecorded(const Timeline& stream) {
   const auto& segment = stream.last();
   if (segment.has_end_record() && (stream.commit(stream.last_record()).flags & log::is_cut)) {
     left_out({{"steps", fmt::format("what follows step {0} (--steps {0})", segment.last_step())}});
+  }
+  const auto end = segment.has_end_record() ? stream.record(stream.last_record()) : log::Record();
+  if (const auto* models = end.lead(log::Channel::setting, "unrecorded_models")) {
+    left_out(
+        {{"other-models", fmt::format("the weights of {}, which no optimizer trains; a Recorder's `watch` adds them",
+                                      models->key->text)}});
   }
   if (const auto every = segment.header_number("every"); every > 1) {
     left_out({{"every", fmt::format("gradients and state, except at multiples of {0} updates (--every {0})", every)}});
@@ -115,7 +122,7 @@ void ReportBuilder::note_omissions(const Context& context) {
   for (std::size_t side = 0; side < 2 && !report_.streams.empty(); ++side) {
     if (omissions.only_in[side].empty()) continue;
     const auto& pair = report_.streams.front();
-    left_out({{"one-sided", fmt::format("{}, where only {} has it", some_of(omissions.only_in[side]),
+    left_out({{"one-sided", fmt::format("{}, in steps where only {} has it", some_of(omissions.only_in[side]),
                                         side == 0 ? pair.side_a : pair.side_b)}});
   }
   if (!omissions.idle_generators.empty()) {

@@ -39,9 +39,9 @@ class ReportBuilder {
   [[nodiscard]] std::int64_t steps_compared() const { return report_.steps_compared; }
 
   /// A failed command, training that was not recorded, and the like.
-  void check_launches(const log::Run& run);
-  /// What the recording options of this stream left out.
-  void note_thinning(const Timeline& stream);
+  void check_run(const log::Run& run);
+  /// What the recorder, and its options, left out of this stream.
+  void note_unrecorded(const Timeline& stream);
 
   Result finish(const Context& context);
 

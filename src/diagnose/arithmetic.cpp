@@ -135,23 +135,29 @@ std::optional<Finding> nondeterministic_op(const Case& it) {
   if (!parallel || it.in_a("threads").empty() || it.in_a("deterministic") == "on" || it.in_b("deterministic") == "on" ||
       (it.at.step == 0 && it.channel != Channel::op))
     return std::nullopt;
-  const bool alone = std::ranges::none_of(
-      std::array{device, library_version, cpu_dispatch, thread_count, kernel_choice, memory_layout},
-      [&](const auto rival) { return rival(it).value_or(Finding{Fit::faint, {}, {}}).fit >= Fit::likely; });
-  if (!alone || it.channel == Channel::batch) return std::nullopt;
-  Lines evidence{fmt::format("both runs have the same {}, and deterministic algorithms are off",
-                             on_cpu(it) ? it.in_a("threads") + " threads, dispatch and flags" : "device and flags")};
+  std::optional<Fit> best_rival;
+  for (const auto rival : {device, library_version, cpu_dispatch, thread_count, kernel_choice, memory_layout}) {
+    if (const auto finding = rival(it)) best_rival = std::max(best_rival.value_or(Fit::faint), finding->fit);
+  }
+  if (best_rival >= Fit::likely || it.channel == Channel::batch) return std::nullopt;
+
+  Lines evidence{
+      best_rival ? "deterministic algorithms are off"
+                 : fmt::format("both runs have the same {}, and deterministic algorithms are off",
+                               on_cpu(it) ? it.in_a("threads") + " threads, dispatch and flags" : "device and flags")};
   const auto equal = it.records.equal[static_cast<std::size_t>(Channel::gradient)];
   if (it.channel == Channel::gradient && equal > 0)
     evidence.push_back(
         fmt::format("{} are equal, so look at the operators that use `{}`, such as indexing with repeats",
                     counted(equal, "other gradient"), it.at.name));
-  // A race shows within a few steps. One changed bit after many equal ones may be anything, even the hardware.
-  return if_rounding(
-      it, it.age() <= 3 && (it.channel <= Channel::gradient || it.channel == Channel::op) ? Fit::likely : Fit::possible,
-      std::move(evidence),
-      it.in_language("call `torch.use_deterministic_algorithms(True)`",
-                     "call `at::globalContext().setDeterministicAlgorithms(true, false)`"));
+  // A race shows within a few steps, and nearly always in the backward pass. A loss that differs may as well come from
+  // reordered code, and one changed bit after many equal ones from anything, even the hardware.
+  const bool is_typical = it.age() <= 3 && (it.channel == Channel::gradient || it.channel == Channel::op);
+  return if_rounding(it, is_typical && best_rival.value_or(Fit::faint) == Fit::faint ? Fit::likely : Fit::possible,
+                     std::move(evidence),
+                     it.in_language("call `torch.use_deterministic_algorithms(True)`",
+                                    "call `at::globalContext().setDeterministicAlgorithms(true, false)`") +
+                         ". If the runs have other code, that can round differently too");
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "diagnose/case.hpp"
 
 #include "common/text.hpp"
+#include "compare/measure.hpp"
 
 namespace repro::diagnose {
 namespace {
@@ -51,6 +52,33 @@ std::string Case::when() const {
 }
 
 std::string Case::values() const { return fmt::format("{} in {} and {} in {}", shown(at.a), a, shown(at.b), b); }
+
+std::optional<Difference> Case::idle_generator() const {
+  const bool is_input = (at.step == 0 && log::is_state(channel)) || channel == Channel::batch;
+  if (!is_input || is_resumed() || is_rounding()) return std::nullopt;
+  const auto first_of = [](const log::Record& record, std::string_view name) {
+    const auto found = std::ranges::find_if(record.entries, [&](const log::Entry& entry) {
+      return entry.key->channel == Channel::rng && !entry.key->lead && entry.key->name == name;
+    });
+    return found == record.entries.end() ? std::nullopt : std::optional(*found);
+  };
+  for (const auto* name : {"torch.cpu", "torch.cuda"}) {
+    const compare::Mismatch both{first_of(records.a, name), first_of(records.b, name)};
+    if (!both.a || !both.b || both.a->value == both.b->value || sides.a.draws_from(name) || sides.b.draws_from(name))
+      continue;
+    // One that has never been drawn from has made nothing.
+    const auto fresh = both.a->key->dtype == log::twister_name ? log::twister_words : 0;
+    if (compare::detail(records.a, *both.a, log::Kind::position) != fresh ||
+        compare::detail(records.b, *both.b, log::Kind::position) != fresh)
+      return sides.place(records, both, compare::record_of(at), at.moment);
+  }
+  return std::nullopt;
+}
+
+bool Case::generators_agree() const {
+  return channel != Channel::rng && (pair.channels & 1U << static_cast<unsigned>(Channel::rng)) != 0 &&
+         !idle_generator();
+}
 
 std::string Case::in_a(std::string_view key) const { return value_of(environment_a_, key); }
 

@@ -59,6 +59,12 @@ class Case {
   /// "0.01 in a.h5 and 0.015 in b.h5".
   [[nodiscard]] std::string values() const;
 
+  /// A generator of torch that differs here, and is no difference itself since training never draws from it. It may yet
+  /// have made the first weights or the data.
+  [[nodiscard]] std::optional<Difference> idle_generator() const;
+  /// Whether generators were compared, and not even an idle one differs.
+  [[nodiscard]] bool generators_agree() const;
+
   /// Empty where the run has no such key.
   [[nodiscard]] std::string in_a(std::string_view key) const;
   [[nodiscard]] std::string in_b(std::string_view key) const;

@@ -85,8 +85,8 @@ std::optional<Finding> data_content(const Case& it) {
                      "makes for itself: `std::random_device` differs in each run")};
   if (at.kind == Difference::Kind::values || at.kind == Difference::Kind::sample_order) {
     const auto size = at.relative > 0 ? fmt::format(", about {:.1e} away", at.relative.value_or(0)) : "";
-    finding.evidence.push_back(
-        fmt::format("{}, `{}` has other values{}, though torch's generators agree", it.when(), at.name, size));
+    finding.evidence.push_back(fmt::format("{}, `{}` has other values{}{}", it.when(), at.name, size,
+                                           it.generators_agree() ? ", though torch's generators agree" : ""));
   } else {
     finding.evidence.push_back(fmt::format("{}, `{}` is {}", it.when(), at.name, it.values()));
   }

@@ -18,7 +18,7 @@ struct Experiment {
 };
 
 /// Why a check fails.
-enum class Changed : std::uint8_t { code, machine, unclear, nothing };
+enum class Changed : std::uint8_t { code, machine, unclear, not_repeatable };
 
 /// What `repro check` and `repro explain` add to a report.
 struct Reruns {

@@ -19,7 +19,7 @@ std::int64_t weight_count(const log::Record& record) {
 
 std::string stretch_of(const Case& it, const Difference& generator) {
   if (generator.moment == Difference::Moment::end) return "after the last step";
-  if (generator.step == 0) return "before training";
+  if (generator.step == 0 || it.idle_generator()) return "before training";
   if (generator.name.find('#') != std::string::npos) return fmt::format("during step {}", generator.step);
   return it.is_resumed() && it.age() == 1 ? "between the checkpoint and its first step"
                                           : fmt::format("between steps {} and {}", generator.step - 1, generator.step);
@@ -56,6 +56,11 @@ std::optional<Finding> rng_consumed(const Case& it) {
                    {fmt::format("{} comes apart {}, with no new seed", generator_name(at.name), stretch_of(it, at))},
                    fix};
   }
+  if (const auto idle = it.idle_generator(); idle && idle->draws.value_or(0) != 0) {
+    return Finding{at.step == 0 ? Fit::likely : Fit::possible,
+                   {extra_draws(it, *idle, idle->draws.value_or(0)), "the seeds are the same"},
+                   fix};
+  }
   if (it.is_rounding() || it.channel == Channel::rng || it.channel == Channel::config) return std::nullopt;
   for (const auto& lead : it.pair.leads) {
     if (lead.draws.value_or(0) != 0 && it.channel != Channel::setting && !(it.is_resumed() && lead.step_b <= 1)) {
@@ -69,8 +74,7 @@ std::optional<Finding> rng_consumed(const Case& it) {
   // What a forward pass draws shows in its loss first, and in the generator only after the update.
   const auto* moved = first_in(it.records, Channel::rng);
   if (!moved || !log::is_result(it.channel) || !moved->a || !moved->b || it.differs("device")) return std::nullopt;
-  const auto generator =
-      it.sides.place(it.records, *moved, at.step + (at.moment == Difference::Moment::end ? 1 : 0), at.moment);
+  const auto generator = it.sides.place(it.records, *moved, compare::record_of(at), at.moment);
   if (generator.draws.value_or(0) == 0) return std::nullopt;
   return Finding{Fit::likely,
                  {extra_draws(it, generator, generator.draws.value_or(0))},

@@ -45,7 +45,7 @@ std::optional<Finding> rng_not_restored(const Case& it) {
   }
   if (!it.at.a || !it.at.b || it.at.name.find('#') != std::string::npos) return std::nullopt;
   const auto draws = lead_of_resumed(it, it.at);
-  const auto& whole = it.sides.offset > 0 ? it.sides.a : it.sides.b;
+  const auto& whole = it.sides.whole();
   const bool starts_over =
       whole.commit(1).generator == (it.sides.offset > 0 ? it.sides.b : it.sides.a).commit(1).generator;
   Finding finding{
@@ -142,7 +142,7 @@ std::optional<Finding> scheduler_not_restored(const Case& it) {
     if (finding.evidence.size() > 2) finding.evidence.pop_back();
   }
   if (it.at.name != "lr" && !it.at.name.ends_with(".lr")) return std::nullopt;
-  const auto& whole = it.sides.offset > 0 ? it.sides.a : it.sides.b;
+  const auto& whole = it.sides.whole();
   const auto& key = *it.records.mismatches.front().either().key;
   const auto step = it.at.step + std::max<std::int64_t>(-it.sides.offset, 0);
   const auto first = setting_at(whole, 1, key);
@@ -156,7 +156,7 @@ std::optional<Finding> scheduler_not_restored(const Case& it) {
 
 /// Whether the uninterrupted run drew nothing between the checkpoint and its next forward, so began no epoch there.
 bool resumes_within_an_epoch(const Case& it) {
-  const auto& whole = it.sides.offset > 0 ? it.sides.a : it.sides.b;
+  const auto& whole = it.sides.whole();
   const auto from = std::abs(it.sides.offset);
   if (from >= whole.last_step()) return false;
   const auto next = whole.commit(from + 1).generator;

@@ -24,7 +24,30 @@ std::optional<Finding> hyperparameter(const Case& it) {
                               : fmt::format("give both runs the same `{}`", plain_name(it))};
 }
 
+/// The modes in which a step's evaluations ran. They are leads, since one run may evaluate and the other not.
+Lines evaluation_modes(const log::Record& record) {
+  Lines modes;
+  for (const auto& entry : record.entries) {
+    if (entry.key->lead && entry.key->name == "evaluation_mode") modes.emplace_back(entry.key->text);
+  }
+  return modes;
+}
+
+std::optional<Finding> evaluation_mode(const Case& it) {
+  const auto a = evaluation_modes(it.records.a);
+  const auto b = evaluation_modes(it.records.b);
+  const auto [in_a, in_b] = std::ranges::mismatch(a, b);
+  if (in_a == a.end() || in_b == b.end() || (it.is_resumed() && it.age() == 1)) return std::nullopt;
+  return Finding{Fit::decisive,
+                 {fmt::format(R"({}, a forward with gradients off has the mode "{}" in {} and "{}" in {})", it.when(),
+                              *in_a, it.a, *in_b, it.b)},
+                 "call `model.eval()` before each evaluation, and `model.train()` after it"};
+}
+
 std::optional<Finding> module_mode(const Case& it) {
+  // Past rounding, outputs differ anyway, and dropout shows in the generator.
+  if (it.channel == Channel::output || it.channel == Channel::rng || it.channel == Channel::buffer)
+    return evaluation_mode(it);
   if (it.channel != Channel::setting || !is_mode(it) || !it.at.a || !it.at.b) return std::nullopt;
   return Finding{Fit::likely,
                  {setting_values(it), "dropout and normalisation compute differently in the two modes"},

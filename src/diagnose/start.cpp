@@ -6,19 +6,23 @@
 namespace repro::diagnose {
 namespace {
 
-Finding torch_seeds(const Case& it, std::uint64_t a, std::uint64_t b) {
+std::optional<Finding> other_seeds(const Case& it, const Difference& generator) {
+  const auto a = generator.a ? generator.a->seed.value_or(0) : 0;
+  const auto b = generator.b ? generator.b->seed.value_or(0) : 0;
+  if (a == b) return std::nullopt;
   Finding finding{Fit::decisive,
-                  {fmt::format("{}, {} has the seed {} in {} and {} in {}", it.when(), generator_name(it.at.name), a,
-                               it.a, b, it.b)},
+                  {fmt::format("{}, {} has the seed {} in {} and {} in {}", it.when(), generator_name(generator.name),
+                               a, it.a, b, it.b)},
                   ""};
   if (looks_unseeded(a) || looks_unseeded(b))
     finding.evidence.emplace_back("a seed of that size is what torch picks when the program sets none");
-  finding.fix = it.at.name.starts_with("torch.") ? it.in_language(
-                                                       "call `torch.manual_seed(SEED)` with one fixed seed, in every "
-                                                       "process, before the model and the data are made",
-                                                       "call `torch::manual_seed(SEED)` with one fixed seed, in every "
-                                                       "process, before the model and the data are made")
-                                                 : "give that generator the same fixed seed in both runs";
+  finding.fix = generator.name.starts_with("torch.")
+                    ? it.in_language(
+                          "call `torch.manual_seed(SEED)` with one fixed seed, in every "
+                          "process, before the model and the data are made",
+                          "call `torch::manual_seed(SEED)` with one fixed seed, in every "
+                          "process, before the model and the data are made")
+                    : "give that generator the same fixed seed in both runs";
   return finding;
 }
 
@@ -39,7 +43,7 @@ std::optional<Finding> unseeded_lead(const Case& it) {
                                                                                 : Fit::faint,
                  {fmt::format("both runs draw from {}, and by step {} it is in unrelated states",
                               generator_name(lead->name), lead->step),
-                  "torch's own generators agree: `torch.manual_seed` does not seed it"},
+                  "`torch.manual_seed` does not seed it"},
                  fmt::format("call `{}.seed(SEED)` too, in every process, before anything is drawn",
                              lead->name == "numpy" ? "numpy.random" : "random")};
 }
@@ -47,9 +51,14 @@ std::optional<Finding> unseeded_lead(const Case& it) {
 std::optional<Finding> seed(const Case& it) {
   if (it.is_resumed()) return std::nullopt;
   const auto& at = it.at;
+  if (const auto idle = it.idle_generator()) {
+    auto finding = other_seeds(it, *idle);
+    // Unlike weights, data may well have come from elsewhere.
+    if (finding && it.channel == Channel::batch) finding->fit = Fit::possible;
+    if (finding) return finding;
+  }
   if (it.channel != Channel::rng || !at.a || !at.b || at.a->dtype != at.b->dtype) return unseeded_lead(it);
-  if (at.a->seed && at.b->seed)
-    return at.a->seed == at.b->seed ? std::nullopt : std::optional(torch_seeds(it, *at.a->seed, *at.b->seed));
+  if (at.a->seed && at.b->seed) return other_seeds(it, at);
   if (at.draws || it.age() > 1) return std::nullopt;
   return Finding{Fit::likely,
                  {fmt::format("{} starts in another state", generator_name(at.name))},
@@ -65,7 +74,9 @@ std::optional<Finding> initial_state(const Case& it) {
     if (mismatch.either().key->channel == it.channel) names.push_back(mismatch.either().label());
   }
   const auto all = std::ssize(names) + it.records.equal[static_cast<std::size_t>(it.channel)];
-  Finding finding{it.may_be_rounding() ? Fit::faint : Fit::likely,
+  Finding finding{it.may_be_rounding()  ? Fit::faint
+                  : it.idle_generator() ? Fit::possible
+                                        : Fit::likely,
                   {fmt::format("{} of {} in the channel {} differ before any update: {}", names.size(), all,
                                it.at.channel, quoted(names))},
                   ""};
@@ -76,8 +87,9 @@ std::optional<Finding> initial_state(const Case& it) {
         "register every tensor with `register_parameter` or `register_buffer`, so that `torch::save` and `torch::load` "
         "take it");
   } else {
-    finding.evidence.emplace_back(
-        "the recorded generators agree, so these values came from elsewhere or in another order");
+    if (it.generators_agree())
+      finding.evidence.emplace_back(
+          "the recorded generators agree, so these values came from elsewhere or in another order");
     finding.fix = it.in_language(
         "load the same checkpoint in both runs, and initialise these tensors explicitly: `torch.empty` leaves garbage",
         "load the same checkpoint in both runs, and initialise these tensors explicitly: `torch::empty` leaves "

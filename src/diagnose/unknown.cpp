@@ -7,7 +7,7 @@ namespace {
 /// Whether the channel was compared, and agreed in all that came before the difference.
 bool was_equal(const Case& it, Channel channel) {
   const auto bit = 1U << static_cast<unsigned>(channel);
-  return it.channel != channel && (it.pair.channels & bit) != 0 && (it.at.step > 0 || channel == Channel::rng);
+  return it.channel != channel && (it.pair.channels & bit) != 0 && it.at.step > 0;
 }
 
 std::string where_to_look(const Case& it) {
@@ -19,6 +19,9 @@ std::string where_to_look(const Case& it) {
     return fmt::format(
         "look for code that changes `{}` in or around update {}, such as clipping or a hand-written decay", it.at.name,
         step);
+  if (log::is_optional(it.channel) && (!it.at.a || !it.at.b))
+    return fmt::format("{} computes it more often in this step: look at how many batches each run evaluates",
+                       it.at.a ? it.a : it.b);
   if (it.channel == Channel::output || it.channel == Channel::metric)
     return fmt::format(
         "look at what `{}` is computed from; if it is meant to differ, as a time is, leave it out with `--ignore`",
@@ -36,13 +39,13 @@ Finding what_was_ruled_out(const Case& it) {
   const auto rule_out = [&](bool shown, std::string_view causes, std::string_view because) {
     if (shown) finding.evidence.push_back(fmt::format("not {}: {}", causes, because));
   };
-  rule_out(was_equal(it, Channel::rng), "seeds or extra draws", "the recorded generators agree");
+  rule_out(it.generators_agree(), "seeds or extra draws", "the recorded generators agree");
   rule_out(it.pair.first && it.pair.first->step > 0 && it.pair.first->moment != Difference::Moment::restored,
            "the starting state", "it is equal");
   rule_out(was_equal(it, Channel::batch) && !first_in(it.records, Channel::batch), "the data", "the batches agree");
   rule_out(was_equal(it, Channel::setting) && !first_in(it.records, Channel::setting), "a hyperparameter or mode",
            "the recorded ones agree");
-  rule_out(log::is_result(it.channel) && !it.may_be_rounding(), "threads, kernels or devices",
+  rule_out(log::is_result(it.channel) && it.rounding && !it.may_be_rounding(), "threads, kernels or devices",
            "the difference is more than rounding");
   rule_out(it.may_be_rounding() && it.either_has("threads", "1") && !it.differs("threads"), "threads or a race",
            "both runs have one thread");

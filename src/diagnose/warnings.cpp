@@ -47,6 +47,8 @@ Message reseeded(const Timeline& stream) {
   std::map<std::uint64_t, std::int64_t> anchors;
   std::uint64_t previous = 0;
   for (std::int64_t step = 1; step <= stream.last_step(); ++step) {
+    // A restart that loses the generator is a broken seam, and no fault of the loop.
+    if (stream.follows_restart(step)) anchors.clear();
     const auto state = stream.commit(step).generator;
     const bool is_anchor = std::has_single_bit(static_cast<std::uint64_t>(step));
     const auto seen = anchors.find(state);

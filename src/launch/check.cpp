@@ -83,7 +83,7 @@ class Check {
       keep_worse(result, compared(fmt::format("run {} against {}", number, has_baseline() ? "the baseline" : "run 1"),
                                   reference, next));
       if (!result || result->report.verdict != Verdict::diverged) continue;
-      reruns_.changed = diagnose::Changed::nothing;
+      reruns_.changed = diagnose::Changed::not_repeatable;
       reruns_.next = {"repro explain " + shell_quoted(request_->command.shown())};
     }
     if (const auto& resume = request_->resume; resume && goes_on()) keep_worse(result, check_resume(first, *resume));
@@ -130,18 +130,16 @@ class Check {
     again.held_to = first.log;
     const auto second = workspace_.run(again);
     const auto control = judge(first.log, second, {.ignore = options_.ignore}).report;
-    const bool repeats =
-        !control.first && control.steps_compared >= report.steps_compared && !flaw_of(second, options_);
-    auto experiment = experiment_of("run 2 against run 1, as far as both go", control);
-    if (repeats) experiment.verdict = Verdict::identical;
-    reruns_.experiments.push_back(experiment);
+    reruns_.experiments.push_back(
+        control_of("run 2 against run 1, as far as both go", control, second, report, options_));
+    const bool repeats = reruns_.experiments.back().verdict == Verdict::identical;
 
     static const std::set<std::string> of_the_machine{"thread-count",    "cpu-dispatch", "kernel-choice",
                                                       "library-version", "device",       "device-rng"};
     const auto fits = [&](const Cause& cause) { return of_the_machine.contains(cause.id); };
     const bool is_rounding = report.rounding && report.rounding->answer == Rounding::Answer::yes;
     using enum diagnose::Changed;
-    reruns_.changed = control.first                                ? nothing
+    reruns_.changed = control.first                                ? not_repeatable
                       : !repeats                                   ? unclear
                       : std::ranges::none_of(report.causes, fits)  ? code
                       : is_rounding && fits(report.causes.front()) ? machine

@@ -10,14 +10,11 @@
 namespace repro::launch {
 namespace {
 
+using compare::record_of;
 using diagnose::Examination;
 
 // A race need not show in every rerun, nor at the same step.
 constexpr int most_traced_pairs = 3;
-
-std::int64_t record_of(const Difference& difference) {
-  return difference.step + (difference.moment == Difference::Moment::end ? 1 : 0);
-}
 
 bool has_optimizer(const Rerun& run) {
   const auto log = log::read_run(run.log);
@@ -96,10 +93,8 @@ class Explanation {
          report.first && report.first->moment != Difference::Moment::end ? report.first->step + 1 : 0});
     auto repeated = laboratory_.compare_with_itself(first, again, report.streams.front().a);
     if (!laboratory_.traces_whole() && resumed_by_itself(repeated)) return repeated;
-    reruns_.experiments.push_back(experiment_of("A against itself, as far as the control goes", repeated));
-    if (!repeated.first && repeated.steps_compared >= report.steps_compared &&
-        !flaw_of(again, request_->options.comparing))
-      reruns_.experiments.back().verdict = Verdict::identical;
+    reruns_.experiments.push_back(control_of("A against itself, as far as the control goes", repeated, again, report,
+                                             request_->options.comparing));
     by_chance_ = repeated.first.has_value();
     return by_chance_ && !report.first ? std::optional(repeated) : std::nullopt;
   }

@@ -89,4 +89,12 @@ diagnose::Experiment experiment_of(std::string what, const Report& report) {
   return experiment;
 }
 
+diagnose::Experiment control_of(std::string what, const Report& control, const Rerun& rerun, const Report& report,
+                                const DiffOptions& options) {
+  auto experiment = experiment_of(std::move(what), control);
+  if (!control.first && control.steps_compared >= report.steps_compared && !flaw_of(rerun, options))
+    experiment.verdict = Verdict::identical;
+  return experiment;
+}
+
 }  // namespace repro::launch

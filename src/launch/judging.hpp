@@ -19,4 +19,9 @@ void withhold_pass(Report& report, Remark reason);
 
 diagnose::Experiment experiment_of(std::string what, const Report& report);
 
+/// For a `rerun` that was cut short on purpose: it counts as identical where it is whole, and `control` shows that it
+/// agrees with the first run as far as `report` had compared that.
+diagnose::Experiment control_of(std::string what, const Report& control, const Rerun& rerun, const Report& report,
+                                const DiffOptions& options);
+
 }  // namespace repro::launch

@@ -101,7 +101,8 @@ void build(const SetupRequest& request, const Torch& torch, const fs::path& outp
                 "-L",
                 torch.folder / "lib",
                 "-ltorch_cpu",
-                "-lc10"};
+                "-lc10",
+                "-ldl"};
   command.insert(command.end(), libraries.begin(), libraries.end());
   std::error_code ignored;
   try {
@@ -147,7 +148,7 @@ void set_up(const SetupRequest& request) {
     throw Error(
         "this LibTorch has the pre-C++11 ABI, so C++ programs cannot be recorded. Use a build with the C++11 ABI, as "
         "all are from 2.7 on.");
-  make("recorder", "librepro_attach.so", attach_sources(), {core_library(), "-ldl"});
+  make("recorder", "librepro_attach.so", attach_sources(), {core_library()});
 }
 
 }  // namespace repro::launch

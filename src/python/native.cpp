@@ -75,6 +75,8 @@ void bind_step(nb::module_& module) {
                       const nb::bytes& value) { step.text(channel, name, view_of(value)); })
       .def("data", [](Step& step, Channel channel, Name name,
                       const nb::bytes& value) { step.bytes(channel, name, std::as_bytes(std::span(view_of(value)))); })
+      .def("lead", [](Step& step, Name name,
+                      const nb::bytes& value) { step.text(Channel::setting, name, view_of(value), Role::lead); })
       .def("unhashed", &Step::unhashed)
       .def("environment", &Step::environment)
       .def(
@@ -201,6 +203,7 @@ void bind_trace(nb::module_& module) {
 }
 
 void bind_functions(nb::module_& module) {
+  module.attr("version") = REPRO_VERSION;
   module.def("under_wrapper", [] { return record::find_wrapper().has_value(); });
   module.def("leave_hint", [](std::string_view text) { leave_note(log::Note::hint, text); });
   module.def("leave_aside", [](std::string_view text) { leave_note(log::Note::aside, text); });

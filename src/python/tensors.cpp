@@ -44,8 +44,9 @@ record::Tensor tensor_of(const nb::tuple& parts) {
       for (const nb::handle piece : pieces)
         hasher.add(address_of(piece[0]), nb::cast<Sizes>(piece[1]), nb::cast<Sizes>(piece[2]));
     } catch (nb::python_error& error) {
-      // Ctrl-C must reach the program, and the core takes any std::exception for an unreadable tensor.
-      if (!error.matches(PyExc_Exception)) throw std::make_shared<nb::python_error>(std::move(error));
+      // What a signal raises must reach the program, and the core takes any std::exception for an unreadable tensor.
+      if (nb::module_::import_("repro_audit._process").attr("is_interruption")(error.value()).is(Py_True))
+        throw std::make_shared<nb::python_error>(std::move(error));
       throw Error(nb::str(error.value()).c_str());
     }
   };

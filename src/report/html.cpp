@@ -33,9 +33,7 @@ Json point_json(const compare::Chart::Point& point) {
 Json chart_json(const Report& report, const compare::Chart& chart) {
   const auto pair =
       report.streams.empty() ? StreamPair{"", "", report.path_a, report.path_b} : report.streams.at(chart.pair);
-  const auto step_of = [](const std::optional<Difference>& it) {
-    return it ? Json(it->step + (it->moment == Difference::Moment::end ? 1 : 0)) : Json();
-  };
+  const auto step_of = [](const std::optional<Difference>& it) { return it ? Json(compare::record_of(*it)) : Json(); };
   const auto row_json = [](const compare::Chart::Row& row) { return Json{{"name", row.name}, {"cells", row.cells}}; };
   return {{"side_a", pair.side_a},
           {"side_b", pair.side_b},

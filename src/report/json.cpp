@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "common/text.hpp"
 #include "report/origin.hpp"
 #include "report/phrases.hpp"
 #include "report/render.hpp"
@@ -103,15 +104,16 @@ Json experiment_json(const diagnose::Experiment& it) {
 }
 
 Json reruns_json(const diagnose::Reruns& it) {
-  return {{"runs", it.runs},
-          {"experiments", list_of(it.experiments, experiment_json)},
-          {"variations", list_of(it.variations, experiment_json)},
-          {"changed",
-           it.changed ? Json(word_for(*it.changed, std::array{"code", "machine", "unclear", "nothing"})) : Json()},
-          {"notes", it.notes},
-          {"unsettled", it.unsettled},
-          {"logs", it.logs.empty() ? Json() : Json(it.logs)},
-          {"next", it.next}};
+  return {
+      {"runs", it.runs},
+      {"experiments", list_of(it.experiments, experiment_json)},
+      {"variations", list_of(it.variations, experiment_json)},
+      {"changed",
+       it.changed ? Json(word_for(*it.changed, std::array{"code", "machine", "unclear", "not-repeatable"})) : Json()},
+      {"notes", it.notes},
+      {"unsettled", it.unsettled},
+      {"logs", it.logs.empty() ? Json() : Json(it.logs)},
+      {"next", it.next}};
 }
 
 Json split_json(const std::optional<Split>& split) {
@@ -131,7 +133,9 @@ Json split_json(const std::optional<Split>& split) {
 
 // Digests and seeds are strings, since many JSON readers keep only 53 bits of a number.
 Json as_json(const Observation& seen) {
-  Json json{{"dtype", seen.dtype}, {"shape", seen.shape}, {"layout", seen.layout}};
+  auto shape = Json::array();
+  for (const auto& size : split(seen.shape, ',')) shape.push_back(std::strtoll(size.c_str(), nullptr, 10));
+  Json json{{"dtype", seen.dtype}, {"shape", shape}, {"layout", seen.layout}};
   if (seen.value) json["value"] = *seen.value;
   if (seen.digest) json["digest"] = fmt::format("{:016x}", *seen.digest);
   if (seen.seed) json["seed"] = std::to_string(*seen.seed);

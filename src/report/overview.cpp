@@ -70,7 +70,7 @@ Json stream_json(const StreamOverview& stream) {
           {"steps", stream.steps},
           {"segments", stream.segments},
           {"ending", ending_name(stream.ending)},
-          {"header", stream.header},
+          {"process", stream.process},
           {"config", stream.config},
           {"environment", stream.environment},
           {"environment_changes", stream.environment_changes},
@@ -104,9 +104,14 @@ std::string overview_text(const compare::Overview& overview, bool every_entry, b
 std::string overview_json(const compare::Overview& overview) {
   auto streams = Json::array();
   for (const auto& stream : overview.streams) streams.push_back(stream_json(stream));
+  auto launches = Json::array();
+  for (const auto& launch : overview.launches) {
+    launches.push_back(
+        {{"command", launch.command}, {"exit_code", or_null(launch.exit_code)}, {"signal", or_null(launch.signal)}});
+  }
   return dump({{"schema", json_schema},
                {"path", overview.path},
-               {"launches", Json::parse(log::launches_to_json(overview.launches))},
+               {"launches", launches},
                {"warnings", as_json(overview.warnings)},
                {"streams", streams}});
 }

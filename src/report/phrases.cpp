@@ -145,12 +145,12 @@ std::string headline(const Report& report) {
         ": within the tolerance {}, {}{}", span,
         report.verdict == Verdict::close ? "and not bit for bit" : "but the runs are not shown to be close", resume);
   }
+  const auto* scope = report.left_out.empty() ? "" : ", in what was compared";
   if (report.verdict == Verdict::identical && report.steps_compared == 0 && operators_of(report) > 0)
-    return " bit for bit over " + counted(operators_of(report), "operator");
+    return " bit for bit over " + counted(operators_of(report), "operator") + scope;
   if (report.verdict == Verdict::identical && report.steps_compared == 0) return " in the restored state" + resume;
   if (report.verdict == Verdict::identical) {
-    return fmt::format(" bit for bit over {}{}{}", steps, report.left_out.empty() ? "" : ", in what was compared",
-                       resume);
+    return fmt::format(" bit for bit over {}{}{}", steps, scope, resume);
   }
   if (report.steps_compared == 0) return ": no step could be compared" + resume;
   return fmt::format(": nothing differs in {}, but the runs are not shown to be equal{}", steps, resume);

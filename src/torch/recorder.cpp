@@ -145,10 +145,10 @@ Recorder::Recorder(const std::filesystem::path& path, const RecorderOptions& opt
 }
 
 Recorder::~Recorder() {
-  if (impl_) finish(std::uncaught_exceptions() <= impl_->exceptions);
+  if (impl_) close(std::uncaught_exceptions() <= impl_->exceptions);
 }
 
-void Recorder::finish(bool succeeded) {
+void Recorder::close(bool succeeded) {
   const Turn turn;
   if (turn && impl_) impl_->finish(succeeded);
 }

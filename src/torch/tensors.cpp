@@ -2,15 +2,14 @@
 
 #include <ATen/record_function.h>
 #include <c10/core/GradMode.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 
-#include <dlfcn.h>
 #include <algorithm>
 #include <array>
 #include <bit>
 
 #include "digest/mix.hpp"
 #include "repro/error.hpp"
+#include "torch/cuda_stream.hpp"
 
 namespace repro::libtorch {
 namespace {
@@ -47,23 +46,12 @@ void feed_from_host(digest::Hasher& hasher, const at::Tensor& tensor) {
   if (tensor.numel() > 0) hasher.add(address_of(tensor), tensor.sizes(), tensor.strides());
 }
 
-/// Found at run time, so that one build serves LibTorch with and without CUDA. A CUDAStream is a Stream and no more.
 std::optional<record::DevicePlace> place_of(const at::Tensor& tensor) {
-  if (!tensor.is_cuda() || tensor.numel() == 0 || tensor.is_conj() || tensor.is_neg() || tensor._is_zerotensor())
+  const auto stream = cuda_stream_of(tensor);
+  if (!stream || tensor.numel() == 0 || tensor.is_conj() || tensor.is_neg() || tensor._is_zerotensor())
     return std::nullopt;
-  static void* const library = dlopen("libc10_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
-  static const auto handle_of = reinterpret_cast<void* (*)(const c10::Stream*)>(
-      library ? dlsym(library, "_ZNK3c104cuda10CUDAStream6streamEv") : nullptr);
-  if (!handle_of) return std::nullopt;
-  const auto stream = c10::impl::VirtualGuardImpl(at::kCUDA).getStream(tensor.device());
-  return record::DevicePlace{tensor.device().index(), address_of(tensor), tensor.strides().vec(), handle_of(&stream),
+  return record::DevicePlace{tensor.device().index(), address_of(tensor), tensor.strides().vec(), *stream,
                              std::make_shared<c10::Storage>(tensor.storage())};
-}
-
-/// Older versions of LibTorch cannot say.
-bool is_capturing([[maybe_unused]] const auto& stream) {
-  if constexpr (requires { stream.is_capturing(); }) return stream.is_capturing();
-  return false;
 }
 
 void feed(digest::Hasher& hasher, const at::Tensor& tensor) {
@@ -71,7 +59,7 @@ void feed(digest::Hasher& hasher, const at::Tensor& tensor) {
     feed_from_host(hasher, tensor);
     return;
   }
-  if (tensor.is_cuda() && is_capturing(c10::impl::VirtualGuardImpl(at::kCUDA).getStream(tensor.device()))) {
+  if (is_being_captured(tensor)) {
     throw Error("a copy would break the CUDA graph that is being captured");
   }
   const Unobserved unobserved;
@@ -138,6 +126,7 @@ record::Tensor describe(const at::Tensor& tensor) {
     return described;
   }
 
+  if (is_being_captured(tensor)) throw Error("reading it would break the CUDA graph that is being captured");
   const Unobserved unobserved;
   if (tensor.is_nested()) return describe_nested(tensor);
   if (tensor.is_quantized()) return describe_quantized(tensor);

@@ -12,6 +12,7 @@
 #include <sstream>
 #include <string_view>
 
+#include "torch/cuda_stream.hpp"
 #include "torch/dtypes.hpp"
 #include "trace/host.hpp"
 #include "trace/memory.hpp"
@@ -89,7 +90,7 @@ void each_tensor(const c10::IValue& value, Visit visit) {
 /// A plain copy in host memory where it is not there already; undefined where it has no values that we can read.
 at::Tensor readable(const at::Tensor& tensor) try {
   if (tensor.is_meta() || tensor.is_nested() || tensor.key_set().has(c10::DispatchKey::Python) ||
-      tensor._is_zerotensor())
+      tensor._is_zerotensor() || libtorch::is_being_captured(tensor))
     return {};
   if (tensor.is_quantized()) return tensor.int_repr();
   if (tensor.layout() == at::kSparse) return readable(tensor._values());

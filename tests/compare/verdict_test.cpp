@@ -198,4 +198,21 @@ TEST_CASE("streams pair by name, main with rank0, lone ones always, and by hand"
   CHECK_THROWS_WITH(diff("ranks", "ranks", {.streams = {{"rank0", "rank7"}}}), ContainsSubstring("rank0, rank1"));
 }
 
+TEST_CASE("an include pattern that matches nothing rules out identical") {
+  const Scratch scratch;
+  MadeRun{.options = {.include = {"w", "renamed.*"}}}.write("a.h5");
+  CHECK(ids(diff("a.h5", "a.h5").reasons) == Names{"unused-include"});
+  MadeRun{.options = {.include = {"w", "gradient"}}}.write("a.h5");
+  CHECK(diff("a.h5", "a.h5").verdict == Verdict::identical);
+}
+
+TEST_CASE("a rank that has no replica is listed as left out") {
+  const Scratch scratch;
+  fs::create_directory("run");
+  MadeRun{.role = "rank0"}.write("run/0.h5");
+  MadeRun{.role = "rank1"}.write("run/1.h5");
+  MadeRun{.role = "rank2", .nudge = nudge_at(0, "w")}.write("run/2.h5");
+  CHECK_THAT(to_text(self_diff("run")), ContainsSubstring("rank2, whose first weights no other rank has"));
+}
+
 }  // namespace repro::test

@@ -85,4 +85,25 @@ TEST_CASE("flags that allow nondeterminism are warned of on a GPU only") {
   }
 }
 
+TEST_CASE("the evidence for a race does not call other thread counts the same") {
+  const Scratch scratch;
+  const auto on = [](const char* threads) {
+    return Facts{{"device", "cpu"}, {"threads", threads}, {"matmul_precision", "medium"}};
+  };
+  const auto report = diagnosed(made_on(on("4")), made_on(on("2"), 0.01F));
+  CHECK(report.causes.at(0).id == "thread-count");
+  CHECK_THAT(to_json(report), ContainsSubstring("nondeterministic-op") && !ContainsSubstring("the same 4 threads"));
+}
+
+TEST_CASE("rounding is not ruled out where only integers differ") {
+  const Scratch scratch;
+  const auto predicting = [](int label) {
+    return MadeRun{.extra = [=](int step, record::Step& entries) {
+      entries.integer(Channel::output, "label", step > 2 ? label : 0);
+    }};
+  };
+  CHECK_THAT(to_json(diagnosed(predicting(1), predicting(2))),
+             ContainsSubstring("not the data") && !ContainsSubstring("more than rounding"));
+}
+
 }  // namespace repro::test

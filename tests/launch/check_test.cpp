@@ -90,7 +90,7 @@ TEST_CASE("a failure against a baseline tells the machine from a run that never 
   CHECK(report_of("check", "--baseline golden.h5 -- env OMP_NUM_THREADS=1 train wide")["changed"] == "machine");
   report_of("check", "--baseline golden.h5 --update -- train plain");
   CHECK(report_of("check", "--baseline golden.h5 " + from_run(2, "train plain", "train plain flip-bit"))["changed"] ==
-        "nothing");
+        "not-repeatable");
 }
 
 TEST_CASE("check --resume passes a resume that rejoins, and neither one that does not nor one that starts anew") {

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -81,3 +82,19 @@ def entries(log, step, channel, *options):
     """The digests, or else the values, that a step of the first stream has in a channel, by name."""
     listed = shown(log, "--step", step, *options)["streams"][0]["entries"]
     return {e["name"]: e.get("digest", e.get("value")) for e in listed if e["channel"] == channel and not e["lead"]}
+
+
+def commands_of(guide, section=""):
+    """The lines of a guide's `sh` blocks, or of one section's, each with the exit status that its comment gives."""
+    text = (SOURCE / f"docs/guides/{guide}.md").read_text()
+    text = text.split(f"\n## {section}\n")[1].split("\n## ")[0] if section else text
+    lines = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines()
+    assert lines
+    return [(line, int(found[1]) if (found := re.search(r"# exits with (\d+)", line)) else 0) for line in lines]
+
+
+def follow_on_loopback(guide, section, *before):
+    """Runs a section's commands in a copy of examples/python, after the lines `before`."""
+    shutil.copytree(EXAMPLES, ".", dirs_exist_ok=True)
+    checks = [f"{line}\n[ $? = {status} ] || exit 1" for line, status in commands_of(guide, section)]
+    on_loopback("bash", "-xc", "\n".join([*before, *checks]))

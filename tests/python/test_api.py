@@ -5,6 +5,7 @@ import collections
 import gc
 import pickle
 import random
+import signal
 import sys
 import weakref
 from pathlib import Path
@@ -301,6 +302,39 @@ def test_include_and_exclude_thin_the_log_and_are_reported():
     assert ids(repro_audit.diff("a.h5", "a.h5").left_out) == ["include", "exclude"]
     report = repro_audit.diff("a.h5", "b.h5")
     assert (report.verdict, ids(report.reasons)) == ("inconclusive", ["unlike-options"])
+
+
+def test_a_model_that_is_not_trained_is_listed_as_left_out_until_it_is_watched():
+    for watched in (False, True):
+        model, optimizer = start()
+        average = torch.optim.swa_utils.AveragedModel(model)
+        with Recorder("a.h5", *[average] * watched, force=True):
+            train(model, optimizer, 2)
+        assert ("AveragedModel" in repro_audit.diff("a.h5", "a.h5").text) != watched
+
+
+def test_options_can_be_given_as_on_the_command_line():
+    with Recorder("a.h5", exclude="gradient,optimizer"):
+        train(*start(), 2)
+    report = repro_audit.diff("a.h5", "a.h5", ignore="rng,loss", streams="main:main", tolerance="1e-4,weight=0.1")
+    assert report.data["channels_compared"] == ["setting", "batch", "weight"]
+    with pytest.raises(repro_audit.Error, match="no tolerance"):
+        repro_audit.diff("a.h5", "a.h5", tolerance="weight=")
+    assert repro_audit.__version__ in run("repro", "--version").stdout
+
+
+@pytest.mark.parametrize("method", ["is_contiguous", "resolve_conj"], ids=["described", "read"])
+def test_what_a_signal_handler_raises_while_a_tensor_is_taken_reaches_the_program(method):
+    def ring(*_):
+        raise RuntimeError("time is up")
+
+    original = getattr(torch.Tensor, method)
+    before = signal.signal(signal.SIGUSR1, ring)
+    with pytest.MonkeyPatch.context() as patch, Recorder("a.h5") as recorder:
+        patch.setattr(torch.Tensor, method, lambda self: signal.raise_signal(signal.SIGUSR1) or original(self))
+        with pytest.raises(RuntimeError, match="time is up"):
+            recorder.record("x", torch.ones(2, dtype=torch.complex64).conj())
+    signal.signal(signal.SIGUSR1, before)
 
 
 def test_an_exception_or_a_recorder_left_open_is_a_failed_run():

@@ -65,6 +65,8 @@ def check(report, cause, evidence):
 CAUSES = [
     ("seed", "unseeded", "unseeded", "what torch picks when the program sets none"),
     ("seed", "numpy-noise numpy-unseeded", "numpy-noise numpy-unseeded", "NumPy's global generator"),
+    ("seed", "no-dropout in-order unseeded", "no-dropout in-order unseeded", "has the seed"),
+    ("rng-consumed", "no-dropout in-order extra-model", "no-dropout in-order", "before training"),
     ("initial-state", "", "other-start", "1 of 9 in the channel weight differ before any update: `left.bias`"),
     ("model-structure", "", "wide", "`conv.weight` has the shape [8,3,3,3] in a.h5 and [16,3,3,3] in b.h5"),
     ("model-structure", "", "frozen", "only a.h5 has gradients for `left.weight`, `left.bias`"),
@@ -102,6 +104,7 @@ CAUSES = [
     ("loader-workers", "torch-noise", "torch-noise one-worker", "loader.workers: 0 against 1"),
     ("hyperparameter", "", "change-lr", "at step 7, `lr` is 0.0005 in a.h5 and 0.001 in b.h5"),
     ("module-mode", "", "left-in-eval", 'at step 5, `mode` is "train" in a.h5 and "eval" in b.h5'),
+    ("module-mode", "evaluate", "forget-eval", 'gradients off has the mode "eval" in a.h5 and "train" in b.h5'),
     ("precision", "", "autocast", '"off" in a.h5 and "cpu bfloat16" in b.h5'),
     ("precision", "", "double", "is float32 in a.h5 and float64 in b.h5"),
     ("thread-count", "two-threads", "", "threads: 2 against 1"),

@@ -111,8 +111,13 @@ def test_steps_end_a_script_through_its_own_clean_up_and_the_helper_asserts():
 
 
 def test_a_result_that_the_tracer_cannot_read_is_not_identical():
-    record("a.h5", script("import torch; torch.ones(2, 2).to_mkldnn()"), options=["--ops", "0:"])
-    assert [reason.id for reason in repro_audit.diff("a.h5", "a.h5").reasons] == ["unhashed"]
+    program = "import torch; torch.ones(2, 2).to_mkldnn(); w = torch.empty(9); w.numpy()[:] = 1; w.mul_(2)"
+    record("a.h5", script(program), options=["--ops", "0:"])
+    reasons = repro_audit.diff("a.h5", "a.h5").reasons
+    assert [(it.id, it.message.split()[1]) for it in reasons] == [
+        ("unhashed", "aten::mul_"),
+        ("unhashed", "aten::to_mkldnn"),
+    ]
 
 
 def test_what_a_signal_handler_raises_within_the_recorder_reaches_the_program():

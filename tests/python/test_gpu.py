@@ -50,7 +50,8 @@ def test_the_cpu_against_the_gpu(dropout, cause, rounding):
 
 
 @needs_gpu
-def test_a_gpu_graph_is_captured_unharmed():
+@pytest.mark.parametrize("options", [[], ["--ops", "0:"]], ids=["steps", "operators"])
+def test_a_gpu_graph_is_captured_unharmed(options):
     program = script("""
         import torch
         model, x = torch.nn.Linear(4, 1).cuda(), torch.ones(2, 4).cuda()
@@ -66,6 +67,6 @@ def test_a_gpu_graph_is_captured_unharmed():
         graph.replay()
         print(model.weight.isfinite().all().item())
     """)
-    done = record("a.h5", program)
+    done = record("a.h5", program, options=options)
     assert done.stdout == "True\n"
     assert "CUDA graph" in done.stderr

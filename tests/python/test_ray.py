@@ -6,7 +6,19 @@ import shlex
 from pathlib import Path
 
 import pytest
-from support import EXAMPLES, entries, ids, on_loopback, outcome, record, recording, script, shown, steps
+from support import (
+    EXAMPLES,
+    entries,
+    follow_on_loopback,
+    ids,
+    on_loopback,
+    outcome,
+    record,
+    recording,
+    script,
+    shown,
+    steps,
+)
 
 import repro_audit
 
@@ -15,20 +27,20 @@ if importlib.util.find_spec("ray") is None:
 
 
 def test_a_trial_in_a_reused_actor_compares_with_the_same_training_outside():
-    on_loopback(*recording("both.h5", EXAMPLES / "ray_tune.py"))
-    assert steps("both.h5") == {"driver": 3, "main": 3, "trial0": 3, "trial1": 3, "trial2": 3}
-    trials = [stream for stream in shown("both.h5")["streams"] if stream["name"].startswith("trial")]
+    follow_on_loopback("distributed", "Ray Tune")
+    assert steps("tune.h5") == {"driver": 3, "main": 3, "trial0": 3, "trial1": 3, "trial2": 3}
+    trials = [stream for stream in shown("tune.h5")["streams"] if stream["name"].startswith("trial")]
     assert [trial["config"] for trial in trials] == [{"lr": "0.1"}, {"lr": "0.01"}, {"lr": "0.001"}]
-    assert len({trial["header"]["process"] for trial in trials}) == 1
+    assert len({trial["process"] for trial in trials}) == 1
 
     record("outside.h5", EXAMPLES / "ray_tune.py", "--outside-only")
     for trial in ("trial1", "1", "lr=1e-2", "match"):
-        assert outcome("both.h5", streams=(trial, "main")) == "identical"
-        assert outcome("outside.h5", "both.h5", streams=("main", trial)) == "identical"
-    assert outcome("both.h5", streams=("2", "main")) == "1 setting lr"
-    assert "--stream match:main" in repro_audit.diff("both.h5", "outside.h5").reasons[0].message
+        assert outcome("tune.h5", streams=(trial, "main")) == "identical"
+        assert outcome("outside.h5", "tune.h5", streams=("main", trial)) == "identical"
+    assert outcome("tune.h5", streams=("2", "main")) == "1 setting lr"
+    assert "--stream match:main" in repro_audit.diff("tune.h5", "outside.h5").reasons[0].message
     with pytest.raises(repro_audit.Error, match=r"no trial with lr=0\.5"):
-        repro_audit.diff("both.h5", streams=("lr=0.5", "main"))
+        repro_audit.diff("tune.h5", streams=("lr=0.5", "main"))
 
 
 def test_two_searches_show_whether_they_drew_the_same_configs_also_on_an_existing_cluster():
@@ -38,15 +50,18 @@ def test_two_searches_show_whether_they_drew_the_same_configs_also_on_an_existin
     assert list(entries("seeded.h5", 2, "metric", "--stream", "0")) == ["x"]
 
     # The cluster starts outside `repro record`, so its workers inherit nothing.
-    joining = "RAY_ADDRESS=auto RAY_RUNTIME_ENV_HOOK=repro_audit.ray_runtime_env "
-    runs = [
-        joining + shlex.join(recording(log, str(search), *seed)) for log, seed in (("again/", ["1"]), ("unseeded/", []))
-    ]
-    cluster = ["ray get-auth-token --generate >/dev/null", "ray start --head --include-dashboard=false --num-cpus 2"]
-    without_hook = "RAY_ADDRESS=auto " + shlex.join(recording("driver-only/", str(search), "1"))
-    on_loopback("bash", "-c", " && ".join([*cluster, *runs, without_hook]))
+    hook = "RAY_RUNTIME_ENV_HOOK=repro_audit.ray_runtime_env "
+    follow_on_loopback(
+        "distributed",
+        "An existing Ray cluster",
+        "ray get-auth-token --generate >/dev/null",
+        "ray start --head --include-dashboard=false --num-cpus 2 || exit 1",
+        "export RAY_ADDRESS=auto",
+        hook + shlex.join(recording("unseeded/", str(search))),
+        shlex.join(recording("driver-only/", str(search), "1")),
+    )
     assert ids(repro_audit.diff("driver-only", "driver-only").reasons) == ["missing-trial"]
-    assert outcome("seeded.h5", "again") == "identical"
+    assert outcome("seeded.h5", "search") == "identical"
     report = repro_audit.diff("seeded.h5", "unseeded")
     assert (report.first.stream, report.first.channel, report.first.name) == ("trial0", "config", "rate")
     assert ("driver", 0, "numpy") in [(lead["stream"], lead["step"], lead["name"]) for lead in report.data["leads"]]

@@ -47,4 +47,4 @@ def test_each_thing_that_a_restart_forgets_breaks_the_seam(killed_after):
         shutil.copytree("killed", forgotten)
         record(forgotten, JOB, "--forget", forgotten)
         assert outcome(forgotten) == place
-        assert shown(forgotten)["warnings"][0]["id"] == "broken-seam"
+        assert [warning["id"] for warning in shown(forgotten)["warnings"]] == ["broken-seam"]

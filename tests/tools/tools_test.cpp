@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include "support/testing.hpp"
 
 namespace repro::test {
@@ -26,11 +28,11 @@ TEST_CASE("repro-diff exits with 0, 1 or 2, and takes its options") {
 TEST_CASE("bad usage exits with 2 and one line, on standard error") {
   const Scratch scratch;
   MadeRun{}.write("a.h5");
-  const std::string line =
-      GENERATE("repro", "repro frobnicate", "repro-diff", "repro-diff a.h5 none.h5",
-               "repro-diff a.h5 a.h5 --format xml", "repro-diff a.h5 a.h5 --offset 9223372036854775807",
-               "repro-diff a.h5 a.h5 -o a.h5", "repro record -o x.h5", "repro record -- true",
-               "repro record -o x.h5 --frce -- true", "repro show a.h5 --step 99", "repro pack -o a.h5 a.h5");
+  const std::string line = GENERATE(
+      "repro", "repro frobnicate", "repro-diff", "repro-diff a.h5 none.h5", "repro-diff a.h5 a.h5 --format xml",
+      "repro-diff a.h5 a.h5 --offset 9223372036854775807", "repro-diff a.h5 a.h5 -o a.h5", "repro record -o x.h5",
+      "repro record -- true", "repro record -o x.h5 --frce -- true", "repro show a.h5 --step 99",
+      "repro pack -o a.h5 a.h5", "repro explain -- touch a.h5", "repro-diff a.h5 ''");
   const auto result = shell(line);
   CAPTURE(line, result.err);
   CHECK(result.status == 2);
@@ -45,6 +47,18 @@ TEST_CASE("the report can go to a file") {
   CHECK(shell("repro-diff a.h5 a.h5 --format json -o report.json").out.empty());
   CHECK_THAT(read_file("report.json"),
              ContainsSubstring(R"("verdict": "identical")") && ContainsSubstring("same-recording"));
+}
+
+TEST_CASE("the ending of the report's file gives its form, unless one is chosen") {
+  const Scratch scratch;
+  MadeRun{}.write("a.h5");
+  const auto [options, start] = GENERATE(table<std::string, std::string>({{"-o r.json", "{"},
+                                                                          {"-o r.xml", "<?xml"},
+                                                                          {"-o r.md", "###"},
+                                                                          {"-o r.html", "<!"},
+                                                                          {"-o r.txt", "IDENTICAL"},
+                                                                          {"-o r.html --format text", "IDENTICAL"}}));
+  CHECK(shell("repro-diff a.h5 a.h5 " + options + "; cat r.*").out.starts_with(start));
 }
 
 TEST_CASE("colour appears only on a terminal") {
@@ -76,10 +90,13 @@ TEST_CASE("show sums a run up, and warns about it") {
              ContainsSubstring("main: 4 steps, unfinished; loss from 1 to 0.25") &&
                  ContainsSubstring("optimizer w.moment") && ContainsSubstring("warning a.h5"));
   CHECK_THAT(unwrapped(shell("repro show a.h5 --step 2").out), ContainsSubstring("loss loss 0.5"));
+  const auto shown = nlohmann::json::parse(shell("repro show a.h5 --format json").out);
+  CHECK(shown["streams"][0]["entries"].back()["shape"] == nlohmann::json::array({4}));
 }
 
 TEST_CASE("every help has an example") {
-  const std::string command = GENERATE("repro", "repro record", "repro diff", "repro show", "repro pack", "repro-diff");
+  const std::string command = GENERATE("repro", "repro record", "repro diff", "repro check", "repro explain",
+                                       "repro setup", "repro show", "repro pack", "repro-diff");
   const auto result = shell(command + " --help");
   CHECK(result.status == 0);
   CHECK_THAT(result.out, ContainsSubstring("Example"));

@@ -1,6 +1,7 @@
 """`repro check` as an assertion, for pytest."""
 
 import os
+import shlex
 import shutil
 import subprocess
 from collections.abc import Iterable
@@ -23,7 +24,7 @@ def assert_reproducible(
     *command: str | os.PathLike[str],
     baseline: str | os.PathLike[str] | None = None,
     steps: int | None = None,
-    options: Iterable[str] = (),
+    options: str | Iterable[str] = (),
 ) -> None:
     """Fails, with the report as its message, unless `repro check` passes for the command.
 
@@ -32,7 +33,7 @@ def assert_reproducible(
     `options` are further ones of `repro check`. With REPRO_UPDATE=1 in the environment, the baseline is rewritten.
     """
     __tracebackhide__ = True
-    arguments = [_tool(), "check", *options]
+    arguments = [_tool(), "check", *(shlex.split(options) if isinstance(options, str) else options)]
     if steps is not None:
         arguments += ["--steps", str(steps)]
     if baseline is not None:

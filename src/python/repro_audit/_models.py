@@ -91,6 +91,12 @@ class Model:
         return before != self.versions[name]
 
 
+def mode_of(module: nn.Module) -> str:
+    model = Model("")
+    model.look(module)
+    return model.mode() or ""
+
+
 class Models:
     def __init__(self, on_death: Callable[[Model], None]) -> None:
         self.all: list[Model] = []
@@ -205,10 +211,7 @@ class Models:
     def _find_roots(self, wanted: set[int], called: nn.Module | None) -> dict[int, nn.Module]:
         """For each parameter, the module with the most tensors that holds it: the called one, or else the outermost."""
         self._searches += 1
-        # Not isinstance, which makes proxies and deprecated names speak up.
-        objects = gc.get_objects() if self._searches <= _MOST_SEARCHES else []
-        modules = [thing for thing in objects if issubclass(type(thing), nn.Module) and _is_whole(thing)]
-        del objects
+        modules = all_modules() if self._searches <= _MOST_SEARCHES else []
         best: dict[int, tuple[tuple[int, bool, int], nn.Module]] = {}
         for module in [*modules, *([] if called is None else [called])]:
             module = unwrapped(module)
@@ -236,6 +239,11 @@ class Models:
                             yield channel, name, tensor, Role.compared
                         elif model.has_moved(name, tensor) or everything:
                             yield channel, name, tensor, Role.frozen_final if final else Role.frozen
+
+
+def all_modules() -> list[nn.Module]:
+    # Not isinstance, which makes proxies and deprecated names speak up.
+    return [thing for thing in gc.get_objects() if issubclass(type(thing), nn.Module) and _is_whole(thing)]
 
 
 def _is_whole(module: nn.Module) -> bool:

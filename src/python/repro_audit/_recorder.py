@@ -7,13 +7,9 @@ from collections.abc import Iterable, Iterator
 from types import TracebackType
 from typing import Any
 
-from repro_audit import _generators, _native, _process, _values
+from repro_audit import _generators, _native, _options, _process, _values
 from repro_audit._native import Channel
 from repro_audit._session import Session
-
-
-def _patterns(given: str | Iterable[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)
 
 
 class Recorder:
@@ -55,7 +51,7 @@ class Recorder:
         if claimed is not None and not self._owns_session:
             self._session = claimed
         else:
-            options = force, full_detail, every, _patterns(include), _patterns(exclude)
+            options = force, full_detail, every, _options.patterns(include), _options.patterns(exclude)
             self._session = Session(_native.Stream(stream, "recorder", path, *options))
             self._open()
         self._generators = 0

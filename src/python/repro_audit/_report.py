@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from repro_audit import _native
+from repro_audit import _native, _options
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,11 +14,13 @@ class Difference:
     """A place where two runs differ. `step` is run A's."""
 
     stream: str
+    stream_b: str
     step: int
     step_b: int
     moment: Literal["step", "restored", "end"]
     channel: str
     name: str
+    kind: Literal["values", "sample-order", "shape", "dtype", "only-in-a", "only-in-b"]
     description: str
     relative: float | None
 
@@ -78,8 +80,8 @@ def diff(
     ignore: str | Iterable[str] = (),
     offset: int | None = None,
     common_steps: bool = False,
-    streams: tuple[str, str] | None = None,
-    tolerance: float | Mapping[str, float] | None = None,
+    streams: str | tuple[str, str] | None = None,
+    tolerance: float | str | Mapping[str, float] | None = None,
     horizon: int = 10,
 ) -> Report:
     """Compares two logs or folders of logs, or one with itself, as `repro-diff` does with these options.
@@ -87,12 +89,12 @@ def diff(
     A `tolerance` is one distance, or one for each channel with "*" for the rest.
     Raises `Error` where a log cannot be read.
     """
-    patterns = [ignore] if isinstance(ignore, str) else list(ignore)
+    pair = None if streams is None else _options.stream_pair(streams)
     limits = None
     if tolerance is not None:
-        channels = dict(tolerance) if isinstance(tolerance, Mapping) else {"*": tolerance}
+        channels = _options.tolerances(tolerance)
         limits = channels.pop("*", 0.0), channels, horizon
-    text, encoded = _native.diff(a, b, patterns, offset, common_steps, streams, limits)
+    text, encoded = _native.diff(a, b, _options.patterns(ignore), offset, common_steps, pair, limits)
     data = json.loads(encoded)
     return Report(
         verdict=data["verdict"],

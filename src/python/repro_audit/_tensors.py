@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from repro_audit import _native
+from repro_audit import _native, _process
 from repro_audit._native import Channel, Role, Step
 
 if TYPE_CHECKING:
@@ -55,6 +55,8 @@ def _copied_pieces(tensor: torch.Tensor) -> "Iterator[_Piece]":
     size = tensor.numel() * tensor.element_size()
     if _in_host_memory(tensor):
         yield _piece(tensor)
+    elif tensor.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise UnreadableError("a copy would break the CUDA graph that is being captured")
     elif size <= _PIECE_BYTES:
         copy = (tensor.clone() if tensor._is_zerotensor() else tensor).cpu().resolve_conj().resolve_neg()
         yield _piece(copy)
@@ -164,6 +166,8 @@ def record_tensor(step: Step, channel: Channel, name: str, tensor: torch.Tensor,
         described = describe(tensor)
         place = _place_of(tensor) if _is_on_gpu(tensor) and not described[4] else None
     except (UnreadableError, RuntimeError, TypeError) as error:
+        if _process.is_interruption(error):
+            raise
         step.unhashed(channel, name, str(error))
         return
     if place is None:

@@ -10,7 +10,8 @@ from torch import nn
 from torch.optim import Optimizer
 
 from repro_audit import _generators, _optimizers, _pools, _process, _runtime, _values
-from repro_audit._models import Entry, Model, Models, has_parameters, unwrapped
+from repro_audit._bystanders import Bystanders
+from repro_audit._models import Entry, Model, Models, all_modules, has_parameters, mode_of, unwrapped
 from repro_audit._native import Channel, Step
 from repro_audit._tensors import UnreadableError, describe, gradient_of, record_tensor
 
@@ -43,6 +44,8 @@ class Training:
         self.explicit_batch = False  # the program has named the batch, so forwards don't
         self.ran_models = False
         self._devices: list[torch.device] = []
+        self._bystanders = Bystanders(self.models)
+        self._evaluated: set[tuple[int, bool]] = set()  # in this step: modules by id, and whether in training mode
         self._new_parameters = False
         self._compiled = False
         self._environment: object = None
@@ -91,6 +94,7 @@ class Training:
         self._devices.append(tensor.device)
 
     def _joined(self, model: Model) -> Model:
+        self._bystanders.forget_adopted()
         for _, table in model.weights:
             for _, tensor in table.items():
                 if tensor is not None:
@@ -216,6 +220,11 @@ class Training:
         self._taken = []
         if has_parameters(module):
             self._on_model_run()
+            if (id(module), module.training) not in self._evaluated:
+                self._evaluated.add((id(module), module.training))
+                self.stream.current().lead("evaluation_mode", mode_of(unwrapped(module)).encode())
+                if self.stream.steps:
+                    self._bystanders.look_among([module])
             for name, value in _values.seen_leaves("output", output):
                 if isinstance(value, torch.Tensor) and not value.is_meta:
                     record_tensor(self.stream.current(), Channel.output, name, value)
@@ -310,12 +319,18 @@ class Training:
                 _optimizers.record_state(step, optimizer, self.models, done)
         for model in self.models.all:
             model.active = False
+        if not self.stream.steps:
+            self._bystanders.look_among(all_modules())
         self._forward_in_step = False
+        self._evaluated.clear()
         self.stream.commit(index, update.count)
 
     def record_end(self) -> None:
         step = self.stream.current()
         self.models.refresh()
+        self._bystanders.forget_adopted()
+        if names := self._bystanders.names():
+            step.lead("unrecorded_models", names.encode())
         _record_entries(step, self.models.state(self.models.all, everything=True, final=True))
         done: set[int] = set()
         for known, optimizer in sorted(self.optimizers.living(), key=lambda item: -item[0].last_step):

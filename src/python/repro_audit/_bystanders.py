@@ -1,0 +1,42 @@
+"""Models that a program has and does not train, such as an average or a teacher. The report lists them as left out."""
+
+import weakref
+from collections.abc import Iterable
+
+from torch import nn
+
+from repro_audit._models import Models, unwrapped
+
+_MOST_NAMES = 5
+
+
+class Bystanders:
+    def __init__(self, models: Models) -> None:
+        self._models = models
+        self._found: dict[int, tuple[weakref.ref[nn.Module], str]] = {}
+
+    def look_among(self, modules: Iterable[nn.Module]) -> None:
+        strangers = [module for module in map(unwrapped, modules) if self._is_stranger(module)]
+        parts = {id(child) for module in strangers for child in module._modules.values()}
+        for module in strangers:
+            if id(module) not in parts:
+                self._found[id(module)] = weakref.ref(module), type(module).__name__
+
+    def _is_stranger(self, module: nn.Module) -> bool:
+        tables = (vars(part).get("_parameters", {}) for part in module.modules())
+        return any(
+            tensor is not None and not tensor.is_meta and self._models.owner(tensor) is None
+            for table in tables
+            for _, tensor in table.items()
+        )
+
+    def forget_adopted(self) -> None:
+        self._found = {
+            key: (reference, name)
+            for key, (reference, name) in self._found.items()
+            if (module := reference()) is None or self._is_stranger(module)
+        }
+
+    def names(self) -> str:
+        names = sorted({name for _, name in self._found.values()})
+        return ", ".join(names[:_MOST_NAMES]) + (" and more" if len(names) > _MOST_NAMES else "")
