@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# Installs the committed source as a user would, in an empty folder, and ends each way in a real record and diff.
+# Installs this source as a user would, in an empty folder, and ends each way in a real record and diff.
 #
 #   ./dev run scripts/try_install.sh find-package archive fetch-content
+#   LIBTORCH=FOLDER ./dev run scripts/try_install.sh other-libtorch
 #   scripts/try_install.sh wheel pip debian        with Debian's compiler and libraries; these download PyPI's torch
 #
-# TORCH names another torch for those three, such as torch==2.5.1, and PYTHON the interpreter. Where LOGS names a folder,
-# each way leaves a log there, and must read all that the others have left.
+# TORCH names another torch for those three, such as torch==2.5.1, and PYTHON the interpreter. WORK names a folder to
+# keep the installations in. Where LOGS names one too, each way leaves a log there, and every installation that is still
+# there must read them all.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=${WORK:-$(mktemp -d)}
@@ -17,13 +19,28 @@ quietly() { "$@" >"$work/output" 2>&1 || { tail -n 40 "$work/output" >&2; return
 
 # record_and_diff FOLDER_OF_REPRO COMMAND...
 record_and_diff() {
-  local bin=$1 log
+  local bin=$1 log reader
   shift
   for log in a.h5 b.h5; do quietly "$bin/repro" record -o "$log" -- "$@"; done
   "$bin/repro-diff" a.h5 b.h5 | head -n 1
   [[ -n ${LOGS:-} ]] || return 0
   cp a.h5 "$LOGS/$way-${TORCH:-torch}.h5"
-  for log in "$LOGS"/*.h5; do quietly "$bin/repro-diff" "$log" "$log" --ignore nothing; done
+  realpath "$bin/repro-diff" >"$LOGS/$way-${TORCH:-torch}.reader"
+  for reader in "$LOGS"/*.reader; do
+    [[ -x $(<"$reader") ]] || continue
+    # A pattern makes it read every entry.
+    for log in "$LOGS"/*.h5; do quietly "$(<"$reader")" "$log" "$log" --ignore nothing; done
+    echo "$(basename "$reader" .reader) reads all logs"
+  done
+}
+
+# Prints the URL of a repository that holds the source as it is now, committed or not.
+published() {
+  git init --quiet --bare --initial-branch main published.git
+  local git=(git --git-dir published.git --work-tree "$root" -c user.name=test -c user.email=test@example.invalid)
+  "${git[@]}" add --all
+  "${git[@]}" commit --quiet --no-gpg-sign --message source
+  echo "file://$PWD/published.git"
 }
 
 # consume HOW_TO_GET_REPRO CMAKE_ARGUMENT...: a project with a Recorder, gated by repro_add_check.
@@ -36,6 +53,9 @@ find_package(Torch REQUIRED)
 $1
 add_executable(train "$root/examples/with_recorder.cpp")
 target_link_libraries(train PRIVATE repro::recorder \${TORCH_LIBRARIES})
+add_executable(plain EXCLUDE_FROM_ALL "$root/examples/train.cpp")
+target_compile_features(plain PRIVATE cxx_std_20)
+target_link_libraries(plain PRIVATE \${TORCH_LIBRARIES})
 enable_testing()
 repro_add_check(NAME repeats COMMAND train {run_dir}/own.h5)
 TEXT
@@ -50,17 +70,38 @@ with_torch() {
     "${PYTHON:-python3}" -m venv "$work/venv"
     quietly "$work/venv/bin/pip" install "${TORCH:-torch}" numpy
   }
-  quietly "$work/venv/bin/pip" uninstall --yes repro-audit
   export PATH=$work/venv/bin:$PATH
+}
+
+names_an_operator() {
+  repro explain --budget 5 "$@" >report 2>progress || true
+  grep 'origin  *aten::' report || { cat progress report >&2; return 1; }
 }
 
 use_from_python() {
   record_and_diff "$work/venv/bin" python "$root/examples/python/train.py"
   python -c 'import repro_audit; assert repro_audit.diff("a.h5", "b.h5").identical'
-  quietly repro setup
+  quietly repro setup --force
   local train="python $root/examples/python/train.py"
-  repro explain --budget 5 "$train" "$train --no-onednn" >report 2>progress || true
-  grep 'origin  *aten::' report || { cat progress report >&2; return 1; }
+  names_an_operator "$train" "$train --no-onednn"
+}
+
+# A program that is linked to $LIBTORCH must run unharmed under a `repro` that was built for another.
+use_other_libtorch() {
+  local abi=0
+  if grep -qa __cxx1112basic_string "${LIBTORCH:?must name the folder of a LibTorch}/lib/libc10.so"; then abi=1; fi
+  quietly c++ -std=c++20 -w "-D_GLIBCXX_USE_CXX11_ABI=$abi" -isystem "$LIBTORCH/include" \
+    -isystem "$LIBTORCH/include/torch/csrc/api/include" "$root/examples/train.cpp" -o train \
+    -L "$LIBTORCH/lib" "-Wl,-rpath,$LIBTORCH/lib" -Wl,--allow-shlib-undefined -ltorch_cpu -lc10
+  ./train >plain
+  repro record -o untouched.h5 -- ./train >wrapped 2>warning
+  cmp plain wrapped
+  grep 'for which no recorder has been built' warning
+  [[ $abi == 1 ]] || return 0
+  quietly repro setup --libtorch "$LIBTORCH"
+  repro record -o attached.h5 -- ./train | cmp plain -
+  record_and_diff "$(dirname "$(command -v repro)")" ./train
+  names_an_operator 'OMP_NUM_THREADS=1 ./train' 'OMP_NUM_THREADS=2 ./train'
 }
 
 try() {
@@ -79,19 +120,20 @@ try() {
       ;;
     fetch-content)
       consume "include(FetchContent)
-FetchContent_Declare(repro GIT_REPOSITORY \"file://$root\" GIT_TAG $(git -C "$root" rev-parse HEAD))
+FetchContent_Declare(repro GIT_REPOSITORY \"$(published)\" GIT_TAG main)
 FetchContent_MakeAvailable(repro)" "-DCMAKE_PREFIX_PATH=$CONDA_PREFIX" -DREPRO_WITH_PYTHON=OFF -DREPRO_WITH_CUDA=OFF
       record_and_diff built/_deps/repro-build/bin built/train own.h5
       ;;
+    other-libtorch) use_other_libtorch ;;
     pip)
       with_torch
-      quietly pip install "git+file://$root"
+      quietly pip install --force-reinstall "git+$(published)"
       use_from_python
       ;;
     wheel)
       with_torch
       quietly "$root/scripts/build_wheel.sh" .
-      quietly pip install repro_audit-*.whl
+      quietly pip install --force-reinstall repro_audit-*.whl
       ldd "$work"/venv/lib/*/site-packages/repro_audit/_native*.so | grep 'repro_audit.libs/libhdf5'
       use_from_python
       ;;
@@ -104,6 +146,9 @@ FetchContent_MakeAvailable(repro)" "-DCMAKE_PREFIX_PATH=$CONDA_PREFIX" -DREPRO_W
       quietly cmake --install own --prefix installed
       consume 'find_package(repro REQUIRED)' "-DCMAKE_PREFIX_PATH=$PWD/installed;$prefix"
       record_and_diff installed/bin built/train own.h5
+      quietly cmake --build built --target plain
+      quietly installed/bin/repro record --ops 1 -o traced.h5 -- built/plain
+      installed/bin/repro-diff traced.h5 traced.h5 --format json | grep '"operators_compared": [1-9]'
       ;;
     *)
       echo "$way is no way to install. See the top of $0." >&2

@@ -96,6 +96,8 @@ target_compile_definitions(attach PRIVATE
   REPRO_EXAMPLES="$<TARGET_FILE_DIR:example_train>"
   REPRO_PRELOAD="$<TARGET_FILE:repro_preload>")
 
-add_test(NAME "install: a moved installation and an archive record and compare"
-  COMMAND ${PROJECT_SOURCE_DIR}/scripts/try_install.sh find-package archive)
-set_tests_properties("install: a moved installation and an archive record and compare" PROPERTIES COST 100)
+foreach(way IN ITEMS find-package archive fetch-content)
+  add_test(NAME "install: ${way}" COMMAND ${PROJECT_SOURCE_DIR}/scripts/try_install.sh ${way})
+  set_tests_properties("install: ${way}" PROPERTIES COST 100)
+endforeach()
+set_tests_properties("install: fetch-content" PROPERTIES PROCESSORS 2)

@@ -119,6 +119,8 @@ std::unique_ptr<DeviceBatch> DeviceBatch::open(int device, std::string& problem)
   if (is_new) {
     try {
       const auto opened = load(chosen.empty() ? find_library() : chosen, device);
+      // A device is never closed. Without its table, it counts as refused.
+      known->second.device = opened.device;
       DeviceBatch trial(std::make_unique<State>(opened));
       cuda::check_against_cpu(*opened.table, opened.device, trial);
       known->second = opened;

@@ -111,7 +111,8 @@ TEST_CASE("when nothing was recorded it says so, and why") {
   const Scratch scratch;
   const auto result = record("a.h5", {"true"});
   CHECK(result.status == 0);
-  CHECK_THAT(result.err, ContainsSubstring("nothing was recorded") && ContainsSubstring("use torch"));
+  CHECK_THAT(result.err, ContainsSubstring("nothing was recorded") &&
+                             (ContainsSubstring("use torch") || ContainsSubstring("built without Python")));
   CHECK(outcome(diff("a.h5", "a.h5")) == "inconclusive");
 }
 

@@ -115,7 +115,8 @@ TEST_CASE("a cut or bit-flipped log never makes different runs identical") {
       write_file_atomically("hurt.h5", bytes);
       // The library has no guard against a crash, and must need none.
       try {
-        CHECK(diff("a.h5", "hurt.h5").verdict != Verdict::identical);
+        const auto verdict = diff("a.h5", "hurt.h5").verdict;
+        CHECK(verdict != Verdict::identical);
       } catch (const Error& error) {
         CHECK_THAT(error.what(), ContainsSubstring("hurt.h5"));
       }
