@@ -5,4 +5,3 @@ channels:
 dependencies:
   - clangxx=22.1.0
   - compiler-rt=22.1.0
-  - libstdcxx-devel_linux-64=15
