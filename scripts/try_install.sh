@@ -88,8 +88,8 @@ use_from_python() {
 
 # A program that is linked to $LIBTORCH must run unharmed under a `repro` that was built for another.
 use_other_libtorch() {
-  local abi=0
-  if grep -qa __cxx1112basic_string "${LIBTORCH:?must name the folder of a LibTorch}/lib/libc10.so"; then abi=1; fi
+  local abi=1
+  if grep -qa torchCheckFailEPKcS2_jRKSs "${LIBTORCH:?must name the folder of a LibTorch}/lib/libc10.so"; then abi=0; fi
   quietly c++ -std=c++20 -w "-D_GLIBCXX_USE_CXX11_ABI=$abi" -isystem "$LIBTORCH/include" \
     -isystem "$LIBTORCH/include/torch/csrc/api/include" "$root/examples/train.cpp" -o train \
     -L "$LIBTORCH/lib" "-Wl,-rpath,$LIBTORCH/lib" -Wl,--allow-shlib-undefined -ltorch_cpu -lc10

@@ -17,7 +17,8 @@ void name_weights(TracedStep& step, const log::Record& before) {
   }
   for (auto& call : step.all) {
     for (const auto& input : call.inputs) {
-      if (const auto found = names.find(input.value); found != names.end() && call.weight.empty())
+      if (const auto found = names.find(input.value);
+          found != names.end() && (call.weight.empty() || call.weight.ends_with("bias")))
         call.weight = found->second;
     }
     if (call.name == "aten::t" && !call.weight.empty() && !call.outputs.empty())

@@ -66,7 +66,8 @@ Torch inspect(const fs::path& folder) {
     throw Error(fmt::format(
         "{} is no LibTorch: it lacks include/torch or lib/libc10.so. Give the folder that has both.", folder.string()));
   }
-  return {absolute(folder), version, library.find("__cxx1112basic_string") != std::string::npos};
+  // One of its own functions must tell, since it may also carry parts of the standard library in either ABI.
+  return {absolute(folder), version, library.find("torchCheckFailEPKcS2_jRKSs") == std::string::npos};
 }
 
 /// The library appears whole or not at all.
