@@ -144,7 +144,9 @@ FetchContent_MakeAvailable(repro)" "-DCMAKE_PREFIX_PATH=$CONDA_PREFIX" -DREPRO_W
       quietly cmake -S "$root" -B own "-DCMAKE_PREFIX_PATH=$prefix" -DREPRO_WITH_TORCH=ON -DREPRO_WITH_PYTHON=OFF
       quietly cmake --build own --parallel 2
       quietly cmake --install own --prefix installed
-      consume 'find_package(repro REQUIRED)' "-DCMAKE_PREFIX_PATH=$PWD/installed;$prefix"
+      # Otherwise no program links to PyPI's torch where the system has an older NCCL.
+      consume 'find_package(repro REQUIRED)' "-DCMAKE_PREFIX_PATH=$PWD/installed;$prefix" \
+        -DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined
       record_and_diff installed/bin built/train own.h5
       quietly cmake --build built --target plain
       quietly installed/bin/repro record --ops 1 -o traced.h5 -- built/plain
