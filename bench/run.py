@@ -123,7 +123,13 @@ def cpp() -> None:
 
 
 def inside() -> None:
-    heading("inside the recorder", "hashing tensors", "reading generators", "hooks, settings and the log", "share of the step")
+    heading(
+        "inside the recorder",
+        "hashing tensors",
+        "reading generators",
+        "hooks, settings and the log",
+        "share of the step",
+    )
     for model in MODELS:
         subprocess.run(recorded([sys.executable, HERE / "inside.py", model]), env=os.environ | STEADY_HEAP, check=True)
 
