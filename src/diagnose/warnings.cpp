@@ -84,6 +84,7 @@ Message same_shuffle(const Timeline& stream) {
   const auto first = stream.commit(1).batch;
   std::int64_t period = 1;
   while (period < stream.last_step() && stream.commit(1 + period).batch != first) ++period;
+  if (stream.follows_restart(1 + period)) return std::nullopt;
   const auto again = batches_from(stream, 1 + period, std::min(period, steps_checked_for_repeats));
   if (first == 0 || !all_differ(again) || again != batches_from(stream, 1, std::ssize(again))) return std::nullopt;
   const auto* remedy = environment["loader.sampler"] == "DistributedSampler" ? "Call `sampler.set_epoch(epoch)`"

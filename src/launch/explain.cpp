@@ -15,6 +15,7 @@ using diagnose::Examination;
 
 // A race need not show in every rerun, nor at the same step.
 constexpr int most_traced_pairs = 3;
+constexpr std::int64_t most_steps_traced_for_a_race = 8;
 
 bool has_optimizer(const Rerun& run) {
   const auto log = log::read_run(run.log);
@@ -102,6 +103,7 @@ class Explanation {
   /// Returns whether the runs differ again, without which no experiment would show anything.
   bool trace(Difference& first) {
     record::StepRange steps{record_of(first), record_of(first)};
+    if (by_chance_ && steps.to > 1 && steps.to <= most_steps_traced_for_a_race) steps.from = 1;
     bool differs = false;
     for (int pairs = 0; pairs < most_traced_pairs; ++pairs) {
       if (!laboratory_.can_afford(1)) {
