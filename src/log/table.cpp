@@ -172,8 +172,9 @@ void Table<Row>::write(std::span<const Row> rows) {
   check(H5Dwrite(dataset_, type_, memory, selection(dataset_, size_, count), H5P_DEFAULT, rows.data()));
 }
 
-// HDF5 takes longer over a few rows than a small model does over a step. So it writes only the first rows of a chunk,
-// which shows where the chunk lies, and tables grow by whole chunks. The commits say how far they are filled.
+// Going through HDF5 for a few rows is a large part of what recording a tiny step costs. So HDF5 writes only the first
+// rows of a chunk, which shows where the chunk lies, and tables grow by whole chunks. The commits say how far they are
+// filled.
 template <typename Row>
 void Table<Row>::append_within_chunk(std::span<const Row> rows) {
   const auto used = size_ % rows_per_live_chunk<Row>;
