@@ -13,20 +13,25 @@ function(repro_digest_options target)
   target_compile_options(${target} PRIVATE -O3 -ffp-contract=off -fno-fast-math -Wno-psabi)
 endfunction()
 
-function(repro_digest_kernel name)
-  add_library(repro_kernel_${name} OBJECT digest/kernel_vector.cpp)
+function(repro_digest_kernel name source)
+  add_library(repro_kernel_${name} OBJECT digest/${source})
   repro_compile_options(repro_kernel_${name})
   repro_digest_options(repro_kernel_${name})
-  target_compile_definitions(repro_kernel_${name} PRIVATE REPRO_KERNEL=${name}_kernel REPRO_KERNEL_NAME="${name}")
+  # xxHash's own distance for prefetching is too short to keep memory busy.
+  target_compile_definitions(repro_kernel_${name} PRIVATE
+    REPRO_KERNEL=${name}_kernel REPRO_KERNEL_NAME="${name}" XXH_PREFETCH_DIST=2048)
   target_compile_options(repro_kernel_${name} PRIVATE ${ARGN})
   target_sources(repro_digest PRIVATE $<TARGET_OBJECTS:repro_kernel_${name}>)
 endfunction()
 
 repro_digest_options(repro_digest)
 include(${PROJECT_SOURCE_DIR}/cmake/cuda.cmake)
-repro_digest_kernel(baseline)
+repro_digest_kernel(baseline kernel_vector.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  repro_digest_kernel(avx2 -mavx2 -mfma)
+  repro_digest_kernel(avx2 kernel_vector.cpp -mavx2 -mfma)
+  repro_digest_kernel(avx512 kernel_avx512.cpp -mavx512f)
+  # GCC 12 finds fault with its own AVX-512 headers.
+  target_compile_options(repro_kernel_avx512 PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
 endif()
 
 repro_layer(repro_log

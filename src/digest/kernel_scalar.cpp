@@ -13,13 +13,13 @@ namespace {
 std::uint64_t xxh3(const void* data, std::size_t size) { return XXH3_64bits(data, size); }
 
 template <typename Real>
-Lanes sum(const void* values, std::size_t count, const Signs& signs) {
+Lanes sum(const void* values, std::size_t count, TileWords words) {
   Lanes lanes{};
   for (std::size_t i = 0; i < count; ++i) {
     Real stored = 0;
     std::memcpy(&stored, static_cast<const char*>(values) + i * sizeof(Real), sizeof(Real));
     const double value = stored;
-    const bool negative = (signs.words[i / 256][i % 8] >> (31 - i / 8 % 32)) & 1U;
+    const bool negative = (words[i / group_values * 4 + i % 8 / 2] >> (i % 2 * 32 + 31 - i / 8 % 32)) & 1U;
     lanes.sums[i % lane_count] += negative ? -value : value;
     lanes.squares[i % lane_count] += value * value;
   }

@@ -62,17 +62,16 @@ template <typename Real>
 }
 
 template <typename Real>
-Lanes sum(const void* values, std::size_t count, const Signs& signs) {
+Lanes sum(const void* values, std::size_t count, TileWords tile) {
   Doubles4 sums[4] = {};
   Doubles4 squares[4] = {};
-  for (std::size_t group = 0; group < count; group += 256) {
-    Words8 words;
-    std::memcpy(&words, signs.words[group / 256], sizeof words);
-    const std::size_t end = count < group + 256 ? count : group + 256;
+  for (std::size_t group = 0; group < count; group += group_values) {
+    // Drawn here, where the scalar units have nothing else to do.
+    const std::size_t first = group / group_values * 4;
+    auto words = reinterpret_cast<Words8>(Longs4{tile[first], tile[first + 1], tile[first + 2], tile[first + 3]});
+    const std::size_t end = count < group + group_values ? count : group + group_values;
     for (std::size_t i = group; i < end; i += lane_count) {
-      // The block is in the cache by now, and memory would stand idle. Prefetching never faults.
-      for (std::size_t line = 0; line < lane_count * sizeof(Real); line += 64)
-        __builtin_prefetch(static_cast<const char*>(values) + i * sizeof(Real) + line + block_bytes, 0, 2);
+      prefetch_next_block(static_cast<const Real*>(values) + i, lane_count * sizeof(Real));
       Doubles4 value[4];
       for (std::size_t half = 0; half < 2; ++half) {
         load_signed(static_cast<const Real*>(values) + i + 8 * half, words, value + 2 * half);

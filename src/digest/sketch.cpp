@@ -10,17 +10,8 @@
 #include <xmmintrin.h>
 #endif
 
-#include "digest/mix.hpp"
-
 namespace repro::digest {
 namespace {
-
-constexpr std::uint64_t sign_words_per_tile = sizeof(Signs) / 8;
-
-/// SplitMix64's output number `index`. A tile takes 32 for its signs and one for its rotation.
-std::uint64_t random_word(std::uint64_t key, std::uint64_t tile, std::uint64_t index) {
-  return mix(key + (tile * (sign_words_per_tile + 1) + index + 1) * golden_ratio);
-}
 
 double total_squares(const Lanes& lanes) {
   return std::accumulate(std::begin(lanes.squares), std::end(lanes.squares), 0.0);
@@ -49,15 +40,10 @@ Sketcher::Sketcher(const DType& dtype, std::uint64_t key, const Kernel& kernel)
 template <typename Real>
 void Sketcher::add_tile(const void* values, std::size_t count) {
   const auto sum = std::is_same_v<Real, float> ? kernel_->sum_floats : kernel_->sum_doubles;
-  Signs signs;
-  for (std::size_t i = 0; i < (count + 255) / 256 * 4; ++i) {
-    const auto word = random_word(key_, tiles_, i);
-    std::memcpy(&signs.words[i / 4][i % 4 * 2], &word, sizeof word);
-  }
-
+  const TileWords words(key_, tiles_);
   const std::size_t padded = (count + lane_count - 1) / lane_count * lane_count;
   Lanes lanes{};
-  if (padded == count) lanes = sum(values, count, signs);
+  if (padded == count) lanes = sum(values, count, words);
   if (padded != count || !std::isfinite(total_squares(lanes))) {
     std::array<Real, tile_values> copy;
     std::memcpy(copy.data(), values, count * sizeof(Real));
@@ -67,11 +53,11 @@ void Sketcher::add_tile(const void* values, std::size_t count) {
       value = 0;
       ++run_.non_finite;
     }
-    lanes = sum(copy.data(), padded, signs);
+    lanes = sum(copy.data(), padded, words);
   }
 
   // Without the rotation, a column of a matrix would always fall into one sum.
-  const auto rotation = random_word(key_, tiles_, sign_words_per_tile) % 8;
+  const auto rotation = words[sign_words] % 8;
   for (std::size_t i = 0; i < 8; ++i) run_.sums[(i + rotation) % 8] += lanes.sums[i] + lanes.sums[i + 8];
   run_.squares += total_squares(lanes);
   if (++tiles_ % tiles_per_run == 0) {

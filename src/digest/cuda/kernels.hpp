@@ -104,7 +104,7 @@ REPRO_DEVICE void join_lanes(const Unit& unit, std::uint32_t tile, std::uint32_t
   const Lane* lanes = memory.lanes[tile];
   Sums& sums = memory.tiles[tile];
   if (lane < 8) {
-    const auto rotation = tile_word(unit.job.sketch_key, unit.start / tile_bytes(unit.job) + tile, sign_words) % 8;
+    const auto rotation = TileWords(unit.job.sketch_key, unit.start / tile_bytes(unit.job) + tile)[sign_words] % 8;
     sums.values[(lane + rotation) % 8] = lanes[lane].sum + lanes[lane + 8].sum;
   } else if (lane == 8) {
     double squares = 0;

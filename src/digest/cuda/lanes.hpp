@@ -6,23 +6,15 @@
 
 #include "digest/cuda/readers.hpp"
 #include "digest/cuda/small_floats.hpp"
-#include "digest/mix.hpp"
+#include "digest/kernel.hpp"
 
 namespace repro::digest::cuda {
-
-inline constexpr std::uint32_t sign_words = sizeof(Signs) / 8;
-/// So many values take their signs from the same four words.
-inline constexpr std::uint32_t group_values = 256;
 
 struct Lane {
   double sum;
   double squares;
   std::uint64_t non_finite;
 };
-
-REPRO_DEVICE std::uint64_t tile_word(std::uint64_t key, std::uint64_t tile, std::uint32_t index) {
-  return mix(key + (tile * (sign_words + 1) + index + 1) * golden_ratio);
-}
 
 template <std::uint32_t ValueBytes>
 REPRO_DEVICE double decode(Encoding encoding, std::uint64_t bits) {
@@ -45,7 +37,7 @@ REPRO_DEVICE void add_group(const Job& job, const Reader& reader, std::uint32_t 
   constexpr std::uint64_t exponent = 0x7FF0000000000000;
   constexpr std::uint32_t share = group_values / lane_count;
   const Encoding encoding = job.encoding;
-  const auto word = tile_word(job.sketch_key, tile, 4 * group + lane % 8 / 2);
+  const auto word = TileWords(job.sketch_key, tile)[4 * group + lane % 8 / 2];
   // The top bit is always the next value's sign.
   auto signs = static_cast<std::uint32_t>(word >> (32 * (lane % 2))) << (lane / 8);
   REPRO_UNROLL(Reader::unrolled)
