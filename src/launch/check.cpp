@@ -110,7 +110,7 @@ class Check {
   }
 
   Examination compared(std::string what, const fs::path& earlier, const Rerun& run) {
-    auto result = judge(earlier, run, options_);
+    auto result = judge(earlier, run, options_, diagnose::With::chart);
     hold_lengths(result.report);
     // Against a baseline, a run with no steps has had no earlier one to resume from.
     if ((workspace_.runs() > 1 || !result.report.streams.empty()) && resumed_by_itself(result.report))
@@ -156,7 +156,7 @@ class Check {
 
   Examination check_resume(const Rerun& first, const Command& resume) {
     const auto run = workspace_.run({"the resume", resume, request_->options.recording, {}, &first});
-    auto result = judge(first.log, run, options_);
+    auto result = judge(first.log, run, options_, diagnose::With::chart);
     auto& report = result.report;
     hold_lengths(report);
     if (std::ranges::none_of(report.streams, [](const StreamPair& pair) { return pair.offset > 0; })) {

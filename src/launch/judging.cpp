@@ -23,11 +23,12 @@ void withhold_pass(Report& report, Remark reason) {
   if (report.verdict != Verdict::diverged) report.verdict = Verdict::inconclusive;
 }
 
-diagnose::Examination judge(const std::filesystem::path& earlier, const Rerun& run, const DiffOptions& options) {
+diagnose::Examination judge(const std::filesystem::path& earlier, const Rerun& run, const DiffOptions& options,
+                            diagnose::With with) {
   // The report names the workspace once.
   const diagnose::Source source{earlier, earlier.parent_path() == run.log.parent_path() ? earlier.filename() : earlier};
   const auto name = run.log.filename().string();
-  auto examination = diagnose::examine(source, {{run.log, name}}, options, diagnose::With::chart);
+  auto examination = diagnose::examine(source, {{run.log, name}}, options, with);
   auto& report = examination.report;
   if (run.stopped && report.verdict == Verdict::diverged) {
     std::erase_if(report.reasons,

@@ -6,7 +6,8 @@
 namespace repro::launch {
 
 /// Compares a run with an earlier log, and makes the verdict say what is known of how it was run.
-diagnose::Examination judge(const std::filesystem::path& earlier, const Rerun& run, const DiffOptions& options);
+diagnose::Examination judge(const std::filesystem::path& earlier, const Rerun& run, const DiffOptions& options,
+                            diagnose::With with = diagnose::With::report);
 
 /// Nothing where the run is whole; otherwise why it cannot be compared.
 std::optional<diagnose::Examination> flaw_of(const Rerun& run, const DiffOptions& options);

@@ -49,7 +49,7 @@ RunPair Laboratory::run(const Conditions& conditions) {
 diagnose::Examination Laboratory::compare(const RunPair& runs, bool whole) const {
   auto options = request_->options.comparing;
   options.common_steps = options.common_steps || !whole;
-  auto examination = judge(runs.a.log, runs.b, options);
+  auto examination = judge(runs.a.log, runs.b, options, diagnose::With::chart);
   if (runs.a.timed_out && !has_one_run())
     withhold_pass(examination.report, {"timeout", fmt::format("the command of {} ran out of time, and was stopped",
                                                               runs.a.log.filename().string())});
