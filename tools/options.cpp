@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "common/system.hpp"
+#include "compare/diff.hpp"
 #include "log/run.hpp"
 #include "terminal.hpp"
 
@@ -14,19 +15,6 @@ const CLI::Range positive(1, std::numeric_limits<int>::max(), "");
 CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<std::string>& items,
                       const std::string& description) {
   return command.add_option(name, items, description)->allow_extra_args(false)->delimiter(',')->type_name("PATTERN");
-}
-
-/// The part is a distance, or CHANNEL=DISTANCE.
-void read_tolerance(const std::string& part, Tolerance& tolerance) {
-  const auto equals = part.find('=');
-  const auto number = part.substr(equals + 1);
-  char* end = nullptr;
-  const double value = std::strtod(number.c_str(), &end);
-  if (number.empty() || *end != '\0')
-    throw Error(fmt::format(
-        "\"{}\" is no tolerance. Give a relative distance, as in --tolerance 1e-4 or --tolerance 1e-4,weight=1e-2.",
-        part));
-  (equals == std::string::npos ? tolerance.relative : tolerance.channels[part.substr(0, equals)]) = value;
 }
 
 }  // namespace
@@ -61,15 +49,14 @@ void add_tolerance_options(CLI::App& command, DiffOptions& options) {
   const auto tolerance = [&]() -> Tolerance& {
     return options.tolerance ? *options.tolerance : options.tolerance.emplace();
   };
-  const auto read = [=](const std::vector<std::string>& parts) {
-    for (const auto& part : parts) read_tolerance(part, tolerance());
+  const auto read = [=](const std::vector<std::string>& texts) {
+    for (const auto& text : texts) compare::read_tolerance(text, tolerance());
   };
   auto* given =
       command
           .add_option_function<std::vector<std::string>>(
               "--tolerance", read, "Call the runs close if floats differ by no more than this, as in 1e-4,weight=1e-2")
           ->allow_extra_args(false)
-          ->delimiter(',')
           ->type_name("DISTANCE");
   command
       .add_option_function<std::int64_t>(

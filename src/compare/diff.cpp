@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <sstream>
 
 #include "common/text.hpp"
 #include "compare/aftermath.hpp"
@@ -216,6 +217,20 @@ void check_options(const DiffOptions& options) {
 }
 
 }  // namespace
+
+void read_tolerance(std::string_view text, Tolerance& tolerance) {
+  for (const auto& part : text.empty() ? std::vector<std::string>(1) : split(text, ',')) {
+    const auto equals = part.find('=');
+    // Not strtod, which follows the program's locale.
+    std::istringstream number(part.substr(equals + 1));
+    number.imbue(std::locale::classic());
+    double value = 0;
+    if (!(number >> value) || !(number >> std::ws).eof())
+      throw Error(
+          fmt::format("\"{}\" is no tolerance. Give a relative distance, as in 1e-4 or 1e-4,weight=1e-2.", part));
+    (equals == std::string::npos ? tolerance.relative : tolerance.channels[part.substr(0, equals)]) = value;
+  }
+}
 
 Result compare_runs(const log::Run& a, const log::Run& b, const DiffOptions& options) {
   check_options(options);

@@ -10,4 +10,7 @@ Result compare_runs(const log::Run& a, const log::Run& b, const DiffOptions& opt
 /// A run's replicas and restarts, or the two streams that the options name.
 Result compare_within(const log::Run& run, const DiffOptions& options);
 
+/// Adds what a text such as "1e-4,weight=1e-2" says. Throws where it is none.
+void read_tolerance(std::string_view text, Tolerance& tolerance);
+
 }  // namespace repro::compare

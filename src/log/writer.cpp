@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "digest/digest.hpp"
 #include "digest/mix.hpp"
 #include "log/output_file.hpp"
 #include "log/table.hpp"
@@ -14,6 +15,7 @@ namespace {
 // Past this, known keys are forgotten and stored again when they recur, so that memory stays flat.
 constexpr std::size_t most_known_bytes = 8 << 20;
 constexpr std::size_t bytes_per_known_key = 96;
+constexpr std::size_t most_recent_keys = 1 << 14;
 
 std::uint32_t size_of(std::string_view text) { return static_cast<std::uint32_t>(text.size()); }
 
@@ -29,7 +31,7 @@ struct Writer::Live {
 Writer::Writer() = default;
 Writer::~Writer() = default;
 
-Writer::Known Writer::intern(const Key& key) {
+Writer::Known Writer::intern(const Key& key, std::size_t position) {
   KeyRow row{.text_offset = 0,
              .name_size = size_of(key.name),
              .dtype_size = size_of(key.dtype),
@@ -42,6 +44,16 @@ Writer::Known Writer::intern(const Key& key) {
              .frozen = key.frozen};
   scratch_.assign(reinterpret_cast<const char*>(&row), sizeof row);
   for (const auto part : {key.name, key.dtype, key.shape, key.layout, key.text}) scratch_ += part;
+  if (position >= most_recent_keys) return find_or_store(key, row);
+
+  // Steps repeat their keys in order, and training has pushed the map's scattered nodes out of the cache.
+  if (position >= recent_.size()) recent_.resize(position + 1);
+  auto& recent = recent_[position];
+  if (const auto hash = digest::hash_text(scratch_); hash != recent.hash) recent = {hash, find_or_store(key, row)};
+  return recent.known;
+}
+
+Writer::Known Writer::find_or_store(const Key& key, KeyRow row) {
   if (const auto found = known_.find(scratch_); found != known_.end()) return found->second;
 
   const auto index = last_.keys_end + new_keys_.size();
@@ -60,7 +72,7 @@ Writer::Known Writer::intern(const Key& key) {
 }
 
 void Writer::add(Draft& draft, const Key& key, std::uint64_t value) {
-  const auto [index, identity, drifts] = intern(key);
+  const auto [index, identity, drifts] = intern(key, draft.entries.size());
   draft.entries.push_back({index, value});
   auto& commit = draft.commit;
   if (key.channel == Channel::environment || key.kind == Kind::drawn) commit.flags |= has_notes;

@@ -44,9 +44,17 @@ class Writer {
   };
   struct Live;
 
-  Known intern(const Key& key);
+  struct Recent {
+    std::uint64_t hash = 0;
+    Known known{};
+  };
+
+  Known intern(const Key& key, std::size_t position);
+  /// Of the key that `scratch_` spells out.
+  Known find_or_store(const Key& key, KeyRow row);
 
   std::unordered_map<std::string, Known> known_;
+  std::vector<Recent> recent_;  // the key that was last at each position of a record
   std::size_t known_bytes_ = 0;
   std::string scratch_;
   std::vector<KeyRow> new_keys_;

@@ -1,19 +1,18 @@
 // The core, for Python. It links no LibTorch: Python finds the tensors, and hands over where their values lie.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
-#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <atomic>
 #include <cstdlib>
 
 #include "common/secrets.hpp"
+#include "compare/diff.hpp"
 #include "digest/mix.hpp"
 #include "python/tensors.hpp"
 #include "record/stream.hpp"
@@ -28,7 +27,6 @@ using record::Role;
 using record::Step;
 using record::Stream;
 using Strings = std::vector<std::string>;
-using Limits = std::optional<std::tuple<double, std::map<std::string, double>, std::int64_t>>;
 
 std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
@@ -153,11 +151,18 @@ std::pair<std::string, std::string> diff_runs(const std::filesystem::path& a,
                                               const std::optional<std::filesystem::path>& b, Strings ignore,
                                               std::optional<std::int64_t> offset, bool common_steps,
                                               std::optional<std::pair<std::string, std::string>> streams,
-                                              const Limits& limits) {
+                                              std::optional<std::string_view> tolerance, std::int64_t horizon) {
   DiffOptions options{std::move(ignore), offset, common_steps, std::move(streams)};
-  if (limits) options.tolerance = std::make_from_tuple<Tolerance>(*limits);
+  if (tolerance) compare::read_tolerance(*tolerance, options.tolerance.emplace(Tolerance{.horizon = horizon}));
   const auto report = b ? diff(a, *b, options) : self_diff(a, options);
   return {to_text(report), to_json(report)};
+}
+
+/// Of the fields that an object of a built-in class holds in place, past the header with its count of references.
+std::uint64_t hash_fields(nb::handle object) {
+  const std::span whole(reinterpret_cast<const std::byte*>(object.ptr()),
+                        nb::cast<std::size_t>(object.type().attr("__basicsize__")));
+  return digest::hash_bytes(whole.subspan(sizeof(PyObject)));
 }
 
 void leave_note(log::Note note, std::string_view text) {
@@ -212,9 +217,10 @@ void bind_functions(nb::module_& module) {
   module.def("describe_strides",
              [](const Sizes& shape, const Sizes& strides) { return record::describe_strides(shape, strides); });
   module.def("structure_of", structure_of);
+  module.def("hash_fields", hash_fields, nb::arg().none());
   module.def("is_secret_name", names_secret);
   module.def("diff", diff_runs, nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(),
-             nb::arg().none());
+             nb::arg().none(), nb::arg());
 }
 
 }  // namespace

@@ -10,10 +10,11 @@ import sys
 import weakref
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import torch
-from support import EXAMPLES, entries, ids, outcome, run, steps
+from support import EXAMPLES, entries, ids, outcome, run, shown, steps
 from torch import nn
 
 import repro_audit
@@ -318,8 +319,9 @@ def test_options_can_be_given_as_on_the_command_line():
         train(*start(), 2)
     report = repro_audit.diff("a.h5", "a.h5", ignore="rng,loss", streams="main:main", tolerance="1e-4,weight=0.1")
     assert report.data["channels_compared"] == ["setting", "batch", "weight"]
-    with pytest.raises(repro_audit.Error, match="no tolerance"):
-        repro_audit.diff("a.h5", "a.h5", tolerance="weight=")
+    for wrong in ("weight=", "", "1e-4x", "nan", {}, {"weight": 2}):
+        with pytest.raises(repro_audit.Error, match="no tolerance"):
+            repro_audit.diff("a.h5", "a.h5", tolerance=wrong)
     assert repro_audit.__version__ in run("repro", "--version").stdout
 
 
@@ -365,3 +367,55 @@ def test_tensors_and_generators_on_a_gpu_are_recorded():
     with Recorder("a.h5"), torch.device("cuda"):
         train(*start(), 2)
     assert "torch.cuda" in entries("a.h5", 2, "rng")
+
+
+def test_the_global_generators_are_read_anew_however_they_change():
+    twister, spare = np.random.get_bit_generator(), np.random.MT19937(1)
+    changes = [
+        lambda: None,
+        lambda: (random.random(), np.random.rand()),
+        # The second of each pair of normals moves no word.
+        *[lambda: (random.gauss(), np.random.randn())] * 2,
+        lambda: (random.seed(1), np.random.seed(2)),
+        lambda: (random.setstate(random.Random(2).getstate()), np.random.set_bit_generator(spare)),
+        lambda: (random.getrandbits(1), spare.random_raw()),
+        lambda: (random.getrandbits(1), np.random.set_bit_generator(np.random.PCG64(3))),
+        lambda: (random.getrandbits(1), np.random.rand()),
+    ]
+    model, optimizer = start()
+    random.seed(0)
+    np.random.seed(0)
+    try:
+        with Recorder("a.h5") as recorder:
+            # A watched generator is asked for its state every time.
+            recorder.watch(random, "asked python")
+            recorder.watch(np.random, "asked numpy")
+            for change in changes:
+                change()
+                train(model, optimizer, 1)
+    finally:
+        np.random.set_bit_generator(twister)
+    states = {"python": set(), "numpy": set()}
+    for step in range(1, len(changes) + 1):
+        listed = shown("a.h5", "--step", step)["streams"][0]["entries"]
+        digests = {
+            entry["name"]: entry["digest"] for entry in listed if entry["channel"] == "rng" and "digest" in entry
+        }
+        for name, seen in states.items():
+            assert digests[name] == digests[f"asked {name}"], step
+            seen.add(digests[name])
+    assert [len(seen) for seen in states.values()] == [len(changes)] * 2
+
+
+def test_an_optimizers_count_is_the_highest_of_its_parameters():
+    model, optimizer = start()
+    with Recorder("a.h5"):
+        train(model, optimizer, 1)
+        model[0].requires_grad_(False)
+        train(model, optimizer, 2)
+        state = optimizer.state_dict()
+        state["state"][3]["step"] += 10
+        optimizer.load_state_dict(state)
+        train(model, optimizer, 1)
+    with h5py.File("a.h5") as log:
+        assert list(log["streams/main/commits"]["optimizer_step"][2:6]) == [1, 2, 3, 14]

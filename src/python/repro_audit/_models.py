@@ -225,20 +225,25 @@ class Models:
 
     def state(self, models: list[Model], *, everything: bool, final: bool = False) -> Iterator[Entry]:
         """The weights, and then the buffers. Without `everything`, frozen weights only where they may have changed."""
-        for channel in (Channel.weight, Channel.buffer):
-            for model in models:
-                for prefix, table in model.weights if channel is Channel.weight else model.buffers:
-                    for key, tensor in list(table.items()):
-                        if tensor is None:
-                            continue
-                        name = prefix + key
-                        if (owner := self._owners.get(id(tensor))) and owner[1] != name:
-                            continue
-                        if channel is Channel.buffer or tensor.requires_grad or gradient_of(tensor) is not None:
-                            model.versions.pop(name, None)
-                            yield channel, name, tensor, Role.compared
-                        elif model.has_moved(name, tensor) or everything:
-                            yield channel, name, tensor, Role.frozen_final if final else Role.frozen
+        for model in models:
+            for name, tensor in self._named(model.weights):
+                if tensor.requires_grad or gradient_of(tensor) is not None:
+                    model.versions.pop(name, None)
+                    yield Channel.weight, name, tensor, Role.compared
+                elif model.has_moved(name, tensor) or everything:
+                    yield Channel.weight, name, tensor, Role.frozen_final if final else Role.frozen
+        for model in models:
+            for name, tensor in self._named(model.buffers):
+                yield Channel.buffer, name, tensor, Role.compared
+
+    def _named(self, tables: list[tuple[str, Tensors]]) -> list[tuple[str, torch.Tensor]]:
+        """A tensor that stands in several places comes under its first name alone."""
+        return [
+            (prefix + key, tensor)
+            for prefix, table in tables
+            for key, tensor in table.items()
+            if tensor is not None and ((owner := self._owners.get(id(tensor))) is None or owner[1] == prefix + key)
+        ]
 
 
 def all_modules() -> list[nn.Module]:

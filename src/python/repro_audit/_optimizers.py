@@ -28,7 +28,7 @@ class Known:
         self.get = weakref.ref(optimizer)
         self.index = index
         self.updates = 0
-        self.count = 0  # its own, after the last update that we saw
+        self.count: int | None = None  # its own, after the last update that we saw; None once a state is loaded
         self.last_step = 0
         self.in_initial_state = False
         self.schedulers: list[weakref.ref[Any]] = []
@@ -71,11 +71,18 @@ def _as_count(value: object) -> int | None:
 
 def count_of(optimizer: Optimizer, known: Known) -> int:
     """The optimizer's own count of updates; where it keeps none, ours."""
-    values = [state.get("step") for state in optimizer.state.values() if isinstance(state, dict)]
-    # Reading a fused optimizer's counts would wait for the GPU, so it is done once.
-    if known.updates and any(isinstance(value, torch.Tensor) and not value.is_cpu for value in values):
-        return known.count
-    return max((count for count in map(_as_count, values) if count is not None), default=known.updates)
+    counts = []
+    for state in optimizer.state.values():
+        value = state.get("step") if isinstance(state, dict) else None
+        # Reading a fused optimizer's counts would wait for the GPU, so it is done once.
+        if known.count is not None and isinstance(value, torch.Tensor) and not value.is_cpu:
+            return known.count
+        if (count := _as_count(value)) is not None:
+            # No count rises faster than the updates, so the others need not be read.
+            if count == known.count:
+                return count
+            counts.append(count)
+    return max(counts, default=known.updates)
 
 
 def record_hyperparameters(step: Step, optimizer: Optimizer) -> None:
@@ -84,8 +91,9 @@ def record_hyperparameters(step: Step, optimizer: Optimizer) -> None:
     for index, group in enumerate(optimizer.param_groups):
         prefix = f"group{index}." if index else ""
         for key, value in group.items():
-            implied = key in _ONLY_WHEN_SET and (not value or (key, name) == ("decoupled_weight_decay", "AdamW"))
-            if key in _NOT_SETTINGS or value is None or implied:
+            if key in _NOT_SETTINGS or value is None:
+                continue
+            if key in _ONLY_WHEN_SET and (not value or (key, name) == ("decoupled_weight_decay", "AdamW")):
                 continue
             for leaf_name, leaf in _values.leaves(f"{prefix}{key}", value):
                 # A weight decay of 0 is one of 0.0.

@@ -90,11 +90,8 @@ def diff(
     Raises `Error` where a log cannot be read.
     """
     pair = None if streams is None else _options.stream_pair(streams)
-    limits = None
-    if tolerance is not None:
-        channels = _options.tolerances(tolerance)
-        limits = channels.pop("*", 0.0), channels, horizon
-    text, encoded = _native.diff(a, b, _options.patterns(ignore), offset, common_steps, pair, limits)
+    limits = None if tolerance is None else _options.tolerance_text(tolerance)
+    text, encoded = _native.diff(a, b, _options.patterns(ignore), offset, common_steps, pair, limits, horizon)
     data = json.loads(encoded)
     return Report(
         verdict=data["verdict"],

@@ -21,6 +21,7 @@ class Session:
         self.follows_task = False
         self.is_search = False
         self.gathered = False
+        self._leads = _generators.Leads()
         self._training: Training | None = None
 
     @classmethod
@@ -55,7 +56,7 @@ class Session:
         for name, read in self.generators.items():
             read(step, name)
         if leads:
-            _generators.record_leads(step)
+            self._leads.record(step)
 
     def record_environment(self) -> None:
         step = self.stream.current() if self.stream.steps else self.stream.initial()

@@ -254,7 +254,7 @@ def _set_state(scheduler: Any, state: dict[str, Any]) -> None:
 
 def _note_optimizer(training: Training, optimizer: Optimizer) -> None:
     training.on_set_up()
-    training.add_optimizer(optimizer)
+    training.add_optimizer(optimizer).count = None
 
 
 def _note_loader(training: Training, loader: "data.DataLoader[Any]") -> None:

@@ -103,8 +103,8 @@ class Training:
             _record_entries(self.stream.initial(), self.models.state([model], everything=True))
         return model
 
-    def _adopt(self, optimizer: Optimizer, called: nn.Module | None = None) -> None:
-        for model in self.models.adopt_holders(_optimizers.parameters_of(optimizer), called):
+    def _adopt(self, parameters: list[torch.Tensor], called: nn.Module | None = None) -> None:
+        for model in self.models.adopt_holders(parameters, called):
             self._joined(model)
 
     def _on_model_death(self, model: Model) -> None:
@@ -134,7 +134,7 @@ class Training:
             for model in self.models.dropped_tensors():
                 self._on_model_death(model)
             for _, optimizer in self.optimizers.living():
-                self._adopt(optimizer, called)
+                self._adopt(_optimizers.parameters_of(optimizer), called)
 
     def enter_forward(self) -> None:
         self._adopt_optimized(None)
@@ -248,10 +248,11 @@ class Training:
                 record_tensor(self.stream.current(), Channel.loss, "loss", loss)
 
     def record_gradients(self, parameters: Iterable[torch.Tensor]) -> None:
+        step = self.stream.current()
         for parameter in parameters:
             name, gradient = self.models.name(parameter), gradient_of(parameter)
             if name is not None and gradient is not None:
-                record_tensor(self.stream.current(), Channel.gradient, name, gradient)
+                record_tensor(step, Channel.gradient, name, gradient)
 
     def record_hand_gradients(self) -> None:
         if self.stream.begin_update(self._by_hand + 1):
@@ -273,9 +274,10 @@ class Training:
 
     def before_update(self, optimizer: Optimizer, scaler: Mapping[str, object]) -> None:
         known = self.optimizers.add(optimizer)
-        self._adopt(optimizer)
+        parameters = _optimizers.parameters_of(optimizer)
+        self._adopt(parameters)
         self.ensure_forward()
-        for model in self.models.owners(_optimizers.parameters_of(optimizer)):
+        for model in self.models.owners(parameters):
             model.active = True
             self._record_mode(model)
         self._record_initial_state(known, optimizer)
@@ -289,7 +291,7 @@ class Training:
         known.count = coming - bool(scaler.get("skipped"))
         self._update = _Update(coming, self.stream.begin_update(coming))
         if self._update.is_full:
-            self.record_gradients(_optimizers.parameters_of(optimizer))
+            self.record_gradients(parameters)
 
     def after_update(self, optimizer: Optimizer, inner: Iterable[Optimizer] = ()) -> None:
         """`inner` are the optimizers to which this one has passed the update on."""

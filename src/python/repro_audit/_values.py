@@ -65,7 +65,7 @@ def _is_whole(value: object) -> bool:
 
 
 def _items(value: Any) -> list[tuple[object, object]] | None:
-    if isinstance(value, Mapping):
+    if type(value) is not tuple and isinstance(value, Mapping):
         return list(value.items())
     if isinstance(value, _SEQUENCES) and (len(value) <= _LONGEST_LISTED or _as_text(value) is None):
         return list(enumerate(value))
@@ -81,7 +81,7 @@ def _attributes(value: Any) -> list[tuple[object, object]] | None:
 
 
 def _child(name: str, key: object) -> str:
-    text = _ADDRESS.sub("", str(key)).encode(errors="backslashreplace").decode()
+    text = str(key) if type(key) is int else _ADDRESS.sub("", str(key)).encode(errors="backslashreplace").decode()
     return f"{name}.{text}" if name else text
 
 
