@@ -66,6 +66,7 @@ class Comparison {
     any_difference_ = any_difference_ || result.first;
     any_operators_ = any_operators_ || result.pair.operators_compared > 0;
     check_recordings(a, b);
+    report_.reason(result.unsettled_restore);
     note_trace(a, b, result);
     check_lengths(a, b, result.pair);
     const auto step = result.first ? result.first->step : std::max<std::int64_t>(alignment.offset, 0) + 1;
@@ -89,8 +90,10 @@ class Comparison {
 
   void check_restarts(const log::Run& run, const Joined& stream) {
     for (const auto& seam : stream.seams) {
-      report_.left_out({{"before-restart", fmt::format("in {}, the first run of replayed steps, and what followed them",
-                                                       run.path.string())}});
+      report_.left_out(
+          {{"before-restart",
+            fmt::format("in {}, all that came between the step that a restart begins from and that restart",
+                        run.path.string())}});
       if (!seam.loses_steps) continue;
       report_.reason({{"replaced-steps", fmt::format("in {}, {} replaces steps that it does not repeat, and they were "
                                                      "not compared; record different programs into different folders",
@@ -102,7 +105,10 @@ class Comparison {
     report_.reason(ending_problem(*a_, a));
     report_.reason(ending_problem(*b_, b));
     if (const auto unlike = unlike_options(a, b); !unlike.empty()) {
-      report_.reason({{"unlike-options", "the runs were recorded with different " + join(unlike)}});
+      const bool at_restarts = !unlike_options(a, a).empty() || !unlike_options(b, b).empty();
+      report_.reason(
+          {{"unlike-options", fmt::format("{} were recorded with different {}",
+                                          at_restarts ? "a run and its restart" : "the runs", join(unlike))}});
     }
     report_.note_unrecorded(a);
     report_.note_unrecorded(b);

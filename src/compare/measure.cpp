@@ -63,12 +63,30 @@ Difference::Kind kind_of(const RecordDiff& diff, const Entry& a, const Entry& b)
                                                                 : Difference::Kind::values;
 }
 
-/// Masks hold infinities, and their other values can still be measured.
-std::optional<double> sketch_distance(const log::SketchRow* a, const log::SketchRow* b, Channel channel) {
-  if (!a || !b || a->members != b->members) return std::nullopt;
-  if (a->sketch.non_finite != b->sketch.non_finite) return std::numeric_limits<double>::infinity();
-  return channel == Channel::batch || channel == Channel::buffer ? digest::relative_distance(a->sketch, b->sketch)
-                                                                 : relative(a, b);
+using Sketches = std::pair<const log::SketchRow*, const log::SketchRow*>;
+
+/// The largest distance of those pairs that either run has. Masks hold infinities, and their other values can still
+/// be measured.
+std::optional<double> sketch_distance(std::initializer_list<Sketches> pairs, Channel channel) {
+  std::optional<double> largest;
+  bool any_non_finite = false;
+  for (const auto& [a, b] : pairs) {
+    if (!a && !b) continue;
+    if (!a || !b || a->members != b->members) return std::nullopt;
+    if (a->sketch.non_finite != b->sketch.non_finite) return std::numeric_limits<double>::infinity();
+    const auto distance = digest::relative_distance(a->sketch, b->sketch);
+    if (!distance) return std::nullopt;
+    largest = std::max(largest, distance);
+    any_non_finite = any_non_finite || a->sketch.non_finite > 0;
+  }
+  // Where the finite values show no difference, it lies in the others, which are only counted.
+  const bool may_be_mask = channel == Channel::batch || channel == Channel::buffer;
+  return any_non_finite && (!may_be_mask || largest == 0) ? std::nullopt : largest;
+}
+
+std::optional<double> channel_distance(const Record& a, const Record& b, Channel channel) {
+  const auto totals = [&](std::uint32_t which) { return Sketches{a.sketch(channel, which), b.sketch(channel, which)}; };
+  return sketch_distance({totals(log::whole_channel), totals(log::resting_buffers)}, channel);
 }
 
 }  // namespace
@@ -102,8 +120,7 @@ bool is_floating(const Mismatch& mismatch) {
 }
 
 Distance distance_of(const Record& a, const Record& b, Channel channel, std::int64_t step) {
-  return {std::string(log::name_of(channel)), step, sketch_distance(a.sketch(channel), b.sketch(channel), channel), 0,
-          true};
+  return {std::string(log::name_of(channel)), step, channel_distance(a, b, channel), 0, true};
 }
 
 Distance distance_of(const RecordDiff& diff, const Mismatch& mismatch, std::int64_t step) {
@@ -121,10 +138,14 @@ Distance distance_of(const RecordDiff& diff, const Mismatch& mismatch, std::int6
         std::isfinite(*x) == std::isfinite(*y) ? relative(x, y) : std::numeric_limits<double>::infinity();
     return distance;
   }
-  if (!frozen && log::is_bulky(key.channel)) return distance_of(diff.a, diff.b, key.channel, step);
+  // At the start, each buffer has a sketch of its own.
+  const bool is_first_buffer = key.channel == Channel::buffer && diff.a.commit.kind == log::RecordKind::start &&
+                               diff.b.commit.kind == log::RecordKind::start;
+  if (!frozen && !is_first_buffer && log::is_bulky(key.channel)) return distance_of(diff.a, diff.b, key.channel, step);
   const auto* own_a = locate(diff.a, *a);
   const auto* own_b = locate(diff.b, *b);
-  if (own_a && own_b) distance.relative = sketch_distance(diff.a.sketch(*own_a), diff.b.sketch(*own_b), key.channel);
+  if (own_a && own_b)
+    distance.relative = sketch_distance({{diff.a.sketch(*own_a), diff.b.sketch(*own_b)}}, key.channel);
   distance.estimated = true;
   return distance;
 }
@@ -173,7 +194,8 @@ Difference measure(const RecordDiff& diff, const Mismatch& mismatch) {
     return result;
   }
   result.kind = kind_of(diff, *a, *b);
-  result.channel_relative = relative(diff.a.sketch(channel), diff.b.sketch(channel));
+  if (const auto whole = channel_distance(diff.a, diff.b, channel); whole && std::isfinite(*whole))
+    result.channel_relative = whole;
   result.relative = relative(number(*a), number(*b));
   const auto* own_a = locate(diff.a, *a);
   const auto* own_b = locate(diff.b, *b);

@@ -48,7 +48,9 @@ std::uint32_t RecordDiff::channels() const {
 std::vector<std::string> unlike_options(const Timeline& a, const Timeline& b) {
   std::vector<std::string> unlike;
   for (const char* option : {"detail", "every", "include", "exclude"}) {
-    if (a.last().header(option) != b.last().header(option)) unlike.push_back(std::string("--") + option);
+    auto values = a.headers(option);
+    values.merge(b.headers(option));
+    if (values.size() > 1) unlike.push_back(std::string("--") + option);
   }
   return unlike;
 }

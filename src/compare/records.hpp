@@ -74,7 +74,7 @@ class RecordComparer {
   bool recorded_alike_;
 };
 
-/// The recording options in which two streams differ, such as "--detail".
+/// The recording options in which two streams or any of their segments differ, such as "--detail".
 std::vector<std::string> unlike_options(const Timeline& a, const Timeline& b);
 
 }  // namespace repro::compare

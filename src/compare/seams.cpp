@@ -78,6 +78,11 @@ Seam check_seam(const Timeline& before, const Timeline& after, const Alignment& 
     seam.doubt = {"lengths", fmt::format("{} ends at step {}, and the log before it at step {}", after.name(), end,
                                          before.last_step())};
     seam.loses_steps = true;
+  } else if (const auto unlike = unlike_options(before, after); !unlike.empty()) {
+    seam.doubt = {"unlike-options",
+                  fmt::format("{} and the log before it were recorded with different {}", after.name(), join(unlike))};
+  } else if (seam.diff.unsettled_restore) {
+    seam.doubt = seam.diff.unsettled_restore;
   } else if (alignment.offset == before.last_step() && !seam.diff.first) {
     check_continuity(seam, before, after, context.ignore);
     seam.unchecked = {

@@ -1,6 +1,9 @@
 #include "compare/streams.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <unordered_set>
 
 #include "compare/measure.hpp"
 #include "compare/origin.hpp"
@@ -20,6 +23,14 @@ bool is_tensor(const Mismatch& mismatch) {
 bool was_drawn_from(const log::Record& record, const log::Entry& generator) {
   return generator.key->dtype == log::twister_name &&
          detail(record, generator, log::Kind::position) < log::twister_words - 1;
+}
+
+std::unordered_set<std::uint64_t> places_in(const log::Record& record) {
+  std::unordered_set<std::uint64_t> places;
+  for (const auto& entry : record.entries) {
+    if (!entry.key->lead) places.insert(entry.key->place);
+  }
+  return places;
 }
 
 class Walk {
@@ -49,6 +60,7 @@ class Walk {
     if (a_->last_step() < 0 || b_->last_step() < 0 || last < start) return result_;
     if (offset_ != 0) {
       restored_ = comparer_.restored_state();
+      suspects_ = restored_->mismatches;
       result_.values += restored_->compared();
       result_.channels |= restored_->channels();
     } else if (from == 0) {
@@ -61,8 +73,7 @@ class Walk {
       }
       visit(step);
     }
-    // With no step to clear it, a difference in the restored state stands.
-    if (restored_ && !restore_judged_ && !restored_->mismatches.empty()) take(*restored_, start + 1, Moment::restored);
+    settle_restore();
     if (result_.first && result_.first->moment != Moment::end && result_.first->step <= last) {
       result_.drift = drift(*a_, *b_, offset_, result_.first->step, last);
       find_leads(offset_ == 0 ? 0 : start + 1, result_.first->step);
@@ -89,19 +100,62 @@ class Walk {
     }
     const bool differs = diff && !diff->mismatches.empty();
     const bool thinned = (row_a.flags | row_b.flags) & log::is_thinned;
-    // Only a step that has its state recorded can clear the restored one.
-    if (restored_ && !restored_->mismatches.empty() && !restore_judged_ && (differs || !thinned)) {
-      restore_judged_ = true;
-      if (differs) {
-        take(*restored_, sides_.start() + 1, Moment::restored);
-        if (step == sides_.start() + 1) result_.first_step = tallies(*diff);
-      } else {
-        result_.harmless_restore =
-            sides_.place(*restored_, restored_->mismatches.front(), sides_.start() + 1, Moment::restored);
-      }
+    if (differs) {
+      blame_restore(*diff, step);
+    } else if (!thinned) {
+      clear_restore(step);
     }
     if (!differs && !thinned) last_equal_state_ = step;
     if (differs) take(*diff, step, is_end ? Moment::end : Moment::step);
+  }
+
+  /// Weights may be clipped or averaged between an update and its checkpoint, so an entry that was restored with
+  /// another value is cleared by the next record that holds it and agrees. Anything else is cleared by any such record.
+  void clear_restore(std::int64_t step) {
+    if (suspects_.empty()) return;
+    restore_was_used_ = true;
+    const auto in_a = places_in(a_->record(step));
+    const auto in_b = places_in(b_->record(step - offset_));
+    std::erase_if(suspects_, [&](const Mismatch& it) {
+      const auto& key = *it.either().key;
+      return !it.a || !it.b || !log::is_state(key.channel) || (in_a.contains(key.place) && in_b.contains(key.place));
+    });
+  }
+
+  /// Once a step has agreed, a later one is laid to the restore only where a suspect itself differs, from equal inputs.
+  void blame_restore(const RecordDiff& diff, std::int64_t step) {
+    const auto is_suspect = [&](const Mismatch& mismatch) {
+      return std::ranges::any_of(
+          suspects_, [&](const Mismatch& it) { return it.either().key->place == mismatch.either().key->place; });
+    };
+    if (!restore_was_used_ || (log::is_result(diff.mismatches.front().either().key->channel) &&
+                               std::ranges::any_of(diff.mismatches, is_suspect))) {
+      if (take_suspects() && step == sides_.start() + 1) result_.first_step = tallies(diff);
+    }
+    suspects_.clear();
+  }
+
+  bool take_suspects() {
+    if (!restored_ || suspects_.empty()) return false;
+    take({restored_->a, restored_->b, suspects_, restored_->equal}, sides_.start() + 1, Moment::restored);
+    return true;
+  }
+
+  void settle_restore() {
+    // With no step to clear it, a difference in the restored state stands.
+    if (!restore_was_used_) take_suspects();
+    if (!restored_ || restored_->mismatches.empty() || !restore_was_used_) return;
+    if (result_.first && result_.first->moment == Moment::restored) return;
+    const auto& mismatch = (suspects_.empty() ? restored_->mismatches : suspects_).front();
+    const auto lead = sides_.place(*restored_, mismatch, sides_.start() + 1, Moment::restored);
+    if (suspects_.empty()) {
+      result_.harmless_restore = lead;
+    } else {
+      result_.unsettled_restore = {"restored-unchecked",
+                                   fmt::format("the resumed run starts with another {} {}, and no later step that was "
+                                               "compared holds it; --ignore leaves it out",
+                                               lead.channel, lead.name)};
+    }
   }
 
   /// Looks at the first step in common, and at the onset.
@@ -150,7 +204,8 @@ class Walk {
   bool filtered_;
   RecordComparer comparer_;
   std::optional<RecordDiff> restored_;
-  bool restore_judged_ = false;
+  std::vector<Mismatch> suspects_;  // those of `restored_` that no step has cleared
+  bool restore_was_used_ = false;   // by a step that has its state recorded, and agrees
   std::optional<std::int64_t> last_equal_state_;
   StreamDiff result_;
 };

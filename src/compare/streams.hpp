@@ -25,6 +25,8 @@ struct StreamDiff {
   std::vector<Difference> leads;
   /// How the restored state differs, where the step taken from it agrees all the same.
   std::optional<Difference> harmless_restore;
+  /// Where all steps agree, and none of them holds what was restored differently.
+  std::optional<Remark> unsettled_restore;
 
   // What follows the first difference, where that has been looked into.
   std::optional<Rounding> rounding;

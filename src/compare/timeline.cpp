@@ -23,6 +23,12 @@ const Timeline::Piece& Timeline::piece_at(std::int64_t step) const {
   return after == pieces_.begin() ? *after : *(after - 1);
 }
 
+std::set<std::string> Timeline::headers(std::string_view key) const {
+  std::set<std::string> values;
+  for (const auto& piece : pieces_) values.insert(piece.segment->header(key));
+  return values;
+}
+
 bool Timeline::follows_restart(std::int64_t step) const { return step > 1 && piece_at(step).from == step - 1; }
 
 bool Timeline::is_traced(std::int64_t step) const { return commit(step).flags & log::is_traced; }

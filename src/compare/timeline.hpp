@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -21,6 +22,8 @@ class Timeline {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const log::Segment& first() const { return *pieces_.front().segment; }
   [[nodiscard]] const log::Segment& last() const { return *pieces_.back().segment; }
+  /// The values that its segments have for a key of the header.
+  [[nodiscard]] std::set<std::string> headers(std::string_view key) const;
   /// -1 where not even step 0 was written.
   [[nodiscard]] std::int64_t last_step() const { return pieces_.back().from + last().last_step(); }
 

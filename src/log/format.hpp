@@ -117,11 +117,13 @@ struct EntryRow {
 #pragma pack(pop)
 
 inline constexpr std::uint32_t whole_channel = 0xFFFFFFFF;
+/// Buffers that are as they last were have a total of their own, so that a large mask does not hide running statistics.
+inline constexpr std::uint32_t resting_buffers = whole_channel - 1;
 
 struct SketchRow {
   digest::Sketch sketch;
   std::uint64_t members;  // equal in two runs where the same names and shapes were sketched
-  std::uint32_t entry;    // the index within the record, or `whole_channel`
+  std::uint32_t entry;    // the index within the record, `whole_channel` or `resting_buffers`
   std::uint32_t channel;
 };
 

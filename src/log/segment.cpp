@@ -56,9 +56,9 @@ const Entry* Record::lead(Channel channel, std::string_view name) const {
   });
 }
 
-const SketchRow* Record::sketch(Channel channel) const {
+const SketchRow* Record::sketch(Channel channel, std::uint32_t total) const {
   return find_or_null(sketches, [&](const SketchRow& row) {
-    return row.entry == whole_channel && row.channel == static_cast<std::uint32_t>(channel);
+    return row.entry == total && row.channel == static_cast<std::uint32_t>(channel);
   });
 }
 

@@ -48,7 +48,7 @@ struct Record {
   [[nodiscard]] const Entry* detail(const Entry& entry, Kind kind) const;
   /// The lead of this name.
   [[nodiscard]] const Entry* lead(Channel channel, std::string_view name) const;
-  [[nodiscard]] const SketchRow* sketch(Channel channel) const;
+  [[nodiscard]] const SketchRow* sketch(Channel channel, std::uint32_t total = whole_channel) const;
   [[nodiscard]] const SketchRow* sketch(const Entry& entry) const;
 };
 

@@ -204,25 +204,32 @@ void Step::add(const Measured& tensor) {
   key.shape = shape;
   key.layout = layout;
   add(key, summary.value.value_or(summary.digest));
-  if (summary.sketch) add_sketch(channel, *summary.sketch, members, role);
+  if (summary.sketch) add_sketch(tensor, *summary.sketch);
   if (summary.sketch && summary.sketch->non_finite > 0)
     add(make_key(channel, Kind::non_finite, name, Role::lead), summary.sketch->non_finite);
   if (summary.samples) add(make_key(channel, Kind::samples, name, Role::lead), *summary.samples);
 }
 
-void Step::add_sketch(Channel channel, const digest::Sketch& sketch, std::uint64_t members, Role role) {
+void Step::add_sketch(const Measured& tensor, const digest::Sketch& sketch) {
+  const auto channel = tensor.channel;
   const auto index = static_cast<std::uint32_t>(channel);
   // Inputs and the user's own tensors are few and unrelated, and in a total, one large mask would hide the others.
-  const bool own_sketch = history_->options.full_detail || log::is_optional(channel) || channel == Channel::batch;
-  if (own_sketch && draft_.sketches.size() < most_sketches && draft_.entries.size() < most_entries) {
-    draft_.sketches.push_back({sketch, members, static_cast<std::uint32_t>(draft_.entries.size() - 1), index});
+  bool own_sketch = history_->options.full_detail || log::is_optional(channel) || channel == Channel::batch;
+  bool rests = false;
+  if (channel == Channel::buffer) {
+    const auto [last, is_new] = history_->buffers.try_emplace(hash_text(tensor.name));
+    rests = std::exchange(last->second, tensor.summary.digest) == tensor.summary.digest;
+    own_sketch = own_sketch || is_new;
   }
-  if (role != Role::compared || !log::is_bulky(channel)) return;
+  if (own_sketch && draft_.sketches.size() < most_sketches && draft_.entries.size() < most_entries) {
+    draft_.sketches.push_back({sketch, tensor.members, static_cast<std::uint32_t>(draft_.entries.size() - 1), index});
+  }
+  if (tensor.role != Role::compared || !log::is_bulky(channel)) return;
   const digest::PlainArithmetic guard;
-  auto& total = totals_[index];
+  auto& total = rests ? resting_buffers_ : totals_[index];
   total.sketch += sketch;
-  total.members += members;
-  total.entry = log::whole_channel;
+  total.members += tensor.members;
+  total.entry = rests ? log::resting_buffers : log::whole_channel;
   total.channel = index;
 }
 
@@ -344,6 +351,7 @@ log::Draft& Step::seal() {
     }
     if (totals_[i].entry == log::whole_channel) draft_.sketches.push_back(std::exchange(totals_[i], {}));
   }
+  if (resting_buffers_.entry != 0) draft_.sketches.push_back(std::exchange(resting_buffers_, {}));
   repeats_.clear();
   return draft_;
 }

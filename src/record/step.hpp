@@ -101,6 +101,7 @@ struct History {
   bool defers = false;  // once a device hashes, all entries wait for it, so that they keep their order
   std::unordered_map<std::uint64_t, std::uint64_t> weights;  // each one's latest term, by the hash of its name
   std::uint64_t weights_sum = 0;
+  std::unordered_map<std::uint64_t, std::uint64_t> buffers;  // each one's latest digest, likewise
   std::map<std::string, SeenGenerator, std::less<>> generators;
   std::map<std::string, std::string, std::less<>> environment;
 };
@@ -153,7 +154,7 @@ class Step {
   void wait(std::variant<Waiting, Measured> entry);
   void add(const log::Key& key, std::uint64_t value);
   void scalar(Channel channel, std::string_view name, const digest::DType& dtype, std::uint64_t bits, Role role);
-  void add_sketch(Channel channel, const digest::Sketch& sketch, std::uint64_t members, Role role);
+  void add_sketch(const Measured& tensor, const digest::Sketch& sketch);
   bool note_weight(std::uint64_t name_hash, std::uint64_t digest);
 
   History* history_;
@@ -162,6 +163,7 @@ class Step {
   Devices devices_;
   std::vector<std::variant<Waiting, Measured>> waiting_;
   std::array<log::SketchRow, log::compared_channels> totals_{};
+  log::SketchRow resting_buffers_{};
   std::array<Overflow, log::compared_channels> overflow_{};
   std::unordered_map<std::uint64_t, std::uint32_t> repeats_;
 };

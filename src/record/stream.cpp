@@ -148,6 +148,7 @@ bool Stream::rewind() {
   kept_for_end_.clear();
   history_.weights.clear();
   history_.weights_sum = 0;
+  history_.buffers.clear();
   history_.generators.clear();
   begun_ = false;
   set_traced_step(0);

@@ -1,3 +1,4 @@
+#include <set>
 #include "support/testing.hpp"
 
 namespace repro::test {
@@ -112,6 +113,49 @@ TEST_CASE("another program in the same folder does not hide the first one's step
 TEST_CASE("a run with no replicas and no restarts shows nothing by itself") {
   const Scratch scratch;
   CHECK(ids(self_diff(MadeRun{}.write("a.h5")).reasons) == Names{"nothing-compared"});
+}
+
+TEST_CASE("a step that does not hold what was restored wrongly does not clear it") {
+  const Scratch scratch;
+  // A second optimizer's state, which only these records hold.
+  const auto holding = [](int from, int to, std::set<int> steps, float value) {
+    return MadeRun{.from = from, .to = to, .extra = [=](int step, record::Step& entries) {
+                     if (steps.contains(step)) add_floats(entries, Channel::optimizer, "other", {value, 1});
+                   }};
+  };
+  const auto against = [&](const MadeRun& whole, const MadeRun& resumed) {
+    return diff(whole.write("a.h5"), resumed.write("b.h5"));
+  };
+  const auto never_again = against(holding(0, 6, {3}, 1), holding(3, 6, {3}, 2));
+  CHECK(outcome(never_again) == "inconclusive");
+  CHECK(ids(never_again.reasons) == Names{"restored-unchecked"});
+  CHECK(outcome(diff("a.h5", "b.h5", {.ignore = {"other"}})) == "identical");
+
+  const auto later = against(holding(0, 6, {3, 6}, 1), holding(3, 6, {3, 6}, 2));
+  CHECK(outcome(later) == "4 optimizer other");
+  CHECK(the(later.first).moment == Difference::Moment::restored);
+
+  auto other_data = holding(3, 6, {3}, 2);
+  other_data.nudge = nudge_at(6, "input");
+  CHECK(outcome(against(holding(0, 6, {3}, 1), other_data)) == "6 batch input");
+
+  fs::create_directory("job");
+  for (auto run : {holding(0, 5, {3}, 1), holding(3, 6, {3}, 2)}) {
+    run.wrapper = record::Wrapper{{"job", std::to_string(run.from)}, {}};
+    run.write("");
+  }
+  CHECK(ids(self_diff("job").reasons) == Names{"restored-unchecked"});
+}
+
+TEST_CASE("a restart that is recorded with other options shows nothing") {
+  const Scratch scratch;
+  fs::create_directory("job");
+  MadeRun{.to = 4, .options = {.exclude = {"buffer"}}, .wrapper = {{{"job", "first"}, {}}}}.write("");
+  MadeRun{.from = 2, .wrapper = {{{"job", "second"}, {}}}}.write("");
+  for (const auto& report : {self_diff("job"), diff("job", MadeRun{}.write("whole.h5"))}) {
+    CHECK(outcome(report) == "inconclusive");
+    CHECK(ids(report.reasons) == Names{"unlike-options"});
+  }
 }
 
 }  // namespace repro::test

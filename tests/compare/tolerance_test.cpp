@@ -83,6 +83,35 @@ TEST_CASE("beyond the horizon, neither drifting weights nor a large mask hide an
   CHECK(held({}, drifting(6, "mean", std::numeric_limits<float>::infinity())).verdict == Verdict::diverged);
 }
 
+TEST_CASE("a large constant buffer hides no other, and is itself held") {
+  const Scratch scratch;
+  const auto constant = [](float mask, float table) {
+    return [=](int, record::Step& step) {
+      add_floats(step, Channel::buffer, "mask", {mask, 0});
+      add_floats(step, Channel::buffer, "table", {table, 1});
+    };
+  };
+  const auto plain = adding({}, constant(-1e9F, 1));
+  CHECK(held(plain, adding(drifting(3, "mean", 0.5), constant(-1e9F, 1))).verdict == Verdict::diverged);
+  CHECK(held(plain, adding({}, constant(-1e9F, 2))).verdict == Verdict::diverged);
+  CHECK(held(plain, adding({}, constant(-1e9F, 1.000001F))).verdict == Verdict::close);
+  CHECK(held(plain, adding(drifting(3, "mean", 1e-6F), constant(-1e9F, 1))).verdict == Verdict::close);
+}
+
+TEST_CASE("masks whose infinities are NaNs or lie elsewhere are not close") {
+  const Scratch scratch;
+  const auto channel = GENERATE(Channel::batch, Channel::buffer);
+  const auto masked = [=](MadeRun run, const std::vector<float>& mask) {
+    return adding(std::move(run), [=](int, record::Step& step) { add_floats(step, channel, "mask", mask); });
+  };
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  const auto plain = masked({}, {infinity, 0, 1});
+  CHECK(held(plain, masked({}, {0, infinity, 1})).verdict == Verdict::diverged);
+  CHECK(held(plain, masked({}, {std::nanf(""), 0, 1})).verdict == Verdict::diverged);
+  CHECK(held(plain, masked({}, {infinity, 0, 1.000001F})).verdict == Verdict::close);
+  CHECK(held(plain, masked(drifting(2, "mean", 1e-6F), {infinity, 0, 1})).verdict == Verdict::close);
+}
+
 TEST_CASE("close is never said of what has no sketch, or of a run that is not whole") {
   const Scratch scratch;
   const auto frozen = [](float value) {
