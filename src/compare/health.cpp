@@ -131,8 +131,9 @@ std::optional<Remark> emptiness(const log::Run& run) {
         causes.insert("the program's Recorder saw no update");
       } else {
         causes.insert(
-            "the program computed gradients, and took no step with a stock optimizer. A hand-written update "
-            "or an optimizer of your own can be seen only by a Recorder in the program");
+            "the program computed gradients, and no step of a stock optimizer followed. A hand-written update, "
+            "an optimizer of your own or one that steps within the backward pass can be seen only by a Recorder in the "
+            "program");
       }
     }
   }

@@ -76,13 +76,14 @@ Origin explain_pair(const Lining& lining) {
         first_lone(lining, [&](std::size_t side) { return lone_source(lining.lone[side], side == 0 ? *in_a : *in_b); });
     return lone ? *lone : with_values(describe_call(a, Where::input), lining, *in_a, *in_b);
   }
+  if (const auto draw = first_lone_draw(lining); draw && a.generator != b.generator) return *draw;
   if (a.arguments != b.arguments || a.inputs.size() != b.inputs.size()) {
     auto origin = describe_call(a, Where::arguments);
     origin.a = {"", "", "", std::string(a.arguments)};
     origin.b = {"", "", "", std::string(b.arguments)};
     return origin;
   }
-  if (a.generator != b.generator) return first_lone_draw(lining).value_or(describe_call(a, Where::generator));
+  if (a.generator != b.generator) return describe_call(a, Where::generator);
   const auto is_unread = [](const log::Entry& input) { return input.key->kind == log::Kind::unhashed; };
   auto origin = describe_call(a, std::ranges::any_of(a.inputs, is_unread) || std::ranges::any_of(b.inputs, is_unread)
                                      ? Where::unread_input

@@ -133,7 +133,7 @@ std::optional<Finding> memory_layout(const Case& it) {
 std::optional<Finding> nondeterministic_op(const Case& it) {
   const bool parallel = !on_cpu(it) || !it.either_has("threads", "1");
   if (!parallel || it.in_a("threads").empty() || it.in_a("deterministic") == "on" || it.in_b("deterministic") == "on" ||
-      (it.at.step == 0 && it.channel != Channel::op))
+      (it.at.step == 0 && it.channel != Channel::op) || it.is_restored())
     return std::nullopt;
   std::optional<Fit> best_rival;
   for (const auto rival : {device, library_version, cpu_dispatch, thread_count, kernel_choice, memory_layout}) {

@@ -65,9 +65,28 @@ std::optional<Finding> seed(const Case& it) {
                  "give that generator the same fixed seed in both runs"};
 }
 
+/// A later model, a new layer or a lazy one has its first values among the leads of its first update.
+std::optional<Finding> late_initial_state(const Case& it) {
+  constexpr std::string_view prefix = "first_value.";
+  if (!log::is_result(it.channel) || it.is_rounding()) return std::nullopt;
+  Lines names;
+  for (const auto& entry : it.update().a.entries) {
+    const auto& key = *entry.key;
+    if (!key.lead || key.channel != Channel::setting || !key.name.starts_with(prefix)) continue;
+    if (const auto* other = it.update().b.lead(key.channel, key.name); other && other->value != entry.value)
+      names.emplace_back(key.name.substr(prefix.size()));
+  }
+  if (names.empty()) return std::nullopt;
+  return Finding{it.may_be_rounding() ? Fit::possible : Fit::likely,
+                 {fmt::format("{} {} before the optimizer's first update, {}", quoted(names),
+                              names.size() > 1 ? "differ" : "differs", it.when())},
+                 "make or load these tensors in the same way in both runs, and seed before you do"};
+}
+
 std::optional<Finding> initial_state(const Case& it) {
   const bool at_start = it.at.step == 0 || (it.is_restored() && it.channel != Channel::optimizer);
-  if (!at_start || !log::is_state(it.channel) || it.is_rounding()) return std::nullopt;
+  if (!at_start) return late_initial_state(it);
+  if (!log::is_state(it.channel) || it.is_rounding()) return std::nullopt;
   if (it.at.kind != Difference::Kind::values && it.channel != Channel::optimizer) return std::nullopt;
   Lines names;
   for (const auto& mismatch : it.records.mismatches) {

@@ -13,7 +13,7 @@ bool was_equal(const Case& it, Channel channel) {
 std::string where_to_look(const Case& it) {
   const auto step = it.at.step;
   if (it.at.op) return fmt::format("look at the call of `{}` that is named above", it.at.op->name);
-  if (it.at.moment == Difference::Moment::end)
+  if (it.at.moment == Difference::Moment::end && log::is_state(it.channel))
     return fmt::format("look at what the program does to `{}` after its last update", it.at.name);
   if (it.channel == Channel::weight || it.channel == Channel::optimizer)
     return fmt::format(
@@ -26,10 +26,13 @@ std::string where_to_look(const Case& it) {
     return fmt::format(
         "look at what `{}` is computed from; if it is meant to differ, as a time is, leave it out with `--ignore`",
         it.at.name);
+  const bool in_backward = it.channel == Channel::gradient;
   return fmt::format(
-      "look for other code, or other arguments of a layer or the loss, in the {} pass; `repro explain` reruns both and "
+      "look for other code, or other arguments of a layer or the loss, in the {}; `repro explain` reruns both and "
       "names the first operator that differs",
-      it.channel == Channel::gradient ? "backward" : "forward");
+      in_backward ? "backward pass, and at any clipping of gradients"
+      : step > 1  ? "forward pass, and for changes to the model between updates"
+                  : "forward pass");
 }
 
 }  // namespace
@@ -41,7 +44,7 @@ Finding what_was_ruled_out(const Case& it) {
   };
   rule_out(it.generators_agree(), "seeds or extra draws", "the recorded generators agree");
   rule_out(it.pair.first && it.pair.first->step > 0 && it.pair.first->moment != Difference::Moment::restored,
-           "the starting state", "it is equal");
+           "the state at step 0", "what was recorded of it is equal");
   rule_out(was_equal(it, Channel::batch) && !first_in(it.records, Channel::batch), "the data", "the batches agree");
   rule_out(was_equal(it, Channel::setting) && !first_in(it.records, Channel::setting), "a hyperparameter or mode",
            "the recorded ones agree");

@@ -42,13 +42,21 @@ bool draws_within(const Timeline& stream, std::int64_t step) {
   });
 }
 
+/// A restart that loses the generator is a broken seam, and a second training may well be seeded like the first.
+/// Neither is a fault of the loop.
+bool starts_anew(const Timeline& stream, std::int64_t step) {
+  if (step < 2 || step > stream.last_step()) return false;
+  const auto before = stream.commit(step - 1);
+  const auto now = stream.commit(step);
+  return stream.follows_restart(step) || (now.optimizer > before.optimizer && now.optimizer_step == 1);
+}
+
 // A generator never comes back to a state by drawing. A cycle must pass one of the steps 1, 2, 4, 8 and so on.
 Message reseeded(const Timeline& stream) {
   std::map<std::uint64_t, std::int64_t> anchors;
   std::uint64_t previous = 0;
   for (std::int64_t step = 1; step <= stream.last_step(); ++step) {
-    // A restart that loses the generator is a broken seam, and no fault of the loop.
-    if (stream.follows_restart(step)) anchors.clear();
+    if (starts_anew(stream, step)) anchors.clear();
     const auto state = stream.commit(step).generator;
     const bool is_anchor = std::has_single_bit(static_cast<std::uint64_t>(step));
     const auto seen = anchors.find(state);
@@ -84,7 +92,7 @@ Message same_shuffle(const Timeline& stream) {
   const auto first = stream.commit(1).batch;
   std::int64_t period = 1;
   while (period < stream.last_step() && stream.commit(1 + period).batch != first) ++period;
-  if (stream.follows_restart(1 + period)) return std::nullopt;
+  if (starts_anew(stream, 1 + period)) return std::nullopt;
   const auto again = batches_from(stream, 1 + period, std::min(period, steps_checked_for_repeats));
   if (first == 0 || !all_differ(again) || again != batches_from(stream, 1, std::ssize(again))) return std::nullopt;
   const auto* remedy = environment["loader.sampler"] == "DistributedSampler" ? "Call `sampler.set_epoch(epoch)`"

@@ -204,11 +204,13 @@ void enter(Call& call, const at::RecordFunction& function) {
 void leave(const Call& call, const at::RecordFunction& function) {
   const std::string_view name = function.name();
   const bool spoils = allocates(name) || (copies(name) && call.has_garbage_input);
-  const bool fills = !spoils && !call.has_garbage_input && !is_one_of(name, {"detach_", "requires_grad_"});
+  // This only points a tensor at a storage, which a deep copy then fills.
+  const bool points = name == "aten::set_";
+  const bool fills = !spoils && !points && !call.has_garbage_input && !is_one_of(name, {"detach_", "requires_grad_"});
   for (const auto& tensor : call.written) {
     if (allocates(name)) garbage.add(tensor);
     if (fills) garbage.note_written(tensor);
-    if (call.traced) show(Side::output, tensor, !is_in_flight(name) && (fills || !garbage.holds(tensor)));
+    if (call.traced) show(Side::output, tensor, !is_in_flight(name) && !points && (fills || !garbage.holds(tensor)));
   }
   for (const auto& output : function.outputs()) {
     if (call.traced && is_number(output)) show_number(output);

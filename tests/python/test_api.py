@@ -14,8 +14,9 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from support import EXAMPLES, entries, ids, outcome, run, shown, steps
+from support import EXAMPLES, entries, ids, outcome, record, run, script, shown, steps
 from torch import nn
+from torch.nn.utils import parametrize, prune
 
 import repro_audit
 from repro_audit import Recorder
@@ -221,6 +222,84 @@ def test_when_the_collector_frees_a_model_decides_nothing():
     assert outcome("early.h5", "late.h5") == "identical"
 
 
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_model_that_outlives_its_wrapper_is_followed_to_the_end_and_the_rest_let_go(tied):
+    for log, factor, collected in (("a.h5", 2, True), ("late.h5", 2, False), ("b.h5", 3, True)):
+        with Recorder(log):
+            model, _ = start()
+            wrapper = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4), model)
+            if tied:
+                wrapper[1].weight = model[0].weight
+            train(wrapper, torch.optim.SGD(wrapper.parameters()), 2)
+            dropped = weakref.ref(wrapper[0].weight)
+            if collected:
+                del wrapper
+                gc.collect()
+                assert dropped() is None
+            model[0].weight.data *= factor
+    assert outcome("a.h5", "late.h5") == "identical"
+    assert outcome("a.h5", "b.h5") == f"end weight {'1.weight' if tied else '2.0.weight'}"
+
+
+@pytest.mark.parametrize(
+    ("move", "name"),
+    [
+        (lambda layer: prune.l1_unstructured(layer, "weight", 0.5), "0.weight_orig"),
+        (
+            lambda layer: parametrize.register_parametrization(layer, "weight", nn.Tanh()),
+            "0.parametrizations.weight.original",
+        ),
+    ],
+)
+def test_a_parameter_that_is_moved_in_mid_run_is_recorded_under_its_new_name(move, name):
+    model, optimizer = start()
+    with Recorder("a.h5"):
+        train(model, optimizer, 1)
+        move(model[0])
+        train(model, optimizer, 1)
+    assert name in entries("a.h5", 2, "weight")
+    assert entries("a.h5", 2, "gradient").keys() == entries("a.h5", 2, "weight").keys()
+
+
+@pytest.mark.parametrize("part", ["model", "layer", "lazy"])
+def test_other_first_values_are_the_cause_also_where_step_0_lacks_them(part):
+    class Lazy(nn.LazyLinear):
+        def reset_parameters(self):
+            if not self.has_uninitialized_params():
+                nn.init.constant_(self.weight, value)
+
+    for log, value in (("a.h5", 1), ("b.h5", 2)):
+        with Recorder(log):
+            model, optimizer = start()
+            if part == "lazy":
+                model[1] = Lazy(1, bias=False)
+            else:
+                train(model, optimizer, 2)
+                model = start()[0] if part == "model" else model
+                model[1] = nn.Linear(4, 1)
+                nn.init.constant_(model[1].weight, value)
+            train(model, torch.optim.Adam(model.parameters()), 2)
+    report = repro_audit.diff("a.h5", "b.h5")
+    assert (report.causes[0].id, report.causes[0].confidence) == ("initial-state", "likely")
+    assert "1.weight` differs" in report.causes[0].evidence[0]
+    assert report.warnings == []
+
+
+def test_a_warning_names_the_same_line_as_without_a_recorder():
+    program = script("""
+        import torch
+        model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Softmax())
+        optimizer = torch.optim.SGD(model.parameters())
+        model[0].register_full_backward_hook(lambda *_: None)
+        model(torch.ones(2, 2)).sum().backward()
+        torch.nn.Softmax()(torch.ones(2, 2))
+        optimizer.step()
+    """)
+    plain = run(sys.executable, program).stderr
+    assert "script.py:6" in plain
+    assert record("a.h5", program).stderr.startswith(plain)
+
+
 def test_bare_tensors_are_let_go_and_their_final_state_counts():
     with Recorder("a.h5"):
         tensors = []
@@ -312,6 +391,12 @@ def test_a_model_that_is_not_trained_is_listed_as_left_out_until_it_is_watched()
         with Recorder("a.h5", *[average] * watched, force=True):
             train(model, optimizer, 2)
         assert ("AveragedModel" in repro_audit.diff("a.h5", "a.h5").text) != watched
+    del average
+    gc.collect()
+    with Recorder("late.h5"):
+        train(model, optimizer, 2)
+        average = torch.optim.swa_utils.AveragedModel(model)
+    assert "AveragedModel" in repro_audit.diff("late.h5", "late.h5").text
 
 
 def test_options_can_be_given_as_on_the_command_line():

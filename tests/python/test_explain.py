@@ -68,6 +68,27 @@ def test_the_origin_has_its_module_and_source_line():
     assert (origin["name"], origin["b"]["value"]) == ("aten::mul", "1.1")
 
 
+def test_a_deep_copy_is_no_difference_and_another_initialiser_is_the_origin():
+    program = script("""
+        import copy, sys, torch
+        torch.manual_seed(0)
+        if len(sys.argv) > 1:
+            torch.nn.init.kaiming_uniform_ = lambda weight, a: weight.data.uniform_(-0.1, 0.1)
+        model = torch.nn.Linear(8, 16)
+        optimizer = torch.optim.Adam(model.parameters())
+        for _ in range(2):
+            model(torch.randn(8)).sum().backward()
+            optimizer.step()
+            best = copy.deepcopy(model.state_dict())
+    """)
+    # glibc then fills what it hands out with this byte's complement.
+    for log, garbage, words in (("a.h5", "1", []), ("b.h5", "2", []), ("c.h5", "1", ["other"])):
+        record(log, program, *words, options=["--ops", "0:"], MALLOC_PERTURB_=garbage)
+    assert repro_audit.diff("a.h5", "b.h5").identical
+    origin = repro_audit.diff("a.h5", "c.h5").data["first"]["op"]
+    assert (origin["name"], origin["kind"]) == ("aten::uniform_", "only-in-b")
+
+
 def test_the_draw_that_one_run_makes_is_named_at_its_own_line():
     record("a.h5", FAULTS, options=["--ops", "4:5"])
     record("b.h5", FAULTS, "validate", options=["--ops", "4:5"])

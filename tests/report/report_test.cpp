@@ -26,7 +26,7 @@ TEST_CASE("the text gives the verdict, the place, what was equal, the size and t
         "\n"
         "  cause              none of the known causes fits (unknown)\n"
         "  evidence           not seeds or extra draws: the recorded generators agree\n"
-        "                     not the starting state: it is equal\n"
+        "                     not the state at step 0: what was recorded of it is equal\n"
         "                     not the data: the batches agree\n"
         "                     not threads, kernels or devices: the difference is more than rounding\n"
         "  next               look for other code, or other arguments of a layer or the loss, in the forward\n"

@@ -1,9 +1,12 @@
 """The models of one stream, and the names of their tensors."""
 
+import collections
+import functools
 import gc
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -68,12 +71,26 @@ class Model:
         self.buffers: list[tuple[str, Tensors]] = []
         self._modes: list[tuple[weakref.ref[nn.Module], str, int]] = []
         self.versions: dict[str, tuple[int, int]] = {}
+        self.survivors: dict[int, weakref.ref[nn.Module]] = {}  # by index, the parts that have outlived the root
 
     def look(self, root: nn.Module) -> None:
         parts = _submodules(root)
         self.weights = [(self.prefix + prefix, part._parameters) for part, prefix, _ in parts]
         self.buffers = [(self.prefix + prefix, part._buffers) for part, prefix, _ in parts]
         self._modes = [(weakref.ref(part), prefix[:-1], parent) for part, prefix, parent in parts]
+
+    def tensors_of(self, index: int) -> list[torch.Tensor]:
+        tables = self.weights[index][1], self.buffers[index][1]
+        return [tensor for table in tables for _, tensor in table.items() if tensor is not None]
+
+    def part(self, index: int) -> nn.Module | None:
+        return self._modes[index][0]()
+
+    def split_off(self, index: int) -> "Model":
+        piece = Model(self.prefix)
+        piece.weights, piece.buffers = [self.weights[index]], [self.buffers[index]]
+        self.weights[index] = self.buffers[index] = ("", {})
+        return piece
 
     def mode(self) -> str | None:
         """Such as "train; norm: eval": the submodules that differ from their parents are listed."""
@@ -97,22 +114,30 @@ def mode_of(module: nn.Module) -> str:
     return model.mode() or ""
 
 
+class _Place(NamedTuple):
+    model: Model
+    name: str
+    table: Tensors
+    key: str
+    # Kept so that its id is not reused: a weak reference would break torch.utils.swap_tensors.
+    tensor: torch.Tensor
+
+
 class Models:
-    def __init__(self, on_death: Callable[[Model], None]) -> None:
+    def __init__(self, keep_final_state: Callable[[Model], None]) -> None:
         self.all: list[Model] = []
-        self._on_death = on_death
-        # By id. The tensor is kept so that its id is not reused: a weak reference would break torch.utils.swap_tensors.
-        self._owners: dict[int, tuple[Model, str, torch.Tensor]] = {}
+        self._keep_final_state = keep_final_state
+        self._owners: dict[int, _Place] = {}  # by the tensor's id
         self._prefixes: set[str] = set()
         self._numbered = 0
         self._loose = 0
         self._searches = 0
 
     def owner(self, tensor: torch.Tensor) -> Model | None:
-        return found[0] if (found := self._owners.get(id(tensor))) else None
+        return found.model if (found := self._owners.get(id(tensor))) else None
 
     def name(self, tensor: torch.Tensor) -> str | None:
-        return found[1] if (found := self._owners.get(id(tensor))) else None
+        return found.name if (found := self._owners.get(id(tensor))) else None
 
     def refresh(self) -> None:
         """Follows modules that have gained or replaced tensors. A tensor keeps its first name."""
@@ -126,7 +151,7 @@ class Models:
         for prefix, table in model.weights + model.buffers:
             for name, tensor in table.items():
                 if tensor is not None:
-                    self._owners.setdefault(id(tensor), (model, prefix + name, tensor))
+                    self._owners.setdefault(id(tensor), _Place(model, prefix + name, table, name, tensor))
 
     def _unique(self, wanted: str) -> str:
         name, number = wanted, 1
@@ -142,7 +167,7 @@ class Models:
             name = f"model{self._numbered}" if self._numbered else ""
             self._numbered += 1
         model = Model(self._unique(name) + "/" if name else "")
-        model.root = weakref.ref(root, lambda _: self._on_death(model))
+        model.root = weakref.ref(root, lambda _: self._on_root_death(model))
         model.look(root)
         self.all.append(model)
         self._claim(model)
@@ -161,8 +186,38 @@ class Models:
 
     def drop(self, model: Model) -> None:
         self.all = [other for other in self.all if other is not model]
-        self._owners = {key: owner for key, owner in self._owners.items() if owner[0] is not model}
+        self._owners = {key: owner for key, owner in self._owners.items() if owner.model is not model}
         model.weights = model.buffers = []
+
+    def retire(self, model: Model) -> None:
+        self._keep_final_state(model)
+        self.drop(model)
+
+    def _on_root_death(self, model: Model) -> None:
+        """It may only have wrapped parts that live on and change, so each is followed to its own death."""
+        held = {index: tensors for index in range(len(model.weights)) if (tensors := model.tensors_of(index))}
+        uses = collections.Counter(id(tensor) for tensors in held.values() for tensor in tensors)
+        # A tied tensor may live on in another part.
+        alone = {index for index, tensors in held.items() if all(uses[id(tensor)] == 1 for tensor in tensors)}
+
+        def on_part_death(index: int, _: object = None) -> None:
+            model.survivors.pop(index, None)
+            if not model.survivors:
+                self.retire(model)
+            elif index in alone and model.weights:
+                piece = model.split_off(index)
+                self._keep_final_state(piece)
+                for tensor in piece.tensors_of(0):
+                    if self.owner(tensor) is model:
+                        del self._owners[id(tensor)]
+
+        living = {index: part for index in held if (part := model.part(index)) is not None}
+        model.survivors = {i: weakref.ref(part, functools.partial(on_part_death, i)) for i, part in living.items()}
+        if not living:
+            self.retire(model)
+            return
+        for index in sorted(held.keys() - living.keys()):
+            on_part_death(index)
 
     def forget_unwatched(self) -> None:
         for model in self.all:
@@ -192,12 +247,13 @@ class Models:
     def owners(self, tensors: Iterable[torch.Tensor]) -> list[Model]:
         return list(dict.fromkeys(owner for tensor in tensors if (owner := self.owner(tensor))))
 
-    def adopt_holders(self, parameters: Iterable[torch.Tensor], called: nn.Module | None) -> list[Model]:
+    def adopt_holders(self, parameters: list[torch.Tensor], called: nn.Module | None) -> list[Model]:
         """Adopts the models that these parameters belong to, and returns the new ones."""
-        wanted = [tensor for tensor in parameters if id(tensor) not in self._owners]
-        if wanted:
+        wanted = []
+        # Pruning and parametrizing move a parameter to another name.
+        if any((at := self._owners.get(id(tensor))) is None or at.key not in at.table for tensor in parameters):
             self.refresh()
-            wanted = [tensor for tensor in wanted if id(tensor) not in self._owners]
+            wanted = [tensor for tensor in parameters if id(tensor) not in self._owners]
         if not wanted:
             return []
         roots = self._find_roots({id(tensor) for tensor in wanted}, called)
@@ -242,7 +298,7 @@ class Models:
             (prefix + key, tensor)
             for prefix, table in tables
             for key, tensor in table.items()
-            if tensor is not None and ((owner := self._owners.get(id(tensor))) is None or owner[1] == prefix + key)
+            if tensor is not None and ((owner := self._owners.get(id(tensor))) is None or owner.name == prefix + key)
         ]
 
 

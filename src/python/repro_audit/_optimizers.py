@@ -31,6 +31,7 @@ class Known:
         self.count: int | None = None  # its own, after the last update that we saw; None once a state is loaded
         self.last_step = 0
         self.in_initial_state = False
+        self.starts_lazily = False  # step 0 has no values for some of its parameters
         self.schedulers: list[weakref.ref[Any]] = []
 
 

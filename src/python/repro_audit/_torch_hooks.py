@@ -20,7 +20,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from torch.utils import data
 
 from repro_audit import _imposed, _native, _operators, _process
-from repro_audit._dynamo import is_pretending, is_traced, not_compiled, unseen
+from repro_audit._dynamo import Function, is_pretending, is_traced, not_compiled, unseen
 from repro_audit._training import Training
 
 
@@ -61,11 +61,18 @@ def tell(method: Callable[..., object], *arguments: object) -> None:
     unseen(_tell_training, method, *arguments)
 
 
+def _in_between(wrapper: Function) -> Function:
+    """For a wrapper that stays on the stack. A warning's place, and so its filter, is found by counting frames."""
+    # The only frames that are not counted are those with these two words in their file's name.
+    wrapper.__code__ = wrapper.__code__.replace(co_filename="<frozen repro_audit, skipped like importlib._bootstrap>")
+    return not_compiled(wrapper)
+
+
 def _wrap_module_call() -> None:
     original = nn.Module.__call__
 
     # Not functools.wraps: the compiler would take this for the original, whose source it reads.
-    @not_compiled
+    @_in_between
     def _wrapped_call_impl(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         # DataParallel runs its replicas in threads of its own.
         if is_traced() or _thread.in_module or "_is_replica" in self.__dict__:
@@ -90,7 +97,7 @@ def _wrap_module_call() -> None:
 def _wrap_backward() -> None:
     original = torch.autograd.backward
 
-    @not_compiled
+    @_in_between
     @functools.wraps(original)
     def backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
         if is_traced() or _thread.in_backward:
@@ -112,7 +119,7 @@ def _wrap_grad() -> None:
     """A process that computes gradients this way and updates by hand has no steps, but its final state counts."""
     original = torch.autograd.grad
 
-    @not_compiled
+    @_in_between
     @functools.wraps(original)
     def grad(*args: Any, **kwargs: Any) -> Any:
         if not is_traced() and not _thread.in_module:
@@ -158,7 +165,7 @@ def _enter_step(optimizer: Optimizer, args: Any, kwargs: Any, frame: FrameType) 
         tell(_take_gradients, step)
         return None
 
-    @not_compiled
+    @_in_between
     def watched_closure(*inner_args: Any, **inner_kwargs: Any) -> Any:
         loss = closure(*inner_args, **inner_kwargs)
         if not is_traced():
@@ -203,7 +210,7 @@ def _read_scaler(_: Training, scaler: torch.amp.GradScaler) -> None:
 def _wrap_scaler() -> None:
     original = torch.amp.GradScaler.step
 
-    @not_compiled
+    @_in_between
     @functools.wraps(original)
     def step(self: torch.amp.GradScaler, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         if is_traced():
@@ -224,7 +231,7 @@ def _follow(owner: type, method: str, afterwards: Callable[[Training, Any], obje
     """Tells `afterwards` of each object on which the method has returned."""
     original = getattr(owner, method)
 
-    @not_compiled
+    @_in_between
     @functools.wraps(original)
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(self, *args, **kwargs)

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from repro_audit import _generators, _optimizers, _pools, _process, _runtime, _values
 from repro_audit._bystanders import Bystanders
 from repro_audit._models import Entry, Model, Models, all_modules, has_parameters, mode_of, unwrapped
-from repro_audit._native import Channel, Step
+from repro_audit._native import Channel, Role, Step
 from repro_audit._tensors import UnreadableError, describe, gradient_of, record_tensor
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Training:
     def __init__(self, session: "Session") -> None:
         self._session = session
         self.stream = session.stream
-        self.models = Models(self._on_model_death)
+        self.models = Models(self._keep_final_state)
         self.optimizers = _optimizers.Optimizers()
         self.loader: dict[str, str] = {}
         self.explicit_batch = False  # the program has named the batch, so forwards don't
@@ -107,7 +107,7 @@ class Training:
         for model in self.models.adopt_holders(parameters, called):
             self._joined(model)
 
-    def _on_model_death(self, model: Model) -> None:
+    def _keep_final_state(self, model: Model) -> None:
         """The collector decides when this runs, so the final state goes to the end record and not to a step."""
         if self.stream.recording and self.stream.begun and not self._session.gathered:
             with _process.shield():
@@ -115,7 +115,6 @@ class Training:
                     # The steps have said so where a tensor cannot be read.
                     with contextlib.suppress(UnreadableError, RuntimeError, TypeError):
                         self.stream.keep_for_end(channel, name, describe(tensor), role)
-        self.models.drop(model)
 
     def _record_mode(self, model: Model) -> None:
         if not model.mode_taken and (mode := model.mode()) is not None:
@@ -125,6 +124,7 @@ class Training:
     def _record_initial_state(self, known: _optimizers.Known, optimizer: Optimizer) -> None:
         if self.stream.steps == 0 and not known.in_initial_state:
             known.in_initial_state = True
+            known.starts_lazily = any(map(nn.parameter.is_lazy, _optimizers.parameters_of(optimizer)))
             _optimizers.record_state(self.stream.initial(), optimizer, self.models)
 
     def _adopt_optimized(self, called: nn.Module | None) -> None:
@@ -132,7 +132,7 @@ class Training:
         if self._new_parameters:
             self._new_parameters = False
             for model in self.models.dropped_tensors():
-                self._on_model_death(model)
+                self.models.retire(model)
             for _, optimizer in self.optimizers.living():
                 self._adopt(_optimizers.parameters_of(optimizer), called)
 
@@ -272,6 +272,12 @@ class Training:
                 step.environment(key, value)
         return step
 
+    def _record_first_values(self, parameters: list[torch.Tensor]) -> None:
+        """For those that step 0 lacks. These are leads, since a resumed run may have the same ones in its step 0."""
+        for parameter in parameters:
+            name = f"first_value.{self.models.name(parameter)}"
+            record_tensor(self.stream.current(), Channel.setting, name, parameter, Role.lead)
+
     def before_update(self, optimizer: Optimizer, scaler: Mapping[str, object]) -> None:
         known = self.optimizers.add(optimizer)
         parameters = _optimizers.parameters_of(optimizer)
@@ -281,6 +287,8 @@ class Training:
             model.active = True
             self._record_mode(model)
         self._record_initial_state(known, optimizer)
+        if not known.updates and (self.stream.steps or known.starts_lazily):
+            self._record_first_values(parameters)
         self.record_environment().environment("optimizer_kernel", _optimizers.implementation(optimizer))
         step = self.stream.current()
         _optimizers.record_hyperparameters(step, optimizer)
@@ -331,6 +339,8 @@ class Training:
         step = self.stream.current()
         self.models.refresh()
         self._bystanders.forget_adopted()
+        if self.stream.steps:
+            self._bystanders.look_among(all_modules())
         if names := self._bystanders.names():
             step.lead("unrecorded_models", names.encode())
         _record_entries(step, self.models.state(self.models.all, everything=True, final=True))
