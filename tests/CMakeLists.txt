@@ -32,7 +32,9 @@ function(repro_tests name)
   target_link_libraries(${name} PRIVATE repro_test_support repro_report Catch2::Catch2WithMain ${arg_LINKS})
   target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL)
   add_dependencies(${name} repro_tools fixture_counter)
-  catch_discover_tests(${name} TEST_PREFIX "${name}: " DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 600)
+  # glibc then overwrites all that is freed, which shows a stale pointer also within HDF5, where ASan does not look.
+  catch_discover_tests(${name} TEST_PREFIX "${name}: " DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 600
+    ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.perturb=165:glibc.malloc.tcache_count=0)
 endfunction()
 
 function(repro_skipped name reason)

@@ -101,32 +101,6 @@ herr_t truncate_file(H5FD_t* base, hid_t /*transfer*/, hbool_t /*closing*/) {
 herr_t skip_lock(H5FD_t* /*file*/, hbool_t /*exclusive*/) { return 0; }
 herr_t skip_unlock(H5FD_t* /*file*/) { return 0; }
 
-Handle register_driver() {
-  H5FD_class_t driver{};
-#if H5_VERSION_GE(1, 13, 2)
-  driver.version = H5FD_CLASS_VERSION;
-  driver.value = 471;  // from the range that HDF5 leaves for private use
-#endif
-  driver.name = "repro-audit";
-  driver.maxaddr = std::numeric_limits<off_t>::max();
-  driver.fc_degree = H5F_CLOSE_WEAK;
-  driver.open = open_file;
-  driver.close = close_file;
-  driver.cmp = compare_files;
-  driver.query = query_features;
-  driver.get_eoa = get_allocated;
-  driver.set_eoa = set_allocated;
-  driver.get_eof = get_size;
-  driver.read = read_bytes;
-  driver.write = write_bytes;
-  driver.truncate = truncate_file;
-  driver.lock = skip_lock;
-  driver.unlock = skip_unlock;
-  const H5FD_mem_t free_lists[] = H5FD_FLMAP_DICHOTOMY;  // NOLINT(modernize-avoid-c-arrays)
-  std::ranges::copy(free_lists, driver.fl_map);
-  return Handle(H5FDregister(&driver));
-}
-
 /// A program that links another HDF5 lends it to us, and HDF5 aborts when headers and library disagree.
 void check_library_version() {
   unsigned major = 0;
@@ -154,9 +128,34 @@ void Sink::write(const void* data, std::size_t count, std::uint64_t address) noe
   size = std::max(size, address + count);
 }
 
-Handle create_file(const std::shared_ptr<Sink>& sink, const char* name) {
+Handle register_driver() {
   check_library_version();
-  const Handle driver = register_driver();
+  H5FD_class_t driver{};
+#if H5_VERSION_GE(1, 13, 2)
+  driver.version = H5FD_CLASS_VERSION;
+  driver.value = 471;  // from the range that HDF5 leaves for private use
+#endif
+  driver.name = "repro-audit";
+  driver.maxaddr = std::numeric_limits<off_t>::max();
+  driver.fc_degree = H5F_CLOSE_WEAK;
+  driver.open = open_file;
+  driver.close = close_file;
+  driver.cmp = compare_files;
+  driver.query = query_features;
+  driver.get_eoa = get_allocated;
+  driver.set_eoa = set_allocated;
+  driver.get_eof = get_size;
+  driver.read = read_bytes;
+  driver.write = write_bytes;
+  driver.truncate = truncate_file;
+  driver.lock = skip_lock;
+  driver.unlock = skip_unlock;
+  const H5FD_mem_t free_lists[] = H5FD_FLMAP_DICHOTOMY;  // NOLINT(modernize-avoid-c-arrays)
+  std::ranges::copy(free_lists, driver.fl_map);
+  return Handle(H5FDregister(&driver));
+}
+
+Handle create_file(hid_t driver, const std::shared_ptr<Sink>& sink, const char* name) {
   const Handle access(H5Pcreate(H5P_FILE_ACCESS));
   check(H5Pset_driver(access, driver, nullptr));
   check(H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110));

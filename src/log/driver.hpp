@@ -35,7 +35,10 @@ struct Sink {
   std::uint64_t last_rows_address = 0;
 };
 
+/// Keep it until its file is closed: where a file holds the last reference, HDF5 frees the driver and then calls it.
+Handle register_driver();
+
 /// Creates an HDF5 file on the sink.
-Handle create_file(const std::shared_ptr<Sink>& sink, const char* name);
+Handle create_file(hid_t driver, const std::shared_ptr<Sink>& sink, const char* name);
 
 }  // namespace repro::log

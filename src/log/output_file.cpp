@@ -30,7 +30,8 @@ OutputFile::OutputFile(const std::filesystem::path& path) : temporary_(temporary
   sink_ = std::make_shared<Sink>(descriptor);
   try {
     const Hdf5Scope scope;
-    file_ = create_file(sink_, temporary_.c_str());
+    driver_ = register_driver();
+    file_ = create_file(driver_, sink_, temporary_.c_str());
     write_attribute(file_, "repro_audit_format", format_version);
     streams_ = create_group(file_, "streams");
   } catch (...) {

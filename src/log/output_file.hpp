@@ -35,6 +35,7 @@ class OutputFile {
  private:
   std::filesystem::path temporary_;
   std::shared_ptr<Sink> sink_;
+  Handle driver_;
   Handle file_;
   Handle streams_;
 };
