@@ -97,6 +97,14 @@ bool RecordComparer::judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t s
     (in_a ? lone.b : lone.a) = in_a ? b_->latest(key, step - offset_) : a_->latest(key, step);
     return judge(diff, lone);
   }
+  // A weight that was frozen in mid-run may keep its last gradient, and is then recorded at every step.
+  if (key.channel == Channel::weight && scope != Scope::end) {
+    const auto frozen = in_a ? b_->latest_frozen(key, step - offset_) : a_->latest_frozen(key, step);
+    if (frozen && frozen->value == entry.value) {
+      (in_a ? lone.b : lone.a) = frozen;
+      return judge(diff, lone);
+    }
+  }
   // Where both runs record a name, and one does so more often, they did different things.
   const bool only_one_has_it = lone.other_lacks_name || scope == Scope::after_resume;
   // An optimizer may be gone by the end.

@@ -65,6 +65,10 @@ std::optional<log::Entry> Timeline::latest(const log::StoredKey& key, std::int64
       }
     }
   }
+  return latest_frozen(key, step);
+}
+
+std::optional<log::Entry> Timeline::latest_frozen(const log::StoredKey& key, std::int64_t step) const {
   if (step < frozen_until_) {
     frozen_.clear();
     frozen_until_ = -1;

@@ -44,6 +44,8 @@ class Timeline {
 
   /// The latest entry for the same weight, buffer or optimizer state, at `step` or before.
   [[nodiscard]] std::optional<log::Entry> latest(const log::StoredKey& key, std::int64_t step) const;
+  /// Likewise, among the entries of frozen weights.
+  [[nodiscard]] std::optional<log::Entry> latest_frozen(const log::StoredKey& key, std::int64_t step) const;
 
  private:
   struct Piece {

@@ -160,6 +160,11 @@ bool Stream::begin_update(std::int64_t count) {
   return !thinned_;
 }
 
+void Stream::forget_weight(std::string_view name) {
+  settle();
+  if (const auto term = history_.weights.extract(digest::hash_text(name))) history_.weights_sum -= term.mapped();
+}
+
 void Stream::keep_for_end(Channel channel, std::string_view name, const Tensor& tensor, Role role) {
   if (history_.selection.takes(channel, name)) kept_for_end_.push_back(current_.measure(channel, name, tensor, role));
 }

@@ -78,6 +78,9 @@ class Stream {
   void settle();
   /// Whether it has as many steps as --steps allows. The front end then ends it, and the program.
   [[nodiscard]] bool is_at_limit() const { return setup_.options.steps > 0 && history_.steps >= setup_.options.steps; }
+  /// For a name that the model no longer has. A run that is resumed from here finds this step by the weights it has.
+  void forget_weight(std::string_view name);
+
   /// Hashes a tensor that is about to go, and adds it to the end record.
   void keep_for_end(Channel channel, std::string_view name, const Tensor& tensor, Role role);
   void end(bool ok) noexcept;

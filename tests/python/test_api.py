@@ -2,12 +2,10 @@
 
 import argparse
 import collections
-import gc
-import pickle
+import inspect
 import random
 import signal
 import sys
-import weakref
 from pathlib import Path
 
 import h5py
@@ -15,24 +13,11 @@ import numpy as np
 import pytest
 import torch
 from support import EXAMPLES, entries, ids, outcome, record, run, script, shown, steps
+from tiny import start, train
 from torch import nn
-from torch.nn.utils import parametrize, prune
 
 import repro_audit
 from repro_audit import Recorder
-
-
-def start():
-    torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1))
-    return model, torch.optim.Adam(model.parameters())
-
-
-def train(model, optimizer, count):
-    for _ in range(count):
-        optimizer.zero_grad()
-        model(torch.randn(8, 4)).sum().backward()
-        optimizer.step()
 
 
 def recorded(value):
@@ -188,101 +173,15 @@ def test_options_and_vocabularies_among_a_forwards_arguments_are_no_batch():
     assert list(entries("a.h5", 1, "batch")) == ["input.0"]
 
 
-def test_a_forward_that_only_finds_shapes_and_a_pickled_checkpoint_raise_no_false_alarm():
-    def fresh():
-        torch.manual_seed(0)
-        features = nn.Linear(4, 4)
-        model = nn.Sequential(features, nn.Linear(features(torch.zeros(1, 4)).shape[1], 1))
-        optimizer = torch.optim.Adam(model.parameters())
-        return model, optimizer, torch.optim.lr_scheduler.StepLR(optimizer, 9)
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_and_inspect_still_know_the_wrapped_functions():
+    def slope(x: torch.Tensor):
+        torch.autograd.backward([x.sum()])
+        return torch.autograd.grad([(x * x).sum()], [x])[0]
 
-    with Recorder("whole.h5"):
-        parts = fresh()
-        train(*parts[:2], 2)
-        saved = pickle.dumps(parts), torch.get_rng_state()
-        train(*parts[:2], 2)
-    with Recorder("resumed.h5"):
-        nn.Linear(4, 4)(torch.zeros(4))
-        parts = pickle.loads(saved[0])
-        torch.set_rng_state(saved[1])
-        train(*parts[:2], 2)
-    assert list(entries("whole.h5", 0, "weight")) == ["0.weight", "0.bias", "1.weight", "1.bias"]
-    assert outcome("whole.h5", "resumed.h5") == "identical"
-
-
-def test_when_the_collector_frees_a_model_decides_nothing():
-    for log in ("early.h5", "late.h5"):
-        with Recorder(log):
-            first = start()
-            train(*first, 2)
-            if log == "early.h5":
-                del first
-                gc.collect()
-            train(*start(), 2)
-    assert outcome("early.h5", "late.h5") == "identical"
-
-
-@pytest.mark.parametrize("tied", [False, True])
-def test_a_model_that_outlives_its_wrapper_is_followed_to_the_end_and_the_rest_let_go(tied):
-    for log, factor, collected in (("a.h5", 2, True), ("late.h5", 2, False), ("b.h5", 3, True)):
-        with Recorder(log):
-            model, _ = start()
-            wrapper = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4), model)
-            if tied:
-                wrapper[1].weight = model[0].weight
-            train(wrapper, torch.optim.SGD(wrapper.parameters()), 2)
-            dropped = weakref.ref(wrapper[0].weight)
-            if collected:
-                del wrapper
-                gc.collect()
-                assert dropped() is None
-            model[0].weight.data *= factor
-    assert outcome("a.h5", "late.h5") == "identical"
-    assert outcome("a.h5", "b.h5") == f"end weight {'1.weight' if tied else '2.0.weight'}"
-
-
-@pytest.mark.parametrize(
-    ("move", "name"),
-    [
-        (lambda layer: prune.l1_unstructured(layer, "weight", 0.5), "0.weight_orig"),
-        (
-            lambda layer: parametrize.register_parametrization(layer, "weight", nn.Tanh()),
-            "0.parametrizations.weight.original",
-        ),
-    ],
-)
-def test_a_parameter_that_is_moved_in_mid_run_is_recorded_under_its_new_name(move, name):
-    model, optimizer = start()
     with Recorder("a.h5"):
-        train(model, optimizer, 1)
-        move(model[0])
-        train(model, optimizer, 1)
-    assert name in entries("a.h5", 2, "weight")
-    assert entries("a.h5", 2, "gradient").keys() == entries("a.h5", 2, "weight").keys()
-
-
-@pytest.mark.parametrize("part", ["model", "layer", "lazy"])
-def test_other_first_values_are_the_cause_also_where_step_0_lacks_them(part):
-    class Lazy(nn.LazyLinear):
-        def reset_parameters(self):
-            if not self.has_uninitialized_params():
-                nn.init.constant_(self.weight, value)
-
-    for log, value in (("a.h5", 1), ("b.h5", 2)):
-        with Recorder(log):
-            model, optimizer = start()
-            if part == "lazy":
-                model[1] = Lazy(1, bias=False)
-            else:
-                train(model, optimizer, 2)
-                model = start()[0] if part == "model" else model
-                model[1] = nn.Linear(4, 1)
-                nn.init.constant_(model[1].weight, value)
-            train(model, torch.optim.Adam(model.parameters()), 2)
-    report = repro_audit.diff("a.h5", "b.h5")
-    assert (report.causes[0].id, report.causes[0].confidence) == ("initial-state", "likely")
-    assert "1.weight` differs" in report.causes[0].evidence[0]
-    assert report.warnings == []
+        assert torch.jit.script(slope)(torch.ones(1, requires_grad=True)) == 2
+        assert "def _wrapped_call_impl" in inspect.getsource(nn.Module.__call__)
 
 
 def test_a_warning_names_the_same_line_as_without_a_recorder():
@@ -298,20 +197,6 @@ def test_a_warning_names_the_same_line_as_without_a_recorder():
     plain = run(sys.executable, program).stderr
     assert "script.py:6" in plain
     assert record("a.h5", program).stderr.startswith(plain)
-
-
-def test_bare_tensors_are_let_go_and_their_final_state_counts():
-    with Recorder("a.h5"):
-        tensors = []
-        for _ in range(4):
-            point = torch.ones(2, requires_grad=True)
-            optimizer = torch.optim.SGD([point])
-            point.sum().backward()
-            optimizer.step()
-            tensors.append(weakref.ref(point))
-        assert tensors[1]() is None
-    assert list(entries("a.h5", 3, "weight")) == ["parameter2"]
-    assert len(entries("a.h5", 5, "weight")) == 4
 
 
 def test_equal_values_have_equal_digests_whatever_holds_them():
@@ -382,21 +267,6 @@ def test_include_and_exclude_thin_the_log_and_are_reported():
     assert ids(repro_audit.diff("a.h5", "a.h5").left_out) == ["include", "exclude"]
     report = repro_audit.diff("a.h5", "b.h5")
     assert (report.verdict, ids(report.reasons)) == ("inconclusive", ["unlike-options"])
-
-
-def test_a_model_that_is_not_trained_is_listed_as_left_out_until_it_is_watched():
-    for watched in (False, True):
-        model, optimizer = start()
-        average = torch.optim.swa_utils.AveragedModel(model)
-        with Recorder("a.h5", *[average] * watched, force=True):
-            train(model, optimizer, 2)
-        assert ("AveragedModel" in repro_audit.diff("a.h5", "a.h5").text) != watched
-    del average
-    gc.collect()
-    with Recorder("late.h5"):
-        train(model, optimizer, 2)
-        average = torch.optim.swa_utils.AveragedModel(model)
-    assert "AveragedModel" in repro_audit.diff("late.h5", "late.h5").text
 
 
 def test_options_can_be_given_as_on_the_command_line():

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from torch import nn
 
-from repro_audit._models import Models, unwrapped
+from repro_audit._models import Models
+from repro_audit._modules import unwrapped
 
 _MOST_NAMES = 5
 

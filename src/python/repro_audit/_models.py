@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import gc
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,50 +10,15 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
+from repro_audit._modules import Graft, all_modules, submodules, unwrapped
 from repro_audit._native import Channel, Role
 from repro_audit._tensors import gradient_of
 
 Tensors = Mapping[str, torch.Tensor | None]
 Entry = tuple[Channel, str, torch.Tensor, Role]
 
-# The attributes under which torch's own wrappers keep the model.
-_WRAPPED = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_forward_module", "_original_module"}
-_PARALLEL = (nn.parallel.DistributedDataParallel, nn.DataParallel)
 # Searching all objects is slow, and some programs make an optimizer at every step.
 _MOST_SEARCHES = 32
-
-
-def _is_wrapped(parent: nn.Module, name: str) -> bool:
-    return name in _WRAPPED or (name == "module" and isinstance(parent, _PARALLEL))
-
-
-def unwrapped(module: nn.Module) -> nn.Module:
-    for name, child in module._modules.items():
-        if child is not None and _is_wrapped(module, name):
-            return unwrapped(child)
-    return module
-
-
-def _walk(module: nn.Module, prefix: str, parent: int, found: list[tuple[nn.Module, str, int]], seen: set[int]) -> None:
-    if id(module) in seen:
-        return
-    seen.add(id(module))
-    found.append((module, prefix, parent))
-    index = len(found) - 1
-    for name, child in module._modules.items():
-        if child is not None:
-            _walk(child, prefix if _is_wrapped(module, name) else f"{prefix}{name}.", index, found, seen)
-
-
-def _submodules(root: nn.Module) -> list[tuple[nn.Module, str, int]]:
-    """Each with the prefix of its names and the index of its parent."""
-    found: list[tuple[nn.Module, str, int]] = []
-    _walk(root, "", 0, found, set())
-    return found
-
-
-def has_parameters(module: nn.Module) -> bool:
-    return any(value is not None for part in module.modules() for _, value in part._parameters.items())
 
 
 class Model:
@@ -73,8 +37,8 @@ class Model:
         self.versions: dict[str, tuple[int, int]] = {}
         self.survivors: dict[int, weakref.ref[nn.Module]] = {}  # by index, the parts that have outlived the root
 
-    def look(self, root: nn.Module) -> None:
-        parts = _submodules(root)
+    def look(self, root: nn.Module, graft: Graft | None = None) -> None:
+        parts = submodules(root, graft)
         self.weights = [(self.prefix + prefix, part._parameters) for part, prefix, _ in parts]
         self.buffers = [(self.prefix + prefix, part._buffers) for part, prefix, _ in parts]
         self._modes = [(weakref.ref(part), prefix[:-1], parent) for part, prefix, parent in parts]
@@ -124,9 +88,10 @@ class _Place(NamedTuple):
 
 
 class Models:
-    def __init__(self, keep_final_state: Callable[[Model], None]) -> None:
+    def __init__(self, keep_final_state: Callable[[Model], None], forget_name: Callable[[str], None]) -> None:
         self.all: list[Model] = []
         self._keep_final_state = keep_final_state
+        self._forget_name = forget_name
         self._owners: dict[int, _Place] = {}  # by the tensor's id
         self._prefixes: set[str] = set()
         self._numbered = 0
@@ -139,13 +104,21 @@ class Models:
     def name(self, tensor: torch.Tensor) -> str | None:
         return found.name if (found := self._owners.get(id(tensor))) else None
 
-    def refresh(self) -> None:
-        """Follows modules that have gained or replaced tensors. A tensor keeps its first name."""
-        self._owners = {}
+    def refresh(self, graft: Graft | None = None) -> None:
+        """Follows modules that have gained, replaced or renamed tensors."""
+        before, self._owners = self._owners, {}
         for model in list(self.all):
             if (root := model.root()) is not None:
-                model.look(root)
+                model.look(root, graft)
             self._claim(model)
+        for name in {at.name for at in list(before.values())} - {at.name for at in list(self._owners.values())}:
+            self._forget_name(name)
+
+    def before_graft(self, graft: Graft) -> None:
+        """A model that has died can no longer be searched for its new parts."""
+        own = vars(graft[0]).get("_parameters")
+        if any(table is own for model in self.all for _, table in model.weights):
+            self.refresh(graft)
 
     def _claim(self, model: Model) -> None:
         for prefix, table in model.weights + model.buffers:
@@ -211,7 +184,8 @@ class Models:
                     if self.owner(tensor) is model:
                         del self._owners[id(tensor)]
 
-        living = {index: part for index in held if (part := model.part(index)) is not None}
+        own = (index for index, tensors in held.items() if any(self.owner(tensor) is model for tensor in tensors))
+        living = {index: part for index in own if (part := model.part(index)) is not None}
         model.survivors = {i: weakref.ref(part, functools.partial(on_part_death, i)) for i, part in living.items()}
         if not living:
             self.retire(model)
@@ -271,7 +245,7 @@ class Models:
         best: dict[int, tuple[tuple[int, bool, int], nn.Module]] = {}
         for module in [*modules, *([] if called is None else [called])]:
             module = unwrapped(module)
-            parts = _submodules(module)
+            parts = submodules(module)
             held = {id(value) for part, _, _ in parts for _, value in part._parameters.items() if value is not None}
             rank = len(held), module is called, len(parts)
             for key in held & wanted:
@@ -298,15 +272,6 @@ class Models:
             (prefix + key, tensor)
             for prefix, table in tables
             for key, tensor in table.items()
-            if tensor is not None and ((owner := self._owners.get(id(tensor))) is None or owner.name == prefix + key)
+            if tensor is not None
+            and ((at := self._owners.get(id(tensor))) is None or at.name == prefix + key or at.key not in at.table)
         ]
-
-
-def all_modules() -> list[nn.Module]:
-    # Not isinstance, which makes proxies and deprecated names speak up.
-    return [thing for thing in gc.get_objects() if issubclass(type(thing), nn.Module) and _is_whole(thing)]
-
-
-def _is_whole(module: nn.Module) -> bool:
-    """Not so for one whose constructor is still running, or has failed."""
-    return "_modules" in vars(module) and "_parameters" in vars(module)

@@ -44,6 +44,10 @@ def is_active() -> bool:
     return not _thread.busy and not _process.exiting and (_UNDER_WRAPPER or _process.session is not None)
 
 
+def has_steps() -> bool:
+    return _process.session is not None and _process.session.stream.steps > 0
+
+
 def current() -> Session | None:
     """Under `repro record`, a process that nothing has claimed gets a session when it first needs one."""
     if _process.session is None and _UNDER_WRAPPER:

@@ -6,6 +6,7 @@ and dispatch modes change results. So a few functions are wrapped, and each wrap
 
 import dataclasses
 import functools
+import linecache
 import sys
 import threading
 import weakref
@@ -21,6 +22,7 @@ from torch.utils import data
 
 from repro_audit import _imposed, _native, _operators, _process
 from repro_audit._dynamo import Function, is_pretending, is_traced, not_compiled, unseen
+from repro_audit._modules import Graft
 from repro_audit._training import Training
 
 
@@ -42,6 +44,8 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+# The only frames that `warnings` does not count have "importlib" and "_bootstrap" in their file's name.
+_UNCOUNTED = "<frozen repro_audit, skipped like importlib._bootstrap>"
 
 
 def _tell_training(method: Callable[..., object], *arguments: object) -> None:
@@ -63,8 +67,7 @@ def tell(method: Callable[..., object], *arguments: object) -> None:
 
 def _in_between(wrapper: Function) -> Function:
     """For a wrapper that stays on the stack. A warning's place, and so its filter, is found by counting frames."""
-    # The only frames that are not counted are those with these two words in their file's name.
-    wrapper.__code__ = wrapper.__code__.replace(co_filename="<frozen repro_audit, skipped like importlib._bootstrap>")
+    wrapper.__code__ = wrapper.__code__.replace(co_filename=_UNCOUNTED)
     return not_compiled(wrapper)
 
 
@@ -94,6 +97,12 @@ def _wrap_module_call() -> None:
     nn.Module.__call__ = _wrapped_call_impl
 
 
+def _replace_in_autograd(wrapper: Callable[..., object]) -> None:
+    setattr(torch.autograd, wrapper.__name__, wrapper)
+    # TorchScript knows these functions by their identity, and would try to compile the wrapper.
+    torch.jit._builtins._register_builtin(wrapper, f"aten::{wrapper.__name__}")
+
+
 def _wrap_backward() -> None:
     original = torch.autograd.backward
 
@@ -112,7 +121,7 @@ def _wrap_backward() -> None:
             tell(_after_backward)
         return result
 
-    torch.autograd.backward = backward
+    _replace_in_autograd(backward)
 
 
 def _wrap_grad() -> None:
@@ -126,7 +135,7 @@ def _wrap_grad() -> None:
             tell(Training.ensure_forward)
         return original(*args, **kwargs)
 
-    torch.autograd.grad = grad
+    _replace_in_autograd(grad)
 
 
 def _after_backward(training: Training) -> None:
@@ -264,6 +273,16 @@ def _note_optimizer(training: Training, optimizer: Optimizer) -> None:
     training.add_optimizer(optimizer).count = None
 
 
+@not_compiled
+def _before_graft(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+    if not is_traced() and _process.has_steps():
+        tell(_note_graft, (parent, name, child))
+
+
+def _note_graft(training: Training, graft: Graft) -> None:
+    training.models.before_graft(graft)
+
+
 def _note_loader(training: Training, loader: "data.DataLoader[Any]") -> None:
     training.loader = {
         "loader.batch_size": str(loader.batch_size),
@@ -305,6 +324,7 @@ def _watch_loss_functions() -> None:
 
 @functools.cache
 def install() -> None:
+    linecache.cache[_UNCOUNTED] = 0, None, linecache.getlines(__file__), _UNCOUNTED
     _process.follow_process()
     _process.shield = torch._C.DisableTorchFunction
     _wrap_module_call()
@@ -312,6 +332,7 @@ def install() -> None:
     _wrap_grad()
     _wrap_scaler()
     _watch_loss_functions()
+    nn.modules.module.register_module_module_registration_hook(_before_graft)
     register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_after_step)
     _follow(Optimizer, "add_param_group", _note_optimizer)

@@ -11,7 +11,8 @@ from torch.optim import Optimizer
 
 from repro_audit import _generators, _optimizers, _pools, _process, _runtime, _values
 from repro_audit._bystanders import Bystanders
-from repro_audit._models import Entry, Model, Models, all_modules, has_parameters, mode_of, unwrapped
+from repro_audit._models import Entry, Model, Models, mode_of
+from repro_audit._modules import all_modules, has_parameters, unwrapped
 from repro_audit._native import Channel, Role, Step
 from repro_audit._tensors import UnreadableError, describe, gradient_of, record_tensor
 
@@ -38,7 +39,7 @@ class Training:
     def __init__(self, session: "Session") -> None:
         self._session = session
         self.stream = session.stream
-        self.models = Models(self._keep_final_state)
+        self.models = Models(self._keep_final_state, self.stream.forget_weight)
         self.optimizers = _optimizers.Optimizers()
         self.loader: dict[str, str] = {}
         self.explicit_batch = False  # the program has named the batch, so forwards don't
