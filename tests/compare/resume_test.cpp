@@ -118,7 +118,7 @@ TEST_CASE("a run with no replicas and no restarts shows nothing by itself") {
 TEST_CASE("a step that does not hold what was restored wrongly does not clear it") {
   const Scratch scratch;
   // A second optimizer's state, which only these records hold.
-  const auto holding = [](int from, int to, std::set<int> steps, float value) {
+  const auto holding = [](int from, int to, const std::set<int>& steps, float value) {
     return MadeRun{.from = from, .to = to, .extra = [=](int step, record::Step& entries) {
                      if (steps.contains(step)) add_floats(entries, Channel::optimizer, "other", {value, 1});
                    }};
