@@ -130,6 +130,14 @@ void saw_module(const void* module) noexcept {
   note([&] { process->catalog.add(*static_cast<const torch::nn::Module*>(module)); });
 }
 
+void saving(const void* address) noexcept {
+  // A thread that only writes checkpoints is no trainer, and the module may be in use meanwhile.
+  if (!thread_trains) return;
+  const auto& module = *static_cast<const torch::nn::Module*>(address);
+  saw_module(address);
+  track([&](Tracker& tracker) { tracker.on_save(module); });
+}
+
 void set_training(const void* module, bool training) noexcept {
   note([&] { process->catalog.add(*static_cast<const torch::nn::Module*>(module)).set_training(training); });
 }
@@ -236,8 +244,8 @@ void exiting(int status) noexcept {
 
 extern "C" REPRO_API const repro::attach::Hooks* repro_attach_v1(bool at_start) noexcept {
   using namespace repro::attach;  // NOLINT(google-build-using-namespace)
-  static constexpr Hooks hooks{saw_module,  set_training, adding_group, tensor_backward, backward,
-                               before_step, after_step,   unobserved,   set_paused,      exiting};
+  static constexpr Hooks hooks{saw_module,  saving,     set_training, adding_group, tensor_backward, backward,
+                               before_step, after_step, unobserved,   set_paused,   exiting};
   try {
     const auto wrapper = repro::record::find_wrapper();
     if (!wrapper) return nullptr;

@@ -5,6 +5,7 @@ namespace repro::attach {
 
 struct Hooks {
   void (*saw_module)(const void* module) noexcept;
+  void (*saving)(const void* module) noexcept;
   void (*set_training)(const void* module, bool training) noexcept;
   void (*adding_group)(const void* optimizer, const void* group) noexcept;
   void (*tensor_backward)(const void* tensor) noexcept;

@@ -86,6 +86,12 @@ REPRO_MODULE_METHOD("_ZN5torch2nn6Module2toEN3c106DeviceENS2_10ScalarTypeEb", vo
 REPRO_MODULE_METHOD("_ZN5torch2nn6Module9zero_gradEb", void, zero_grad)
 REPRO_MODULE_METHOD("_ZN5torch2nn6Module4loadERNS_9serialize12InputArchiveE", void, load)
 
+REPRO_INTERPOSE("_ZNK5torch2nn6Module4saveERNS_9serialize13OutputArchiveE", void, save,
+                (const void* module, void* archive), {
+                  tell(&Hooks::saving, module);
+                  real(module, archive);
+                })
+
 REPRO_INTERPOSE("_ZN5torch2nn6Module5trainEb", void, train, (const void* module, bool training), {
   tell(&Hooks::set_training, module, training);
   real(module, training);

@@ -104,6 +104,9 @@ void Tracker::on_operator(const libtorch::Operator& call) {
   const auto inputs = sort_inputs(call);
   if ((inputs.model.empty() && !inputs.any_gradient) || is_bookkeeping(call.name)) return;
 
+  // An input that wants a gradient meets the model. These are more likely a layer's own weights.
+  if (inputs.model.empty() && std::ranges::any_of(inputs.data, &at::Tensor::requires_grad))
+    session_.models().has_partial_model = true;
   model_touched_ = model_touched_ || !inputs.model.empty();
   const bool begins = !in_forward_ && model_touched_ && !inputs.data.empty();
   if (begins) enter_forward();
@@ -112,6 +115,12 @@ void Tracker::on_operator(const libtorch::Operator& call) {
   // Within a frozen part, activations look like data too; only what enters it first is the batch.
   if (!begins && !inputs.any_gradient) return;
   for (const auto& tensor : inputs.data) take_batch(tensor);
+}
+
+void Tracker::on_save(const torch::nn::Module& module) {
+  auto& models = session_.models();
+  const auto is_it = [&](const libtorch::Model& model) { return model.outline && model.outline->describes(module); };
+  if (std::ranges::any_of(models.all(), is_it)) models.refresh();
 }
 
 void Tracker::on_backward(const at::Tensor& loss) {

@@ -21,6 +21,8 @@ class Tracker {
   libtorch::Session& session() { return session_; }
 
   void on_operator(const libtorch::Operator& call);
+  /// A model may have got new parts since its last update, and be gone by the end.
+  void on_save(const torch::nn::Module& module);
   void on_backward(const at::Tensor& loss);
   void before_step(const libtorch::Optimizer& optimizer);
   /// Follows `before_step` at once, or after the closure's first run where there is one.

@@ -93,6 +93,9 @@ bool RecordComparer::judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t s
   const bool in_a = lone.a.has_value();
   const bool thinned = log::is_bulky(key.channel) && ((diff.a.commit.flags | diff.b.commit.flags) & log::is_thinned);
   if (thinned || !recorded_alike_) return false;
+  if (log::is_state(key.channel) &&
+      (in_a ? diff.b : diff.a).lead(Channel::setting, std::string(log::borrowed_lead).append(key.name)))
+    return false;
   if (key.frozen && scope != Scope::end) {
     (in_a ? lone.b : lone.a) = in_a ? b_->latest(key, step - offset_) : a_->latest(key, step);
     return judge(diff, lone);

@@ -103,6 +103,17 @@ void ReportBuilder::note_unrecorded(const Timeline& stream) {
         {{"other-models", fmt::format("the weights of {}, which no optimizer trains; a Recorder's `watch` adds them",
                                       models->key->text)}});
   }
+  if (end.lead(log::Channel::setting, log::partial_model_lead)) {
+    left_out({{"partial-model", "any buffers and untrained weights of a model that was not seen as a whole module"}});
+  }
+  std::vector<std::string> borrowed;
+  for (const auto& entry : end.entries) {
+    if (entry.key->lead && entry.key->name.starts_with(log::borrowed_lead))
+      borrowed.emplace_back(entry.key->name.substr(log::borrowed_lead.size()));
+  }
+  if (!borrowed.empty())
+    left_out({{"borrowed-memory",
+               fmt::format("the final state of {}, whose memory torch does not own", some_of(borrowed))}});
   if (const auto every = segment.header_number("every"); every > 1) {
     left_out({{"every", fmt::format("gradients and state, except at multiples of {0} updates (--every {0})", every)}});
   }

@@ -67,7 +67,7 @@ std::optional<Finding> seed(const Case& it) {
 
 /// A later model, a new layer or a lazy one has its first values among the leads of its first update.
 std::optional<Finding> late_initial_state(const Case& it) {
-  constexpr std::string_view prefix = "first_value.";
+  constexpr auto prefix = log::first_value_lead;
   if (!log::is_result(it.channel) || it.is_rounding()) return std::nullopt;
   Lines names;
   for (const auto& entry : it.update().a.entries) {

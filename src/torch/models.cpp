@@ -18,6 +18,16 @@ bool has_moved(Held& held) {
   return std::exchange(held.hashed_at, now) != now;
 }
 
+/// Memory that was lent through from_blob is not kept alive by the tensor, and may be gone once the program is done
+/// with it. Says so, where this one must not be read.
+bool passes_over(record::Step& step, const Held& held, Moment moment) {
+  if ((moment != Moment::last && held.tensor.use_count() > 1) || !held.tensor.has_storage()) return false;
+  const auto& memory = held.tensor.storage().data_ptr();
+  if (!memory.get() || memory.get_context()) return false;
+  step.text(Channel::setting, std::string(log::borrowed_lead) + held.name, "", Role::lead);
+  return true;
+}
+
 void record_weight(record::Step& step, Held& held, Moment moment, const record::Options& options) {
   if (held.tensor.requires_grad() || gradient_of(held.tensor).defined()) {
     held.hashed_at.reset();
@@ -65,6 +75,7 @@ Model& Models::adopt(std::shared_ptr<Outline> outline, std::string_view name) {
 }
 
 Model& Models::adopt(const at::Tensor& weight, std::string_view name) {
+  has_partial_model = has_partial_model || name.empty();
   auto& model = models_.emplace_back();
   hold(model, {unique(name.empty() ? "parameter" + std::to_string(loose_++) : std::string(name)), weight});
   return model;
@@ -104,12 +115,13 @@ void record_state(record::Step& step, const std::vector<Model*>& models, Moment 
                   const record::Options& options) {
   for (auto* model : models) {
     for (auto& held : model->tensors) {
-      if (!held.is_buffer) record_weight(step, held, moment, options);
+      if (!held.is_buffer && !passes_over(step, held, moment)) record_weight(step, held, moment, options);
     }
   }
   for (const auto* model : models) {
     for (const auto& held : model->tensors) {
-      if (held.is_buffer) record_tensor(step, Channel::buffer, held.name, held.tensor);
+      if (held.is_buffer && !passes_over(step, held, moment))
+        record_tensor(step, Channel::buffer, held.name, held.tensor);
     }
   }
 }

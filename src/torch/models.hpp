@@ -51,6 +51,9 @@ class Models {
   void retire_dropped(record::Step* step);
   void retire(Model& model, record::Step* step);
 
+  /// Whether the program has weights that no known module holds, and so perhaps others beside them that are not seen.
+  bool has_partial_model = false;
+
  private:
   struct Place {
     Model* model;

@@ -146,6 +146,7 @@ void Session::finish(bool ok) {
     stream_->begin();
     auto& step = stream_->current();
     record_generators(step);
+    if (models_.has_partial_model) step.text(Channel::setting, log::partial_model_lead, "", Role::lead);
     models_.refresh();
     record_state(step, select_models(true), Moment::last, stream_->setup().options);
     for (const auto& model : models_.all()) {
