@@ -72,11 +72,11 @@ repro_copy_files(repro_setup_headers ${PROJECT_SOURCE_DIR}/include ${REPRO_SUPPO
 
 repro_layer(repro_compare
   SOURCES compare/aftermath.cpp compare/align.cpp compare/chart.cpp compare/diff.cpp compare/draws.cpp
-          compare/elements.cpp compare/health.cpp compare/ignore.cpp compare/inspection.cpp compare/lining.cpp
-          compare/measure.cpp compare/origin.cpp compare/overview.cpp compare/pairing.cpp compare/precision.cpp
-          compare/records.cpp compare/replicas.cpp compare/rounding.cpp compare/seams.cpp compare/sides.cpp
-          compare/split.cpp compare/streams.cpp compare/timeline.cpp compare/trace.cpp compare/trials.cpp
-          compare/verdict.cpp
+          compare/elements.cpp compare/excerpt.cpp compare/health.cpp compare/ignore.cpp compare/inspection.cpp
+          compare/lining.cpp compare/measure.cpp compare/model_names.cpp compare/origin.cpp compare/overview.cpp
+          compare/pairing.cpp compare/precision.cpp compare/records.cpp compare/replicas.cpp compare/rounding.cpp
+          compare/seams.cpp compare/sides.cpp compare/split.cpp compare/streams.cpp compare/timeline.cpp
+          compare/trace.cpp compare/trials.cpp compare/twins.cpp compare/verdict.cpp
   LINKS repro_log fmt::fmt)
 repro_compile_together(repro_compare)
 

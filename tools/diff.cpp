@@ -32,7 +32,9 @@ Action define_diff(CLI::App& command) {
           "B starts from this step of A (by default, found from the weights)")
       ->type_name("N");
   command.add_flag("--common-steps", options.common_steps, "Let runs of other lengths count as identical");
-  add_stream_option(command, options, "Compare only these streams; for a trial, also 3, lr=0.01 or match");
+  add_pair_option(command, "--stream", options.streams,
+                  "Compare only these streams; for a trial, also 3, lr=0.01 or match");
+  add_pair_option(command, "--model", options.models, "Compare two models of one run, as in model0:model1");
   add_tolerance_options(command, options);
   arguments->output.add_to(command);
 

@@ -22,7 +22,8 @@ Action define_explain(CLI::App& command) {
       "Exit status: 0 identical, 1 diverged, 2 inconclusive or an error.");
   command.add_option("A", arguments->a, "A shell command")->required()->type_name("'COMMAND'");
   command.add_option("B", arguments->b, "Another; by default, A again")->type_name("'COMMAND'");
-  add_stream_option(command, request.options.comparing, "Compare these streams; with one command, both of one run");
+  add_pair_option(command, "--stream", request.options.comparing.streams,
+                  "Compare these streams; with one command, both of one run");
   command.add_flag("--resume", request.resume, "B resumes A: its folder starts as a copy of A's");
   command.add_option("--budget", request.budget, "Make at most N runs")
       ->check(CLI::Range(2, 100'000, ""))

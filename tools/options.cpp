@@ -37,12 +37,13 @@ void add_ignore_option(CLI::App& command, DiffOptions& options) {
   add_list(command, "--ignore", options.ignore, "Do not compare a CHANNEL, NAMES or CHANNEL:NAMES; * and ? match");
 }
 
-void add_stream_option(CLI::App& command, DiffOptions& options, const std::string& description) {
+void add_pair_option(CLI::App& command, const std::string& name,
+                     std::optional<std::pair<std::string, std::string>>& pair, const std::string& description) {
   const auto read = [&](const std::string& text) {
     const auto colon = text.find(':');
-    options.streams = {text.substr(0, colon), text.substr(colon + 1)};
+    pair = {text.substr(0, colon), text.substr(colon + 1)};
   };
-  command.add_option_function<std::string>("--stream", read, description)->type_name("A:B");
+  command.add_option_function<std::string>(name, read, description)->type_name("A:B");
 }
 
 void add_tolerance_options(CLI::App& command, DiffOptions& options) {

@@ -12,7 +12,9 @@ namespace repro::tools {
 void add_recording_options(CLI::App& command, record::Options& options);
 
 void add_ignore_option(CLI::App& command, DiffOptions& options);
-void add_stream_option(CLI::App& command, DiffOptions& options, const std::string& description);
+/// Takes A:B, or one name for both.
+void add_pair_option(CLI::App& command, const std::string& name,
+                     std::optional<std::pair<std::string, std::string>>& pair, const std::string& description);
 /// --tolerance and --horizon.
 void add_tolerance_options(CLI::App& command, DiffOptions& options);
 

@@ -33,6 +33,8 @@ struct DiffOptions {
   /// config ("lr=0.01,width=8"), or as the one whose config and settings agree with the other side's ("match").
   std::optional<std::pair<std::string, std::string>> streams{};
   std::optional<Tolerance> tolerance{};
+  /// For `self_diff`: compare these two models of the run, such as "model0" and "model1".
+  std::optional<std::pair<std::string, std::string>> models{};
   /// Called now and then during long work, with a fraction from 0 to 1.
   std::function<void(std::string_view task, double fraction)> progress{};
 };
@@ -254,7 +256,8 @@ struct Report {
 /// Each path is a log or a folder of logs. Throws an Error where one cannot be read or an option makes no sense.
 REPRO_API Report diff(const std::filesystem::path& a, const std::filesystem::path& b, const DiffOptions& options = {});
 
-/// Compares a run with itself: its replicas, and each restart with what came before it; or the two `streams`.
+/// Compares a run with itself: its replicas, and each restart with what came before it; or the two `streams` or
+/// `models`.
 REPRO_API Report self_diff(const std::filesystem::path& run, const DiffOptions& options = {});
 
 REPRO_API std::string to_text(const Report& report, bool colour = false);

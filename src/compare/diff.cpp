@@ -188,9 +188,9 @@ Result inspect(const log::Run& run, const DiffOptions& options) {
   report.check_run(run);
   report.reason(missing_workers(run));
   if (!has_pairs) {
-    report.reason(
-        {{"nothing-compared",
-          fmt::format("{} has no replicas and no restarts. Give a second log, or --stream A:B", run.path.string())}});
+    report.reason({{"nothing-compared",
+                    fmt::format("{} has no replicas and no restarts. Give a second log, --stream A:B or --model A:B",
+                                run.path.string())}});
   }
   auto result = report.finish(context);
   result.streams[0] = inspection.timelines();
@@ -250,6 +250,15 @@ Result compare_within(const log::Run& run, const DiffOptions& options) {
                             options.offset ? "an offset" : "a tolerance"));
   }
   return inspect(run, options);
+}
+
+Result compare_twins(const Twins& twins, DiffOptions options) {
+  // Their steps were paired when they were separated.
+  options.offset = 0;
+  auto result = compare_runs(twins.runs[0], twins.runs[1], options);
+  auto& left_out = result.report.left_out;
+  left_out.insert(left_out.end(), twins.left_out.begin(), twins.left_out.end());
+  return result;
 }
 
 }  // namespace repro::compare

@@ -45,9 +45,13 @@ Examination examine(const Source& a, const std::optional<Source>& b, const DiffO
     run.path = source.name;
     return run;
   };
+  if (b && options.models) throw Error("--model compares two models of one run. Give one log.");
   const auto run_a = read(a);
   const auto run_b = b ? read(*b) : log::Run();
-  auto result = b ? compare::compare_runs(run_a, run_b, options) : compare::compare_within(run_a, options);
+  const auto twins = options.models ? std::optional(compare::separate_models(run_a, options)) : std::nullopt;
+  auto result = b       ? compare::compare_runs(run_a, run_b, options)
+                : twins ? compare::compare_twins(*twins, options)
+                        : compare::compare_within(run_a, options);
   add_warnings(result);
   add_causes(result, options);
   auto chart = with == With::chart ? compare::chart_of(result, options) : compare::Chart();

@@ -121,6 +121,9 @@ inline constexpr std::string_view first_value_lead = "first_value.";
 inline constexpr std::string_view borrowed_lead = "borrowed.";
 inline constexpr std::string_view partial_model_lead = "partial_model";
 
+/// The name of the entry into which a channel's are folded once a record is full.
+inline constexpr std::string_view further_entries = "(further entries)";
+
 inline constexpr std::uint32_t whole_channel = 0xFFFFFFFF;
 /// Buffers that are as they last were have a total of their own, so that a large mask does not hide running statistics.
 inline constexpr std::uint32_t resting_buffers = whole_channel - 1;

@@ -132,7 +132,9 @@ void bind_stream(nb::module_& module) {
       .def("settle", [](Self self) { self.stream->settle(); })
       .def("begin_update", [](Self self, std::int64_t count) { return self.stream->begin_update(count); })
       .def("commit",
-           [](Self self, std::uint32_t optimizer, std::int64_t count) { self.stream->commit({optimizer, count}); })
+           [](Self self, std::uint32_t optimizer, std::int64_t count) {
+             self.stream->commit({optimizer, count});
+           })
       .def("forget_weight", [](Self self, std::string_view name) { self.stream->forget_weight(name); })
       .def("keep_for_end", [](Self self, Channel channel, std::string_view name, const nb::tuple& tensor,
                               Role role) { self.stream->keep_for_end(channel, name, tensor_of(tensor), role); })
@@ -152,8 +154,9 @@ std::pair<std::string, std::string> diff_runs(const std::filesystem::path& a,
                                               const std::optional<std::filesystem::path>& b, Strings ignore,
                                               std::optional<std::int64_t> offset, bool common_steps,
                                               std::optional<std::pair<std::string, std::string>> streams,
-                                              std::optional<std::string_view> tolerance, std::int64_t horizon) {
-  DiffOptions options{std::move(ignore), offset, common_steps, std::move(streams)};
+                                              std::optional<std::string_view> tolerance, std::int64_t horizon,
+                                              std::optional<std::pair<std::string, std::string>> models) {
+  DiffOptions options{std::move(ignore), offset, common_steps, std::move(streams), std::nullopt, std::move(models)};
   if (tolerance) compare::read_tolerance(*tolerance, options.tolerance.emplace(Tolerance{.horizon = horizon}));
   const auto report = b ? diff(a, *b, options) : self_diff(a, options);
   return {to_text(report), to_json(report)};
@@ -221,7 +224,7 @@ void bind_functions(nb::module_& module) {
   module.def("hash_fields", hash_fields, nb::arg().none());
   module.def("is_secret_name", names_secret);
   module.def("diff", diff_runs, nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(),
-             nb::arg().none(), nb::arg());
+             nb::arg().none(), nb::arg(), nb::arg().none());
 }
 
 }  // namespace

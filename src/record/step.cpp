@@ -346,7 +346,7 @@ log::Draft& Step::seal() {
   for (std::size_t i = 0; i < log::compared_channels; ++i) {
     if (const auto [digest, unhashed] = std::exchange(overflow_[i], {}); digest != 0) {
       const auto kind = unhashed ? Kind::unhashed : Kind::digest;
-      history_->writer.add(draft_, make_key(static_cast<Channel>(i), kind, "(further entries)", Role::compared),
+      history_->writer.add(draft_, make_key(static_cast<Channel>(i), kind, log::further_entries, Role::compared),
                            digest);
     }
     if (totals_[i].entry == log::whole_channel) draft_.sketches.push_back(std::exchange(totals_[i], {}));

@@ -35,6 +35,17 @@ TEST_CASE("the fix for a C++ program is in C++") {
   CHECK_THAT(best.fix, ContainsSubstring(fix));
 }
 
+TEST_CASE("two models of one program are compared with each other") {
+  const Scratch scratch;
+  const DiffOptions twins{.models = {{"model0", "model1"}}};
+  train("equal.h5", {"twins"});
+  CHECK(outcome(self_diff("equal.h5", twins)) == "identical");
+  train("apart.h5", {"twins", "norm-in-eval"});
+  CHECK(outcome(self_diff("apart.h5", twins)) == "4 setting mode");
+  train("killed.h5", {"twins", "kill"});
+  CHECK(self_diff("killed.h5", twins).verdict == Verdict::inconclusive);
+}
+
 TEST_CASE("an unmodified program computes and prints the same, recorded or not, with each stock optimizer") {
   const Scratch scratch;
   const auto [optimizer, state] = GENERATE(table<std::string, std::string>({{"adam", "exp_avg"},

@@ -118,5 +118,6 @@ def diff(
     streams: tuple[str, str] | None,
     tolerance: str | None,
     horizon: int,
+    models: tuple[str, str] | None,
     /,
 ) -> tuple[str, str]: ...

@@ -7,7 +7,7 @@ def patterns(given: str | Iterable[str]) -> list[str]:
     return [part for text in ([given] if isinstance(given, str) else given) for part in text.split(",") if part]
 
 
-def stream_pair(given: str | tuple[str, str]) -> tuple[str, str]:
+def name_pair(given: str | tuple[str, str]) -> tuple[str, str]:
     if isinstance(given, str):
         a, colon, b = given.partition(":")
         return a, b if colon else a

@@ -81,6 +81,7 @@ def diff(
     offset: int | None = None,
     common_steps: bool = False,
     streams: str | tuple[str, str] | None = None,
+    models: str | tuple[str, str] | None = None,
     tolerance: float | str | Mapping[str, float] | None = None,
     horizon: int = 10,
 ) -> Report:
@@ -89,9 +90,10 @@ def diff(
     A `tolerance` is one distance, or one for each channel with "*" for the rest.
     Raises `Error` where a log cannot be read.
     """
-    pair = None if streams is None else _options.stream_pair(streams)
+    pair = None if streams is None else _options.name_pair(streams)
+    twins = None if models is None else _options.name_pair(models)
     limits = None if tolerance is None else _options.tolerance_text(tolerance)
-    text, encoded = _native.diff(a, b, _options.patterns(ignore), offset, common_steps, pair, limits, horizon)
+    text, encoded = _native.diff(a, b, _options.patterns(ignore), offset, common_steps, pair, limits, horizon, twins)
     data = json.loads(encoded)
     return Report(
         verdict=data["verdict"],
