@@ -35,12 +35,13 @@ bool moves_within(const log::Record& record, const log::Entry& generator) {
 }
 
 /// Whether entries like this one, which name no model, can be taken as the own of each of two models' steps. They
-/// cannot where both forwards come before the first update. A generator that neither step draws from has no bearing on
-/// them.
+/// cannot where both forwards come before the first update. A generator bears only on steps that draw from it, or on
+/// their batches.
 bool is_attributable(const log::Entry& entry, const log::Record& own, const log::Record& other) {
   if (log::is_optional(entry.key->channel) || log::is_bulky(entry.key->channel)) return false;
   if (count_like(own, entry) != count_like(other, entry)) return false;
-  return entry.key->channel != Channel::rng || moves_within(own, entry) || moves_within(other, entry);
+  return entry.key->channel != Channel::rng || own.commit.batch != other.commit.batch || moves_within(own, entry) ||
+         moves_within(other, entry);
 }
 
 /// Goes through one model's steps, and copies them.

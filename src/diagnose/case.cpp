@@ -75,10 +75,7 @@ std::optional<Difference> Case::idle_generator() const {
   return std::nullopt;
 }
 
-bool Case::generators_agree() const {
-  return channel != Channel::rng && (pair.channels & 1U << static_cast<unsigned>(Channel::rng)) != 0 &&
-         !idle_generator();
-}
+bool Case::generators_agree() const { return channel != Channel::rng && compares(Channel::rng) && !idle_generator(); }
 
 std::string Case::in_a(std::string_view key) const { return value_of(environment_a_, key); }
 

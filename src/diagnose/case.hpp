@@ -54,6 +54,8 @@ class Case {
   [[nodiscard]] bool is_restored() const { return at.moment == Difference::Moment::restored; }
   [[nodiscard]] bool may_be_rounding() const { return rounding && rounding->answer != Rounding::Answer::no; }
   [[nodiscard]] bool is_rounding() const;
+  /// Whether anything of that channel was compared, up to the difference.
+  [[nodiscard]] bool compares(Channel other) const { return (pair.channels & 1U << static_cast<unsigned>(other)) != 0; }
   /// "at step 5", "before training" or "after the last step".
   [[nodiscard]] std::string when() const;
   /// "0.01 in a.h5 and 0.015 in b.h5".

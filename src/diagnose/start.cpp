@@ -93,9 +93,13 @@ std::optional<Finding> initial_state(const Case& it) {
     if (mismatch.either().key->channel == it.channel) names.push_back(mismatch.either().label());
   }
   const auto all = std::ssize(names) + it.records.equal[static_cast<std::size_t>(it.channel)];
-  Finding finding{it.may_be_rounding()  ? Fit::faint
-                  : it.idle_generator() ? Fit::possible
-                                        : Fit::likely,
+  // Nothing speaks for rounding where no size is known and both runs have the same kernels.
+  const bool unsized =
+      it.rounding && !it.differs("cpu_dispatch") && !it.differs("device") && !it.differs("torch") &&
+      std::ranges::none_of(it.rounding->distances, [](const Distance& d) { return d.relative.has_value(); });
+  Finding finding{it.may_be_rounding() && !unsized              ? Fit::faint
+                  : it.may_be_rounding() || it.idle_generator() ? Fit::possible
+                                                                : Fit::likely,
                   {fmt::format("{} of {} in the channel {} differ before any update: {}", names.size(), all,
                                it.at.channel, quoted(names))},
                   ""};
@@ -113,6 +117,7 @@ std::optional<Finding> initial_state(const Case& it) {
         "load the same checkpoint in both runs, and initialise these tensors explicitly: `torch.empty` leaves garbage",
         "load the same checkpoint in both runs, and initialise these tensors explicitly: `torch::empty` leaves "
         "garbage");
+    if (!it.compares(Channel::rng)) finding.fix = "seed just before each model is made, or " + finding.fix;
   }
   return finding;
 }

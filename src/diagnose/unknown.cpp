@@ -6,8 +6,7 @@ namespace {
 
 /// Whether the channel was compared, and agreed in all that came before the difference.
 bool was_equal(const Case& it, Channel channel) {
-  const auto bit = 1U << static_cast<unsigned>(channel);
-  return it.channel != channel && (it.pair.channels & bit) != 0 && it.at.step > 0;
+  return it.channel != channel && it.compares(channel) && it.at.step > 0;
 }
 
 std::string where_to_look(const Case& it) {

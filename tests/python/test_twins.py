@@ -129,6 +129,20 @@ def test_a_late_model_with_other_weights_differs_before_training():
             nn.init.zeros_(model[0].bias)
 
     assert outcome(recorded(one_after_the_other, meddle), models=TWINS) == "0 weight 0.bias"
+    best = repro_audit.diff("run.h5", models=TWINS).causes[0]
+    assert (best.id, best.confidence) == ("initial-state", "possible")
+    assert best.fix.startswith("seed just before each model")
+
+
+def test_other_batches_are_laid_to_the_generator_that_they_were_drawn_from():
+    with Recorder("run.h5"):
+        for extra_draws in 0, 3:
+            model = net()
+            optimizer = adam(model)
+            torch.rand(extra_draws)
+            for _ in range(2):
+                update(model, optimizer, torch.randn(8, 4))
+    assert outcome("run.h5", models=TWINS) == "1 rng torch.cpu"
 
 
 def test_dropout_from_one_generator_is_laid_to_the_generator():
