@@ -132,9 +132,7 @@ void bind_stream(nb::module_& module) {
       .def("settle", [](Self self) { self.stream->settle(); })
       .def("begin_update", [](Self self, std::int64_t count) { return self.stream->begin_update(count); })
       .def("commit",
-           [](Self self, std::uint32_t optimizer, std::int64_t count) {
-             self.stream->commit({optimizer, count});
-           })
+           [](Self self, std::uint32_t optimizer, std::int64_t count) { self.stream->commit({optimizer, count}); })
       .def("forget_weight", [](Self self, std::string_view name) { self.stream->forget_weight(name); })
       .def("keep_for_end", [](Self self, Channel channel, std::string_view name, const nb::tuple& tensor,
                               Role role) { self.stream->keep_for_end(channel, name, tensor_of(tensor), role); })
