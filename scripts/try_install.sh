@@ -162,7 +162,7 @@ FetchContent_MakeAvailable(repro)" "-DCMAKE_PREFIX_PATH=$CONDA_PREFIX" -DREPRO_W
 for way in "$@"; do
   echo "== $way"
   rm -rf "${work:?}/$way"
-  mkdir "$work/$way"
+  mkdir -p "$work/$way"
   cd "$work/$way"
   try
 done
