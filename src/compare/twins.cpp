@@ -21,6 +21,12 @@ struct Step {
   log::Record record;
 };
 
+struct Start {
+  std::vector<std::pair<log::Key, std::uint64_t>> state;
+  std::int64_t first_step = 0;  // 0 where the model has none
+  bool is_late = false;         // step 0 has nothing of it
+};
+
 std::ptrdiff_t count_like(const log::Record& record, const log::Entry& entry) {
   return std::ranges::count_if(
       record.entries, [&](const log::Entry& it) { return !it.key->lead && it.key->place == entry.key->place; });
@@ -63,12 +69,13 @@ class Follower {
   }
 
   /// The state that it starts from. A model that trains second may have been made or loaded since step 0.
-  [[nodiscard]] std::vector<std::pair<log::Key, std::uint64_t>> start(const std::optional<Step>& first) const {
+  [[nodiscard]] Start start(const std::optional<Step>& first) const {
     std::vector<std::pair<log::Key, std::uint64_t>> state;
     for (const auto& entry : segment_->record(0).entries) {
       if (const auto key = own_key(entry); key && !key->lead) state.emplace_back(*key, entry.value);
     }
-    if (!first) return state;
+    const bool is_late = state.empty();
+    if (!first) return {std::move(state), 0, is_late};
     for (const auto& entry : first->record.entries) {
       auto key = is_first_value(*entry.key) && entry.key->kind <= log::Kind::unhashed ? own_key(entry) : std::nullopt;
       if (!key) continue;
@@ -82,17 +89,16 @@ class Follower {
         *known = {*key, entry.value};
       }
     }
-    return state;
+    return {std::move(state), first->number, is_late};
   }
 
   /// Returns whether that was all of it: the rest is frozen weights, which wait for the first step, or goes uncompared.
-  bool copy_start(const std::optional<Step>& first, const std::vector<std::pair<log::Key, std::uint64_t>>& other,
-                  bool other_is_late) {
+  bool copy_start(const Start& own, const Start& other) {
     std::set<std::pair<Channel, std::string_view>> shared;
-    for (const auto& [key, value] : other) shared.emplace(key.channel, key.name);
+    for (const auto& [key, value] : other.state) shared.emplace(key.channel, key.name);
     bool is_whole = true;
-    for (const auto& [key, value] : start(first)) {
-      if (!other_is_late || shared.contains({key.channel, key.name})) {
+    for (const auto& [key, value] : own.state) {
+      if (!other.is_late || shared.contains({key.channel, key.name})) {
         excerpt_.add(key, value);
       } else if (key.frozen) {
         frozen_.try_emplace(key.name, key, value);
@@ -100,12 +106,9 @@ class Follower {
         is_whole = false;
       }
     }
-    excerpt_.commit(log::RecordKind::start, first ? first->number : 0);
+    excerpt_.commit(log::RecordKind::start, own.first_step);
     return is_whole;
   }
-
-  /// Whether step 0 has nothing of it.
-  [[nodiscard]] bool is_late() const { return start(std::nullopt).empty(); }
 
   void copy_step(const Step& own, const std::optional<Step>& other) {
     const auto& record = own.record;
@@ -207,8 +210,10 @@ void separate(const log::Run& run, const log::Stream& stream, const ModelNames& 
   auto in_a = a.next();
   auto in_b = b.next();
   const std::array is_here{in_a.has_value(), in_b.has_value()};
-  const bool a_is_whole = a.copy_start(in_a, b.start(in_b), b.is_late());
-  const bool b_is_whole = b.copy_start(in_b, a.start(in_a), a.is_late());
+  const auto start_a = a.start(in_a);
+  const auto start_b = b.start(in_b);
+  const bool a_is_whole = a.copy_start(start_a, start_b);
+  const bool b_is_whole = b.copy_start(start_b, start_a);
   if ((!a_is_whole || !b_is_whole) && std::ranges::count(twins.left_out, "late-model", &Remark::id) == 0)
     twins.left_out.push_back({"late-model", "part of the initial state, since one model came after step 0"});
   while (in_a || in_b) {

@@ -110,6 +110,19 @@ def test_a_frozen_weight_that_changes_in_one_model_is_a_difference(loop, at):
     assert repro_audit.diff(recorded(loop, meddle), models=TWINS).verdict == "diverged"
 
 
+@pytest.mark.parametrize("name", ["0.weight", "1.running_var", "3.bias"])
+def test_a_change_after_a_models_last_step_is_a_difference(name):
+    with Recorder("run.h5"):
+        pairs = [(model, adam(model)) for model in (net(), net())]
+        for model, optimizer in pairs:
+            for batch in BATCHES:
+                update(model, optimizer, batch)
+            if model is pairs[0][0]:
+                model.state_dict()[name].add_(1)
+    report = repro_audit.diff("run.h5", models=TWINS)
+    assert (report.verdict, report.first.name) == ("diverged", name)
+
+
 def test_a_second_model_counts_from_the_weights_that_it_trains_from():
     with Recorder("run.h5"):
         a, b = net(), net()
