@@ -6,18 +6,20 @@ import pytest
 
 BUILD = Path(os.environ.get("REPRO_BUILD", Path(__file__).parents[2] / "build/dev"))
 sys.path.insert(0, os.environ.get("REPRO_PACKAGE", str(BUILD / "lib/repro/python")))
+# These test how objects die and how programs end, so theirs run with Python's own garbage collection.
+NOT_QUICKENED = {"test_api", "test_attach", "test_hdf5_host", "test_trainers"}
 
 
 @pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
+def _in_an_empty_folder(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv(
         "PATH", os.pathsep.join([str(BUILD / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
     )
     monkeypatch.setenv("REPRO_BUILD", str(BUILD))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    # Idle threads would spin against the test that runs beside this one.
-    monkeypatch.setenv("KMP_BLOCKTIME", "1")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     # Recorded programs must get the package from `repro record` alone.
     monkeypatch.delenv("PYTHONPATH", raising=False)
+    if request.path.stem not in NOT_QUICKENED:
+        monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("quick")))
