@@ -12,8 +12,6 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-import h5py
-
 HERE = Path(__file__).resolve().parent
 BUILT = HERE.parent / "build/dev/bench"
 Command = list[str | Path]
@@ -168,6 +166,8 @@ def memory() -> None:
 
 
 def size() -> None:
+    import h5py
+
     subprocess.run(recorded(trainer("Python", "cnn"), log="cnn.h5"), input=b"100\n", stdout=subprocess.PIPE, check=True)
     with h5py.File("cnn.h5") as log:
         stream = log["streams/main"]

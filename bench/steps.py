@@ -4,6 +4,7 @@ A peer is another way to hash a run, for comparison. steps.cpp is this program's
 """
 
 import contextlib
+import ctypes
 import hashlib
 import statistics
 import sys
@@ -62,7 +63,8 @@ def hashed_by(peer: str, optimizer: torch.optim.Optimizer, batch: list[torch.Ten
     yield
     for tensor in (*batch, *state_of(optimizer)) if peer else ():
         if peer == "sha256":
-            hashlib.sha256(tensor.cpu().numpy().data).digest()
+            host = tensor.cpu().contiguous()
+            hashlib.sha256((ctypes.c_char * host.nbytes).from_address(host.data_ptr())).digest()
         else:
             torch.hash_tensor(tensor).item()
 

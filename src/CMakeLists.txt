@@ -1,5 +1,5 @@
 repro_layer(repro_common
-  SOURCES common/secrets.cpp common/system.cpp common/text.cpp
+  SOURCES common/harmless.cpp common/secrets.cpp common/system.cpp common/text.cpp
   LINKS fmt::fmt Threads::Threads)
 
 repro_layer(repro_digest
@@ -35,8 +35,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 repro_layer(repro_log
-  SOURCES log/crashes.cpp log/driver.cpp log/folder.cpp log/format.cpp log/hdf5.cpp log/input_file.cpp log/launch.cpp
-          log/output_file.cpp log/pack.cpp log/pattern.cpp log/run.cpp log/segment.cpp log/table.cpp log/writer.cpp
+  SOURCES log/command_text.cpp log/crashes.cpp log/driver.cpp log/folder.cpp log/format.cpp log/hdf5.cpp
+          log/input_file.cpp log/launch.cpp log/output_file.cpp log/pack.cpp log/pattern.cpp log/redaction.cpp
+          log/replacing.cpp log/run.cpp log/segment.cpp log/table.cpp log/writer.cpp
   LINKS repro_common repro_digest HDF5::HDF5 fmt::fmt nlohmann_json::nlohmann_json)
 
 repro_layer(repro_record
@@ -99,9 +100,10 @@ repro_embed_page(${CMAKE_CURRENT_SOURCE_DIR}/report/html ${CMAKE_CURRENT_BINARY_
 target_include_directories(repro_report SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 repro_layer(repro_launch
-  SOURCES launch/changes.cpp launch/check.cpp launch/child.cpp launch/experiments.cpp launch/explain.cpp
-          launch/injection.cpp launch/judging.cpp launch/keeper.cpp launch/laboratory.cpp launch/recording.cpp
-          launch/setup.cpp launch/support.cpp launch/watcher.cpp launch/witness.cpp launch/workspace.cpp
+  SOURCES launch/changes.cpp launch/check.cpp launch/child.cpp launch/destination.cpp launch/experiments.cpp
+          launch/explain.cpp launch/injection.cpp launch/judging.cpp launch/keeper.cpp launch/laboratory.cpp
+          launch/mistakes.cpp launch/recording.cpp launch/setup.cpp launch/support.cpp launch/watcher.cpp
+          launch/witness.cpp launch/workspace.cpp
   LINKS repro_record repro_diagnose fmt::fmt)
 repro_compile_together(repro_launch)
 file(RELATIVE_PATH support_from_bin /${CMAKE_INSTALL_BINDIR} /${REPRO_SUPPORT_DIR})
@@ -109,9 +111,16 @@ file(RELATIVE_PATH package_from_bin /${CMAKE_INSTALL_BINDIR} /${REPRO_PACKAGE_DI
 target_compile_definitions(repro_launch PRIVATE
   REPRO_SUPPORT_FOLDER="${support_from_bin}" REPRO_PACKAGE_FOLDER="${package_from_bin}")
 
+# The comparison that programs call, which is done by `repro-diff`.
+repro_layer(repro_library SOURCES library/diff.cpp LINKS repro_common fmt::fmt ${CMAKE_DL_LIBS})
+file(RELATIVE_PATH bin_from_library /${CMAKE_INSTALL_LIBDIR} /${CMAKE_INSTALL_BINDIR})
+file(RELATIVE_PATH bin_from_package /${REPRO_PACKAGE_DIR} /${CMAKE_INSTALL_BINDIR})
+target_compile_definitions(repro_library PRIVATE
+  REPRO_BIN_FROM_LIBRARY="${bin_from_library}" REPRO_BIN_FROM_PACKAGE="${bin_from_package}")
+
 # repro::compare, for include/repro/compare.hpp.
 add_library(repro_diff SHARED $<TARGET_OBJECTS:repro_compare> $<TARGET_OBJECTS:repro_diagnose>
-  $<TARGET_OBJECTS:repro_report>)
+  $<TARGET_OBJECTS:repro_report> $<TARGET_OBJECTS:repro_library>)
 add_library(repro::compare ALIAS repro_diff)
 repro_guest_library(repro_diff ${CMAKE_INSTALL_LIBDIR})
 target_link_libraries(repro_diff PRIVATE repro_log)

@@ -14,7 +14,7 @@ add_library(fixture_hostile_system MODULE ${PROJECT_SOURCE_DIR}/fixtures/hostile
 repro_compile_options(fixture_hostile_system)
 target_link_libraries(fixture_hostile_system PRIVATE ${CMAKE_DL_LIBS})
 
-repro_layer(repro_test_support SOURCES support/logs.cpp support/process.cpp LINKS repro_record repro_diagnose)
+repro_layer(repro_test_support SOURCES support/logs.cpp support/process.cpp LINKS repro_record repro_diagnose repro_library)
 target_include_directories(repro_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(repro_test_support PUBLIC
   REPRO_SOURCE="${PROJECT_SOURCE_DIR}"
@@ -25,7 +25,7 @@ target_compile_definitions(repro_test_support PUBLIC
 
 function(repro_tests name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
-  add_executable(${name} ${arg_SOURCES})
+  add_executable(${name} support/skips.cpp ${arg_SOURCES})
   repro_compile_options(${name})
   repro_compile_together(${name})
   target_compile_options(${name} PRIVATE -O0)
@@ -38,16 +38,16 @@ function(repro_tests name)
 endfunction()
 
 function(repro_skipped name reason)
-  add_test(NAME ${name} COMMAND sh -c "echo '${reason}'; exit 77")
+  add_test(NAME ${name} COMMAND sh -c "echo '${name}: ${reason}' | tee -a \"$REPRO_SKIPS\"; exit 77")
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
 repro_tests(core
   SOURCES common/text_test.cpp compare/resume_test.cpp compare/tolerance_test.cpp compare/verdict_test.cpp
           diagnose/causes_test.cpp digest/device_test.cpp digest/digest_test.cpp record/late_test.cpp
-          digest/sketch_test.cpp launch/record_test.cpp log/damage_test.cpp
-          log/hardship_test.cpp log/survival_test.cpp
-          report/report_test.cpp tools/tools_test.cpp
+          digest/sketch_test.cpp launch/record_test.cpp launch/replacing_test.cpp log/damage_test.cpp
+          log/hardship_test.cpp log/redaction_test.cpp log/survival_test.cpp report/report_test.cpp
+          tools/tools_test.cpp tools/typing_test.cpp
   LINKS nlohmann_json::nlohmann_json)
 target_include_directories(core SYSTEM PRIVATE ${REPRO_XXHASH_INCLUDE_DIR})
 
@@ -56,7 +56,7 @@ add_dependencies(core repro_cuda_on_cpu fixture_hostile_system)
 target_compile_definitions(core PRIVATE
   REPRO_HOSTILE_SYSTEM="$<TARGET_FILE:fixture_hostile_system>"
   REPRO_CUDA_ON_CPU="$<TARGET_FILE:repro_cuda_on_cpu>"
-  REPRO_CUDA_LIBRARY_PATH="$<$<TARGET_EXISTS:repro_cuda>:${PROJECT_BINARY_DIR}/${REPRO_SUPPORT_DIR}/librepro_cuda.so>")
+  REPRO_SUPPORT_DIR="${REPRO_SUPPORT_DIR}")
 
 # Only `./dev fuzz` builds these, but every configuration lists them for the linter.
 foreach(name IN ITEMS rows text)

@@ -1,5 +1,5 @@
 repro_layer(repro_verbs
-  SOURCES check.cpp diff.cpp explain.cpp mains.cpp options.cpp pack.cpp record.cpp setup.cpp show.cpp terminal.cpp
+  SOURCES check.cpp diff.cpp explain.cpp library.cpp mains.cpp options.cpp pack.cpp record.cpp setup.cpp show.cpp terminal.cpp
   LINKS repro_launch repro_report CLI11::CLI11 fmt::fmt)
 repro_compile_together(repro_verbs)
 
@@ -11,6 +11,7 @@ function(repro_tool name source)
 endfunction()
 repro_tool(repro repro_main.cpp)
 repro_tool(repro-diff repro_diff_main.cpp)
+add_dependencies(repro_diff repro-diff)
 add_executable(repro::cli ALIAS repro)
 set_target_properties(repro PROPERTIES EXPORT_NAME cli)
 

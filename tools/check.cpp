@@ -23,6 +23,7 @@ Action define_check(CLI::App& command) {
   command
       .add_option_function<int>(
           "--runs", [&](int runs) { request.runs = runs; }, "Run it N times, for rare races (2; against a baseline, 1)")
+      ->transform(decimal)
       ->check(CLI::Range(1, 100'000, ""))
       ->type_name("N");
   auto* baseline = command

@@ -30,6 +30,7 @@ Action define_diff(CLI::App& command) {
       .add_option_function<std::int64_t>(
           "--offset", [&](std::int64_t offset) { options.offset = offset; },
           "B starts from this step of A (by default, found from the weights)")
+      ->transform(decimal)
       ->type_name("N");
   command.add_flag("--common-steps", options.common_steps, "Let runs of other lengths count as identical");
   add_pair_option(command, "--stream", options.streams,

@@ -26,6 +26,7 @@ Action define_explain(CLI::App& command) {
                   "Compare these streams; with one command, both of one run");
   command.add_flag("--resume", request.resume, "B resumes A: its folder starts as a copy of A's");
   command.add_option("--budget", request.budget, "Make at most N runs")
+      ->transform(decimal)
       ->check(CLI::Range(2, 100'000, ""))
       ->capture_default_str()
       ->type_name("N");

@@ -3,7 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+
 #include "common/system.hpp"
+#include "common/text.hpp"
+#include "library/messages.hpp"
 #include "log/crashes.hpp"
 #include "verbs.hpp"
 
@@ -12,19 +16,21 @@ namespace {
 
 constexpr int trouble = 2;
 
-int run_tool(CLI::App& app, int count, char** arguments, const std::function<Action()>& choose) {
+int run_tool(CLI::App& app, int count, char** arguments, const Action& action) {
   app.set_version_flag("--version", "repro-audit " REPRO_VERSION);
   try {
     app.parse(count, arguments);
     // A recorded command must inherit our signals as they came.
     if (app.get_name() != "repro record") log::exit_where_hdf5_crashes(trouble);
-    return choose()();
+    return action();
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    const auto verbs = app.get_subcommands();
-    warn(fmt::format("{}. See `{}{} --help`.", error.what(), app.get_name(),
-                     verbs.empty() ? "" : " " + verbs.front()->get_name()));
+    const bool is_unquoted = app.get_name() == "repro explain" && error.get_name() == "ExtrasError";
+    warn(
+        fmt::format("{}. {}See `{} --help`.", error.what(),
+                    is_unquoted ? "Give each command as one quoted line, as in: repro explain 'python train.py'. " : "",
+                    app.get_name()));
   } catch (const std::bad_alloc&) {
     warn("there is not enough memory for these logs. If they are not huge, one is damaged: copy it again.");
   } catch (const std::exception& error) {
@@ -33,39 +39,57 @@ int run_tool(CLI::App& app, int count, char** arguments, const std::function<Act
   return trouble;
 }
 
+struct Verb {
+  std::string_view name;
+  Action (*define)(CLI::App&);
+};
+
+constexpr std::array verbs{Verb{"record", define_record},   Verb{"diff", define_diff},   Verb{"check", define_check},
+                           Verb{"explain", define_explain}, Verb{"setup", define_setup}, Verb{"show", define_show},
+                           Verb{"pack", define_pack}};
+
+int refuse_verb(std::string_view word) {
+  std::vector<std::string> names;
+  for (const auto& verb : verbs) names.emplace_back(verb.name);
+  warn(fmt::format("{}. Choose one of: {}. See `repro --help`.",
+                   word.empty() ? "a command is needed" : fmt::format("\"{}\" is no command", word), join(names)));
+  return trouble;
+}
+
+/// For --help and --version.
+int run_without_verb(int count, char** arguments) {
+  CLI::App app("Find where two training runs that should have matched first differ.", "repro");
+  std::vector<Action> actions;
+  for (const auto& verb : verbs) actions.push_back(verb.define(*app.add_subcommand(std::string(verb.name))));
+  app.footer("Example:\n  repro record -o a.h5 -- ./train\n  repro record -o b.h5 -- ./train\n  repro diff a.h5 b.h5");
+  return run_tool(app, count, arguments, [] { return refuse_verb(""); });
+}
+
 }  // namespace
 
 int run_repro(int count, char** arguments) {
-  // These are parsed as programs of their own: an older CLI11 hands what follows a subcommand's `--` to its parent.
-  if (const std::string verb = count > 1 ? arguments[1] : ""; verb == "record" || verb == "check") {
-    CLI::App app("", "repro " + verb);
-    auto action = (verb == "record" ? define_record : define_check)(app);
-    return run_tool(app, count - 1, arguments + 1, [&] { return action; });
+  const std::string word = count > 1 ? arguments[1] : "";
+  if (word == "help") {
+    std::string flag = "--help";
+    std::array asked{arguments[0], count > 2 ? arguments[2] : flag.data(), flag.data()};
+    return run_repro(count > 2 ? 3 : 2, asked.data());
   }
-  if (count > 1 && std::string_view(arguments[1]) == "explain" &&
-      std::count(arguments, arguments + count, std::string_view("--")) > 0) {
+  if (word.starts_with('-')) return run_without_verb(count, arguments);
+  const auto* verb = std::ranges::find(verbs, word, &Verb::name);
+  if (verb == verbs.end()) return refuse_verb(word);
+  if (word == "explain" && std::count(arguments, arguments + count, std::string_view("--")) > 0) {
     warn("`repro explain` takes each command as one quoted line, with no --, as in: repro explain 'python train.py'");
     return trouble;
   }
-
-  CLI::App app("Find where two training runs that should have matched first differ.", "repro");
-  app.require_subcommand(1);
-  std::map<std::string, Action> verbs;
-  verbs["record"] = define_record(*app.add_subcommand("record"));
-  verbs["diff"] = define_diff(*app.add_subcommand("diff"));
-  verbs["check"] = define_check(*app.add_subcommand("check"));
-  verbs["explain"] = define_explain(*app.add_subcommand("explain"));
-  verbs["setup"] = define_setup(*app.add_subcommand("setup"));
-  verbs["show"] = define_show(*app.add_subcommand("show"));
-  verbs["pack"] = define_pack(*app.add_subcommand("pack"));
-  app.footer("Example:\n  repro record -o a.h5 -- ./train\n  repro record -o b.h5 -- ./train\n  repro diff a.h5 b.h5");
-  return run_tool(app, count, arguments, [&] { return verbs.at(app.get_subcommands().front()->get_name()); });
+  // Each is parsed as a program of its own: an older CLI11 hands what follows a subcommand's `--` to its parent.
+  CLI::App app("", "repro " + word);
+  return run_tool(app, count - 1, arguments + 1, verb->define(app));
 }
 
 int run_repro_diff(int count, char** arguments) {
   CLI::App app("", "repro-diff");
-  auto action = define_diff(app);
-  return run_tool(app, count, arguments, [&] { return action; });
+  if (count == 2 && arguments[1] == library::serving_flag) return run_tool(app, 1, arguments, serve_library);
+  return run_tool(app, count, arguments, define_diff(app));
 }
 
 }  // namespace repro::tools

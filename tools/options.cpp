@@ -2,9 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <charconv>
+
 #include "common/system.hpp"
+#include "common/text.hpp"
 #include "compare/diff.hpp"
-#include "log/run.hpp"
+#include "log/pattern.hpp"
+#include "log/replacing.hpp"
 #include "terminal.hpp"
 
 namespace repro::tools {
@@ -14,18 +18,35 @@ const CLI::Range positive(1, std::numeric_limits<int>::max(), "");
 
 CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<std::string>& items,
                       const std::string& description) {
-  return command.add_option(name, items, description)->allow_extra_args(false)->delimiter(',')->type_name("PATTERN");
+  const auto read = [&items](const std::vector<std::string>& texts) { items = log::patterns_in(texts); };
+  return command.add_option_function<std::vector<std::string>>(name, read, description)
+      ->allow_extra_args(false)
+      ->type_name("PATTERN");
 }
 
 }  // namespace
+
+// CLI11 would take a leading zero for the sign of an octal number.
+const CLI::Validator decimal(
+    [](std::string& text) {
+      const auto digits = trimmed(text).substr(trimmed(text).starts_with('+') ? 1 : 0);
+      std::int64_t number = 0;
+      const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
+      if (error != std::errc() || end != digits.end())
+        return fmt::format("\"{}\" is no whole number, such as 1000", text);
+      text = std::to_string(number);
+      return std::string();
+    },
+    "");
 
 void add_recording_options(CLI::App& command, record::Options& options) {
   command
       .add_option_function<std::string>(
           "--detail", [&](const std::string& detail) { options.full_detail = detail == "full"; },
           "full: a sketch of each tensor, and frozen weights at every step")
-      ->check(CLI::IsMember({"default", "full"}));
+      ->transform(CLI::IsMember({"default", "full"}, CLI::ignore_case));
   command.add_option("--every", options.every, "Record gradients and state only at every Nth update")
+      ->transform(decimal)
       ->check(positive)
       ->type_name("N");
   add_list(command, "--include", options.include,
@@ -41,7 +62,7 @@ void add_pair_option(CLI::App& command, const std::string& name,
                      std::optional<std::pair<std::string, std::string>>& pair, const std::string& description) {
   const auto read = [&](const std::string& text) {
     const auto colon = text.find(':');
-    pair = {text.substr(0, colon), text.substr(colon + 1)};
+    pair.emplace(trimmed(text.substr(0, colon)), trimmed(text.substr(colon + 1)));
   };
   command.add_option_function<std::string>(name, read, description)->type_name("A:B");
 }
@@ -63,16 +84,24 @@ void add_tolerance_options(CLI::App& command, DiffOptions& options) {
       .add_option_function<std::int64_t>(
           "--horizon", [=](std::int64_t steps) { tolerance().horizon = steps; },
           fmt::format("Hold floats to the tolerance for N steps from the first difference ({})", Tolerance().horizon))
+      ->transform(decimal)
       ->needs(given)
       ->type_name("N");
 }
 
 void add_rerun_options(CLI::App& command, launch::RerunOptions& options) {
-  command.add_option("--steps", options.recording.steps, "End each run after N steps")->check(positive)->type_name("N");
+  command.add_option("--steps", options.recording.steps, "End each run after N steps")
+      ->transform(decimal)
+      ->check(positive)
+      ->type_name("N");
   command
       .add_option_function<double>(
           "--timeout", [&](double seconds) { options.timeout = std::chrono::duration<double>(seconds); },
-          "Stop a run that takes longer, which is never a pass")
+          "Stop a run that takes longer, which is never a pass; also as 5m or 2h")
+      ->transform(CLI::AsNumberWithUnit(
+                      std::map<std::string, double>{
+                          {"ms", 1e-3}, {"s", 1}, {"sec", 1}, {"m", 60}, {"min", 60}, {"h", 3600}, {"d", 86400}})
+                      .description(""))
       ->check(CLI::Range(1e-3, 1e9, ""))
       ->type_name("SECONDS");
   command
@@ -93,23 +122,32 @@ void Output::add_to(CLI::App& command) {
   command
       .add_option_function<std::string>("--format", read_format,
                                         "The form of the report (by the ending of -o, or text)")
-      ->check(CLI::IsMember(names));
+      ->transform(CLI::IsMember(names, CLI::ignore_case));
   // Checked before any run is spent. `-o` names the log in `repro record`, and the report here.
   const auto read_file = [this](const std::string& path) {
-    if (log::looks_like_log(path))
-      throw Error(fmt::format("{} is a log, and the report would replace it. Give -o another path.", path));
+    if (path == "-") return;
+    if (log::is_hdf5(path))
+      throw Error(
+          fmt::format("{} is a log or other HDF5 file, and the report would replace it. Give -o another path.", path));
     if (!is_directory(std::filesystem::absolute(path).parent_path()))
       throw Error(fmt::format("cannot write the report to {}: there is no such folder. Make it first.", path));
     file = path;
   };
-  command.add_option_function<std::string>("-o,--output", read_file, "Write the report to a file")->type_name("FILE");
+  command
+      .add_option_function<std::string>("-o,--output", read_file,
+                                        "Write the report to a file, or with - to standard output")
+      ->type_name("FILE");
 }
 
 report::Format Output::format() const {
   using enum report::Format;
-  for (const auto& [ending, implied] :
-       {std::pair(".json", json), {".xml", junit}, {".md", markdown}, {".html", html}}) {
-    if (file.ends_with(ending)) return chosen.value_or(implied);
+  for (const auto& [ending, implied] : {std::pair(".json", json),
+                                        {".xml", junit},
+                                        {".md", markdown},
+                                        {".markdown", markdown},
+                                        {".html", html},
+                                        {".htm", html}}) {
+    if (lowered(file).ends_with(ending)) return chosen.value_or(implied);
   }
   return chosen.value_or(text);
 }
@@ -120,6 +158,12 @@ int Output::emit(const diagnose::Examination& examination) const {
   if (examination.reruns && !file.empty()) std::fputs(report::as_text(examination, false).c_str(), stderr);
   return exit_code(examination.report.verdict);
 }
+
+const CLI::Validator log_path(
+    [](const std::string& path) {
+      return path == "-" ? "a log cannot go to standard output, so give a file, such as a.h5" : std::string();
+    },
+    "");
 
 std::vector<std::string> trailing_command(const CLI::App& command) {
   auto words = command.remaining();

@@ -8,6 +8,11 @@
 
 namespace repro::tools {
 
+/// Takes a whole number as people write it: 010 is ten.
+extern const CLI::Validator decimal;
+/// For where a log is written.
+extern const CLI::Validator log_path;
+
 /// --detail, --every, --include and --exclude.
 void add_recording_options(CLI::App& command, record::Options& options);
 

@@ -6,6 +6,7 @@
 
 #include "common/system.hpp"
 #include "common/text.hpp"
+#include "options.hpp"
 #include "terminal.hpp"
 #include "verbs.hpp"
 
@@ -23,8 +24,11 @@ Action define_pack(CLI::App& command) {
   command.add_option("inputs", arguments->inputs, "Logs, or folders of logs; they stay as they are")
       ->required()
       ->type_name("LOG");
-  command.add_option("-o,--output", arguments->output, "The file to write")->required()->type_name("FILE");
-  command.add_flag("-f,--force", arguments->overwrite, "Replace the file if it exists");
+  command.add_option("-o,--output", arguments->output, "The file to write")
+      ->required()
+      ->check(log_path)
+      ->type_name("FILE");
+  command.add_flag("-f,--force", arguments->overwrite, "Replace the log if there is one");
 
   return [arguments] {
     ProgressBar progress;

@@ -26,8 +26,10 @@ Action define_record(CLI::App& command) {
   command
       .add_option("-o,--output", arguments->output, "A log (*.h5), or a folder that machines and restarts can share")
       ->required()
+      ->check(log_path)
       ->type_name("PATH");
-  command.add_flag("-f,--force", arguments->request.overwrite, "Replace what was recorded there before");
+  command.add_flag("-f,--force", arguments->request.overwrite,
+                   "Replace what was recorded there before, once the command has taken a step");
   auto& options = arguments->request.options;
   add_recording_options(command, options);
   const auto read_steps = [&](const std::string& text) {

@@ -1,6 +1,7 @@
 #include <memory>
 
 #include "diagnose/examine.hpp"
+#include "options.hpp"
 #include "report/overview.hpp"
 #include "terminal.hpp"
 #include "verbs.hpp"
@@ -18,9 +19,11 @@ Action define_show(CLI::App& command) {
   command.footer("Examples:\n  repro show a.h5\n  repro show a.h5 --step 9");
   command.add_option("run", arguments->run, "A log, or a folder of logs")->required()->type_name("LOG");
   command.add_option("--step", arguments->options.step, "List every entry of this step; the end follows the last")
+      ->transform(decimal)
       ->type_name("N");
   command.add_option("--stream", arguments->options.stream, "Show only this stream")->type_name("NAME");
-  command.add_option("--format", arguments->format, "The form of the output")->check(CLI::IsMember({"text", "json"}));
+  command.add_option("--format", arguments->format, "The form of the output")
+      ->transform(CLI::IsMember({"text", "json"}, CLI::ignore_case));
 
   return [arguments] {
     ProgressBar progress;

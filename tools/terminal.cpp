@@ -25,6 +25,11 @@ bool is_terminal(int descriptor) { return isatty(descriptor) != 0 && environment
 bool use_colour() { return is_terminal(STDOUT_FILENO) && environment_variable("NO_COLOR").empty(); }
 
 void emit(std::string_view text, const std::filesystem::path& file) {
+  // Not for a link, a pipe or a device, which a new file must not take the place of.
+  if (std::error_code ignored; is_regular_file(symlink_status(file, ignored))) {
+    write_file_atomically(file, text);
+    return;
+  }
   std::FILE* stream = file.empty() ? stdout : std::fopen(file.c_str(), "w");
   const bool written =
       stream && std::fwrite(text.data(), 1, text.size(), stream) == text.size() && std::fflush(stream) == 0;

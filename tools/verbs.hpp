@@ -17,4 +17,7 @@ Action define_setup(CLI::App& command);
 Action define_show(CLI::App& command);
 Action define_pack(CLI::App& command);
 
+/// Compares logs for `repro::diff`, which sends its request on standard input.
+int serve_library();
+
 }  // namespace repro::tools

@@ -254,6 +254,7 @@ struct Report {
 };
 
 /// Each path is a log or a folder of logs. Throws an Error where one cannot be read or an option makes no sense.
+/// The `repro-diff` of the same installation reads the logs, so that a damaged one cannot crash this process.
 REPRO_API Report diff(const std::filesystem::path& a, const std::filesystem::path& b, const DiffOptions& options = {});
 
 /// Compares a run with itself: its replicas, and each restart with what came before it; or the two `streams` or

@@ -47,7 +47,7 @@ concept StandardEngine = requires { typename Engine::result_type; } && std::unif
 }  // namespace detail
 
 struct RecorderOptions {
-  bool force = false;        ///< Replace an existing log.
+  bool force = false;        ///< Replace an existing log, once this one holds something.
   bool full_detail = false;  ///< Keep a sketch of each tensor, and hash frozen weights at every step.
   std::string stream{};      ///< The stream's name. By default "main", or "rank3" under a launcher.
   std::int64_t every = 1;    ///< Record gradients and state only at updates whose count is a multiple of this.

@@ -1,90 +1,123 @@
 #include "common/secrets.hpp"
 
 #include <algorithm>
-#include <array>
-#include <string_view>
+#include <initializer_list>
+#include <vector>
 
 #include "common/text.hpp"
 
 namespace repro {
 namespace {
 
-constexpr std::string_view mask = "***";
+using Words = std::initializer_list<std::string_view>;
+constexpr auto nowhere = std::string_view::npos;
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
-bool is_upper(char c) { return c >= 'A' && c <= 'Z'; }
-bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
-bool is_alphanumeric(char c) { return is_digit(c) || is_upper(c) || is_lower(c); }
+/// The runs of letters, in lower case.
+std::vector<std::string> words_of(std::string_view name) {
+  auto spaced = lowered(name);
+  std::ranges::replace_if(spaced, [](char c) { return !is_lower(c); }, ' ');
+  auto words = split(spaced, ' ');
+  std::erase(words, "");
+  return words;
+}
+
+bool is_among(std::string_view word, Words words) { return std::ranges::count(words, word) > 0; }
+
+bool ends_with_any(std::string_view word, Words endings) {
+  return std::ranges::any_of(endings, [&](auto ending) { return word.ends_with(ending); });
+}
+
+bool means_password(std::string_view word) {
+  return ends_with_any(word, {"secret", "secrets", "password", "passwords", "passwd", "passphrase", "pwd", "apikey"}) ||
+         is_among(word, {"pw", "otp", "passcode"});
+}
+
 bool is_name_character(char c) { return is_alphanumeric(c) || c == '_' || c == '-' || c == '.'; }
 
-/// A token with a well-known prefix, or a long unbroken run of letters and digits.
-bool looks_random(std::string_view word) {
-  static constexpr std::array<std::string_view, 9> prefixes = {"hf_",  "sk-",         "ghp_",   "gho_", "xox",
-                                                               "AKIA", "github_pat_", "glpat-", "eyJ"};
-  std::size_t longest = 0;
-  std::size_t run = 0;
-  for (const char c : word) longest = std::max(longest, run = is_alphanumeric(c) ? run + 1 : 0);
+/// Long, and changing between capitals, small letters and digits as no words do. Hexadecimal text is left alone: it is
+/// more often a commit or a checksum, and a change in it matters.
+bool looks_random(std::string_view run) {
+  constexpr std::size_t shortest = 20;
+  const auto rarer_case = std::min(std::ranges::count_if(run, is_upper), std::ranges::count_if(run, is_lower));
+  const std::size_t letters_per_change = 4 * rarer_case >= std::ssize(run) ? 6 : 3;
+  return run.size() >= shortest && letters_per_change * changes_of_kind(run) >= run.size() &&
+         lowered(run).find_first_not_of("0123456789abcdef") != nowhere;
+}
+
+bool looks_like_key(std::string_view word) {
+  constexpr std::size_t shortest_after_prefix = 12;
+  const Words prefixes = {"hf_", "sk-", "sk_", "ghp_", "gho_", "ghs_", "xox", "AKIA", "github_pat_", "glpat-", "eyJ"};
   const bool prefixed = std::ranges::any_of(prefixes, [&](auto prefix) { return word.starts_with(prefix); });
-  return (prefixed && longest >= 12) || (longest >= 32 && std::ranges::any_of(word, is_digit));
+  std::string runs(word);
+  std::ranges::replace_if(runs, [](char c) { return !is_alphanumeric(c); }, ' ');
+  return std::ranges::any_of(split(runs, ' '), [&](const std::string& run) {
+    return looks_random(run) || (prefixed && run.size() >= shortest_after_prefix);
+  });
 }
 
-std::string without_url_credentials(std::string text) {
-  for (auto scheme = text.find("://"); scheme != std::string::npos; scheme = text.find("://", scheme + 1)) {
-    const auto start = scheme + 3;
-    const auto at = text.substr(start, text.find_first_of("/ ", start) - start).rfind('@');
-    if (at != std::string::npos) text.replace(start, at, mask);
+/// Of what follows "://".
+std::string url_without_secrets(std::string url) {
+  // A signature brings dates and key ids along, which change with it.
+  if (const auto query = url.find('?'); query != nowhere) {
+    const auto signs = [](const std::string& part) { return names_secret(part.substr(0, part.find('='))); };
+    if (std::ranges::any_of(split(url.substr(query + 1), '&'), signs)) url.replace(query + 1, nowhere, secret_mark);
   }
-  return text;
+  // A password may hold a slash, so a colon before the first one shows that the `@` ends the credentials.
+  if (const auto at = url.rfind('@'); at != nowhere && url.find_first_of(":@") < url.find('/'))
+    url.replace(0, at, secret_mark);
+  if (const auto path = url.find('/'); path != nowhere && url.find("hook") != nowhere)
+    url.replace(path + 1, nowhere, secret_mark);
+  return url;
 }
 
-/// An argument may be a whole script, a header or JSON, so all that follows a secret's name in it is masked.
-std::string masked_argument(const std::string& argument) {
-  const auto text = without_url_credentials(argument);
+std::string without_secrets_in_urls(std::string_view text) {
   std::string result;
-  for (std::size_t start = 0; start < text.size();) {
-    auto end = start;
-    while (end < text.size() && is_name_character(text[end])) ++end;
-    const auto word = std::string_view(text).substr(start, end - start);
-    result += looks_random(word) ? mask : word;
-    if (end == text.size()) break;
-    const auto separator = text.find_first_not_of("\"'", end);
-    const bool assigns = separator != std::string::npos && std::string_view("=: ").find(text[separator]) < 3;
-    if (assigns && names_secret(word)) return result + text.substr(end, separator + 1 - end) + std::string(mask);
-    result += text[end];
-    start = end + 1;
+  for (auto scheme = text.find("://"); scheme != nowhere; scheme = text.find("://")) {
+    const auto start = scheme + 3;
+    const auto end = std::min(text.find_first_of(" \t\n\"'", start), text.size());
+    result.append(text.substr(0, start)).append(url_without_secrets(std::string(text.substr(start, end - start))));
+    text.remove_prefix(end);
   }
-  return result;
+  return result.append(text);
 }
 
 }  // namespace
 
 bool names_secret(std::string_view name) {
-  static constexpr std::array<std::string_view, 15> endings = {
-      "token", "key",           "secret",     "password",    "passwd", "pass", "passphrase", "pwd",
-      "auth",  "authorization", "credential", "credentials", "bearer", "dsn",  "cookie"};
-  std::string word;
-  for (const char c : std::string(name) + " ") {
-    if (is_upper(c) || is_lower(c)) {
-      word += is_upper(c) ? static_cast<char>(c - 'A' + 'a') : c;
-      continue;
-    }
-    if (std::ranges::any_of(endings, [&](auto ending) { return word.ends_with(ending); })) return true;
-    word.clear();
-  }
-  return false;
+  const auto words = words_of(name);
+  return join(words, "").ends_with("apikeys") || std::ranges::any_of(words, [](const std::string& word) {
+           return means_password(word) || is_among(word, {"pat", "sig", "signature", "sas", "jwt", "creds"}) ||
+                  ends_with_any(word, {"token", "key", "pass", "auth", "authorization", "credential", "credentials",
+                                       "bearer", "dsn", "cookie", "webhook"});
+         });
 }
 
-std::string masked_line(const std::string& line) { return masked_argument(line); }
+bool names_secret_number(std::string_view name) {
+  const auto words = words_of(name);
+  return !words.empty() && (means_password(words.back()) || join(words, "").ends_with("apikey"));
+}
 
-std::string masked_command(const std::vector<std::string>& arguments) {
-  std::vector<std::string> words;
-  bool secret_follows = false;
-  for (const auto& argument : arguments) {
-    words.push_back(shell_quoted(secret_follows ? std::string(mask) : masked_argument(argument)));
-    secret_follows =
-        argument.starts_with('-') && std::ranges::all_of(argument, is_name_character) && names_secret(argument);
+std::string without_secrets(std::string_view text) {
+  const auto whole = without_secrets_in_urls(text);
+  std::string result;
+  for (std::string_view rest = whole; !rest.empty();) {
+    const auto word = rest.substr(0, std::ranges::find_if_not(rest, is_name_character) - rest.begin());
+    rest.remove_prefix(word.size());
+    result += looks_like_key(word) ? secret_mark : word;
+    // As in `token=x`, `"token": "x"`, `--token x` and `Bearer x`.
+    const auto gap = rest.substr(0, rest.find_first_not_of("\"' =:"));
+    const bool assigns =
+        gap.find_first_of("=:") != nowhere || (!gap.empty() && (word.starts_with('-') || word == "Bearer"));
+    if (assigns && names_secret(word)) {
+      result.append(gap).append(secret_mark);
+      const auto* ends = word.starts_with('-') ? " \n" : "\"',;&\n";
+      rest.remove_prefix(std::min(rest.find_first_of(ends, gap.size()), rest.size()));
+    } else if (!rest.empty()) {
+      result += rest.front();
+      rest.remove_prefix(1);
+    }
   }
-  return join(words, " ");
+  return result;
 }
 
 }  // namespace repro

@@ -1,18 +1,21 @@
+// What is taken for a secret, and so is neither stored nor compared.
 #pragma once
 
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace repro {
 
-/// `--api-key` and `HF_TOKEN` do; `--max-tokens` and `--tokenizer` don't.
+inline constexpr std::string_view secret_mark = "***";
+
+/// Whether text under this name is one. `--api-key` and `HF_TOKEN` say so; `--max-tokens` and `--tokenizer` don't.
 bool names_secret(std::string_view name);
 
-/// A command line fit for a public bug report: quoted for a shell, with whatever looks like a secret masked.
-std::string masked_command(const std::vector<std::string>& arguments);
+/// Whether even a number under this name is one. `password` says so; `pad_token` doesn't.
+bool names_secret_number(std::string_view name);
 
-/// Likewise for a line of shell.
-std::string masked_line(const std::string& line);
+/// With the mark in place of the credentials in a URL, what follows a secret's name, and words that look like keys.
+/// It misses some, so it decides what is compared, and `is_harmless` decides what is stored.
+std::string without_secrets(std::string_view text);
 
 }  // namespace repro

@@ -30,6 +30,13 @@ std::string read_file(const std::filesystem::path& path) {
   return std::move(content).str();
 }
 
+std::string read_file(const std::filesystem::path& path, std::size_t most) {
+  std::string start(most, '\0');
+  std::ifstream file(path, std::ios::binary);
+  start.resize(static_cast<std::size_t>(file.read(start.data(), std::ssize(start)).gcount()));
+  return start;
+}
+
 int write_at(int descriptor, const void* data, std::size_t size, std::uint64_t offset) noexcept {
   // Writing past `ulimit -f` raises SIGXFSZ, which would end the program.
   rlimit limit{};
@@ -71,16 +78,11 @@ bool move_into_place(const std::filesystem::path& from, const std::filesystem::p
   return true;
 }
 
-void refuse_to_replace(const std::filesystem::path& path, bool overwrite, std::string_view how_to_force) {
-  std::error_code ignored;
-  if (!exists(symlink_status(path, ignored))) return;
-  if (exists(status(path, ignored)) && !is_regular_file(path, ignored)) {
-    throw Error(fmt::format("{} exists and is not a file. Choose another path.", path.string()));
-  }
-  if (!overwrite) {
-    throw Error(
-        fmt::format("{} exists already. Choose another path, or {} to replace it.", path.string(), how_to_force));
-  }
+int above_standard_streams(int descriptor) {
+  if (descriptor < 0 || descriptor > STDERR_FILENO) return descriptor;
+  const int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  close(descriptor);
+  return moved;
 }
 
 std::filesystem::path temporary_beside(const std::filesystem::path& path) {

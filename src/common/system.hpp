@@ -15,14 +15,17 @@ std::string environment_variable(const char* name);
 /// The whole file; empty where it cannot be read.
 std::string read_file(const std::filesystem::path& path);
 
+/// Its first bytes.
+std::string read_file(const std::filesystem::path& path, std::size_t most);
+
 /// Replaces the file, or leaves it as it was and throws.
 void write_file_atomically(const std::filesystem::path& path, std::string_view content);
 
 /// Gives `from` the name `to`. Unless `overwrite` is set, returns false where that name is taken.
 bool move_into_place(const std::filesystem::path& from, const std::filesystem::path& to, bool overwrite);
 
-/// Throws where `path` may not be written: it exists and `overwrite` is not set, or it is not a plain file.
-void refuse_to_replace(const std::filesystem::path& path, bool overwrite, std::string_view how_to_force);
+/// Moves a new descriptor out of the way of a standard stream that the program has closed, and may still write to.
+int above_standard_streams(int descriptor);
 
 /// A name beside `path` that no other process will choose.
 std::filesystem::path temporary_beside(const std::filesystem::path& path);

@@ -34,6 +34,25 @@ bool is_control(char32_t code) {
 
 }  // namespace
 
+std::string lowered(std::string_view text) {
+  std::string result(text);
+  for (auto& c : result) c = is_upper(c) ? static_cast<char>(c - 'A' + 'a') : c;
+  return result;
+}
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view space = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));
+  return text.substr(0, text.find_last_not_of(space) + 1);
+}
+
+std::size_t changes_of_kind(std::string_view word) {
+  std::size_t changes = 0;
+  for (std::size_t i = 1; i < word.size(); ++i)
+    changes += is_digit(word[i - 1]) != is_digit(word[i]) || (is_lower(word[i - 1]) && is_upper(word[i])) ? 1 : 0;
+  return changes;
+}
+
 std::string printable(std::string_view text) {
   std::string result;
   while (!text.empty()) {

@@ -7,6 +7,20 @@
 
 namespace repro {
 
+// Not <cctype>, which follows the program's locale.
+constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+constexpr bool is_upper(char c) { return c >= 'A' && c <= 'Z'; }
+constexpr bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
+constexpr bool is_alphanumeric(char c) { return is_digit(c) || is_upper(c) || is_lower(c); }
+
+std::string lowered(std::string_view text);
+
+/// Without the white space at either end.
+std::string_view trimmed(std::string_view text);
+
+/// How often a capital follows a small letter, or letters and digits take turns.
+std::size_t changes_of_kind(std::string_view word);
+
 /// Text that is safe on a terminal: control characters and bytes that are not UTF-8 become escapes.
 std::string printable(std::string_view text);
 

@@ -234,7 +234,8 @@ void read_tolerance(std::string_view text, Tolerance& tolerance) {
     if (!(number >> value) || !(number >> std::ws).eof())
       throw Error(
           fmt::format("\"{}\" is no tolerance. Give a relative distance, as in 1e-4 or 1e-4,weight=1e-2.", part));
-    (equals == std::string::npos ? tolerance.relative : tolerance.channels[part.substr(0, equals)]) = value;
+    (equals == std::string::npos ? tolerance.relative : tolerance.channels[lowered(trimmed(part.substr(0, equals)))]) =
+        value;
   }
 }
 

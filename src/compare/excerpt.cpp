@@ -42,7 +42,8 @@ Excerpt::Excerpt(const log::Segment& source, std::string_view name) : source_(&s
     add(key, digest::hash_text(key.text));
   }
   try {
-    if (!writer_.open(file_.path, source.header("role"), draft_, /*overwrite=*/false)) throw Error("it exists");
+    writer_.open(file_.path, source.header("role"), draft_);
+    if (!writer_.publish(file_.path, /*overwrite=*/false)) throw Error("it exists");
   } catch (const Error& error) {
     throw Error(fmt::format("cannot create {}: {}. Set TMPDIR to a folder that is writable and has space.",
                             file_.path.string(), error.what()));

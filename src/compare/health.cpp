@@ -116,13 +116,19 @@ bool is_cut(const log::Run& run) {
 }
 
 std::optional<Remark> emptiness(const log::Run& run) {
+  if (log::holds_steps(run)) return std::nullopt;
   std::set<std::string> causes;
+  for (const auto& launch : run.launches) {
+    if (!launch.failed()) continue;
+    causes.insert(fmt::format("the command {} before any update; {}", launch.outcome(),
+                              launch.missing_script.empty()
+                                  ? "its own output may say why"
+                                  : fmt::format("its script {} does not exist", launch.missing_script)));
+  }
+  const bool has_failed = !causes.empty();
   for (const auto& stream : run.streams) {
     for (const auto& segment : stream.segments) {
-      if (segment->last_step() > 0) return std::nullopt;
-      for (std::int64_t step = 0; segment->has_end_record() && step <= 1; ++step) {
-        if (segment->commit(step).flags & log::has_operators) return std::nullopt;
-      }
+      if (has_failed) break;
       if (!segment->has_end_record()) {
         causes.insert("the program stopped before its first update");
       } else if (segment->header("role").starts_with("trial") || segment->header("role") == "driver") {

@@ -3,7 +3,7 @@
 namespace repro::compare {
 
 IgnoreList::IgnoreList(const std::vector<std::string>& patterns) {
-  for (const auto& text : patterns) patterns_.emplace_back(log::Pattern(text), false);
+  for (const auto& text : log::patterns_in(patterns)) patterns_.emplace_back(log::Pattern(text), false);
 }
 
 bool IgnoreList::ignores(const log::StoredKey& key) {

@@ -24,6 +24,9 @@ const Entry* locate(const Record& record, const Entry& entry) {
 
 /// With as many digits as tell it from its neighbours.
 std::optional<std::string> value_text(const Entry& entry) {
+  const bool is_hidden = entry.key->text.empty() || log::holds_secret(*entry.key);
+  if (entry.key->kind == Kind::text && is_hidden && digest::hash_text(entry.key->text) != entry.value)
+    return std::nullopt;
   if (entry.key->kind == Kind::text || entry.key->kind == Kind::unhashed) return std::string(entry.key->text);
   const auto value = number(entry);
   const auto dtype = digest::find_dtype(entry.key->dtype);

@@ -24,6 +24,14 @@ void list(std::set<std::string>& names, std::string name) {
   if (names.size() < most_listed_omissions) names.insert(std::move(name));
 }
 
+/// `input.0.image` is within `input.0`.
+bool is_within(std::string_view name, const std::set<std::string_view>& names) {
+  for (; !names.empty() && !names.contains(name); name = name.substr(0, name.rfind('.'))) {
+    if (name.find('.') == std::string_view::npos) return false;
+  }
+  return !names.empty();
+}
+
 std::unordered_map<std::uint64_t, std::uint32_t> occurrences(const log::Record& record) {
   std::unordered_map<std::uint64_t, std::uint32_t> counts;
   for (const auto& entry : record.entries) {
@@ -62,11 +70,17 @@ RecordComparer::RecordComparer(const Timeline& a, const Timeline& b, std::int64_
       offset_(offset),
       ignore_(&ignore),
       omissions_(&omissions),
-      recorded_alike_(unlike_options(a, b).empty()) {}
+      recorded_alike_(unlike_options(a, b).empty()) {
+  if (a.last().header("format").empty() == b.last().header("format").empty()) return;
+  for (const auto* segment : {&a.last(), &b.last()}) {
+    unread_.merge(segment->names_after(log::unread_lead));
+    dropped_.merge(segment->names_after(log::dropped_lead));
+  }
+}
 
 bool RecordComparer::counts(const Entry& entry, Scope scope) {
   const auto& key = *entry.key;
-  if (key.lead || ignore_->ignores(key)) return false;
+  if (key.lead || ignore_->ignores(key) || is_within(key.name, unread_)) return false;
   return scope != Scope::cut_short || !(log::is_state(key.channel) || key.channel == Channel::rng);
 }
 
@@ -93,6 +107,10 @@ bool RecordComparer::judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t s
   const bool in_a = lone.a.has_value();
   const bool thinned = log::is_bulky(key.channel) && ((diff.a.commit.flags | diff.b.commit.flags) & log::is_thinned);
   if (thinned || !recorded_alike_) return false;
+  if (log::is_state(key.channel) && is_within(key.name, dropped_)) {
+    list(omissions_->only_in[in_a ? 0 : 1], full_name(entry));
+    return false;
+  }
   if (log::is_state(key.channel) &&
       (in_a ? diff.b : diff.a).lead(Channel::setting, std::string(log::borrowed_lead).append(key.name)))
     return false;

@@ -72,6 +72,9 @@ class RecordComparer {
   IgnoreList* ignore_;
   Omissions* omissions_;
   bool recorded_alike_;
+  // Against a log of format 1, whose recorder did both: what the other's did not read, and did not hold on to.
+  std::set<std::string_view> unread_;
+  std::set<std::string_view> dropped_;
 };
 
 /// The recording options in which two streams or any of their segments differ, such as "--detail".

@@ -6,14 +6,19 @@
 #include <cstdlib>
 #include <map>
 
+#include "common/secrets.hpp"
 #include "common/text.hpp"
 #include "compare/measure.hpp"
+#include "digest/digest.hpp"
 
 namespace repro::compare {
 namespace {
 
 using log::Channel;
 using Streams = std::vector<const log::Stream*>;
+
+/// Stands for a text of which the log has only the digest.
+std::string hidden_text(std::uint64_t digest) { return fmt::format("{}{:08x}", secret_mark, digest >> 32); }
 
 /// "1e-2" is "0.01", and Python's "True" is "true".
 bool same_value(const std::string& recorded, const std::string& typed) {
@@ -24,7 +29,8 @@ bool same_value(const std::string& recorded, const std::string& typed) {
   };
   if (recorded == typed || (typed == "True" && recorded == "true") || (typed == "False" && recorded == "false"))
     return true;
-  return number(recorded) && number(recorded) == number(typed);
+  return recorded == hidden_text(digest::hash_text(without_secrets(typed))) ||
+         (number(recorded) && number(recorded) == number(typed));
 }
 
 /// What a config decides, as far as a log shows it: a value, or a shape, for each place.
@@ -57,7 +63,9 @@ log::Properties config_of(const log::Segment& segment) {
   const auto record = segment.record(std::min<std::int64_t>(segment.last_step(), 0));
   for (const auto& entry : record.entries) {
     if (entry.key->channel != Channel::config) continue;
-    if (const auto value = observe(record, entry).value) config.try_emplace(std::string(entry.key->name), *value);
+    const auto seen = observe(record, entry);
+    if (seen.value || seen.dtype.empty())
+      config.try_emplace(std::string(entry.key->name), seen.value.value_or(hidden_text(entry.value)));
   }
   return config;
 }

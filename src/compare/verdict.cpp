@@ -114,6 +114,15 @@ void ReportBuilder::note_unrecorded(const Timeline& stream) {
   if (!borrowed.empty())
     left_out({{"borrowed-memory",
                fmt::format("the final state of {}, whose memory torch does not own", some_of(borrowed))}});
+  std::set<std::string> secrets;
+  for (const auto& key : segment.keys()) {
+    if (log::holds_secret(key)) secrets.insert(fmt::format("{} {}", log::name_of(key.channel), key.name));
+  }
+  if (!secrets.empty()) left_out({{"secrets", fmt::format("what looks like a secret in {}", some_of(secrets))}});
+  if (const auto unread = segment.names_after(log::unread_lead); !unread.empty()) {
+    left_out({{"unread",
+               fmt::format("what {} would give if asked, since asking runs the program's code", some_of(unread))}});
+  }
   if (const auto every = segment.header_number("every"); every > 1) {
     left_out({{"every", fmt::format("gradients and state, except at multiples of {0} updates (--every {0})", every)}});
   }

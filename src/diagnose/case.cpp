@@ -15,6 +15,8 @@ std::string value_of(const log::Properties& environment, std::string_view key) {
 
 std::string shown(const std::optional<Observation>& seen) {
   if (!seen) return "absent";
+  if (!seen->value && seen->dtype.empty())
+    return fmt::format("a text with the digest {:016x}", seen->digest.value_or(0));
   if (!seen->value) return fmt::format("{}[{}]", seen->dtype, seen->shape);
   if (!seen->dtype.empty()) return *seen->value;
   return fmt::format("\"{}{}\"", seen->value->substr(0, longest_value),

@@ -5,8 +5,7 @@
 #include "diagnose/rules.hpp"
 #include "diagnose/warnings.hpp"
 
-namespace repro {
-namespace diagnose {
+namespace repro::diagnose {
 namespace {
 
 /// A fault that both runs have is said once.
@@ -69,14 +68,4 @@ compare::Overview examine_alone(const log::Run& run, const compare::OverviewOpti
   return overview;
 }
 
-}  // namespace diagnose
-
-Report diff(const std::filesystem::path& a, const std::filesystem::path& b, const DiffOptions& options) {
-  return diagnose::examine({a}, {{b}}, options).report;
-}
-
-Report self_diff(const std::filesystem::path& run, const DiffOptions& options) {
-  return diagnose::examine({run}, std::nullopt, options).report;
-}
-
-}  // namespace repro
+}  // namespace repro::diagnose

@@ -7,6 +7,7 @@
 #include "common/text.hpp"
 #include "launch/judging.hpp"
 #include "log/pack.hpp"
+#include "log/replacing.hpp"
 
 namespace repro::launch {
 namespace {
@@ -202,12 +203,12 @@ Examination check(CheckRequest request) {
   if (request.runs < 2 && request.runs && (request.update || (baseline.empty() && !request.resume)))
     throw Error("one run shows nothing. Give --runs 2 or more.");
   if (!request.update && !baseline.empty()) adopt_options(request.options.recording, baseline);
-  if (request.update && (is_directory(baseline) || !is_directory(absolute(baseline).parent_path()) ||
-                         (exists(baseline) && !log::looks_like_log(baseline)))) {
+  if (request.update && (is_directory(baseline) || !is_directory(absolute(baseline).parent_path()))) {
     throw Error(
         fmt::format("{} is no place for a baseline. Give a log to replace, or a new file in a folder that exists.",
                     baseline.string()));
   }
+  if (request.update) log::check_replaceable(baseline, /*overwrite=*/true, "");
   return Check(request).run();
 }
 

@@ -41,10 +41,12 @@ sigset_t relayed_signals() {
   _exit(127);
 }
 
-int relay_until_exit(pid_t child, const sigset_t& signals, Witness& witness) {
-  while (true) {
+int relay_until_exit(pid_t child, const sigset_t& signals, Witness& witness, const std::function<bool()>& look) {
+  constexpr timespec between_looks{0, 20'000'000};
+  for (bool looks = true;;) {
+    looks = looks && look();
     siginfo_t sent{};
-    if (sigwaitinfo(&signals, &sent) < 0) continue;
+    if (sigtimedwait(&signals, &sent, looks ? &between_looks : nullptr) < 0) continue;
     if (int status = 0; waitpid(child, &status, WNOHANG) == child) return status;
     if (sent.si_signo == SIGCHLD || sent.si_pid == getpid()) continue;
     const bool reached_the_group = witness.also_got(sent.si_signo);
@@ -77,7 +79,7 @@ pid_t start_child(const std::vector<std::string>& command, const Variables& vari
 }
 
 Outcome run_child(const std::vector<std::string>& command, const Variables& variables,
-                  const std::function<void()>& started) {
+                  const std::function<bool()>& look) {
   // Signals are blocked and waited for, never handled, so that the command inherits what we inherited.
   const auto signals = relayed_signals();
   sigset_t inherited_mask;
@@ -92,8 +94,7 @@ Outcome run_child(const std::vector<std::string>& command, const Variables& vari
   });
   if (child > 0) {
     Witness witness;
-    if (start_error == 0) started();
-    status = relay_until_exit(child, signals, witness);
+    status = relay_until_exit(child, signals, witness, look);
   }
 
   // What was meant for the command must not end us before the log is packed.

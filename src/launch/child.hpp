@@ -26,9 +26,9 @@ pid_t start_child(const std::vector<std::string>& command, const Variables& vari
                   const std::function<void()>& prepare = {});
 
 /// Runs the command with our standard streams and these extra variables, and waits for it. A signal sent to us
-/// reaches it exactly once, and it dies if we are killed. `started` is called once it runs.
+/// reaches it exactly once, and it dies if we are killed. `look` is called many times a second, until it returns false.
 Outcome run_child(const std::vector<std::string>& command, const Variables& variables,
-                  const std::function<void()>& started);
+                  const std::function<bool()>& look);
 
 /// Ends this process as the command ended.
 [[noreturn]] void exit_like(const Outcome& outcome);

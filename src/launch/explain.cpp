@@ -5,6 +5,7 @@
 #include "compare/elements.hpp"
 #include "launch/experiments.hpp"
 #include "launch/judging.hpp"
+#include "launch/mistakes.hpp"
 #include "record/kept.hpp"
 
 namespace repro::launch {
@@ -169,6 +170,7 @@ class Explanation {
 
 Examination explain(const ExplainRequest& request) {
   if (request.resume && !request.b) throw Error("--resume needs a second command: the one that resumes.");
+  check_shell_lines(request.a.arguments.front(), request.b ? request.b->arguments.front() : "");
   return Explanation(request).run();
 }
 

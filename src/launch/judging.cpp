@@ -4,6 +4,8 @@
 
 #include <fstream>
 
+#include "common/secrets.hpp"
+
 namespace repro::launch {
 namespace {
 
@@ -11,9 +13,9 @@ std::string last_line_of(const std::filesystem::path& output) {
   std::ifstream file(output);
   std::string last;
   for (std::string line; std::getline(file, line);) {
-    if (!line.empty()) last = line.substr(0, 300);
+    if (!line.empty()) last = line;
   }
-  return last;
+  return without_secrets(last).substr(0, 300);
 }
 
 }  // namespace

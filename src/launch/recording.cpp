@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <chrono>
 
-#include "common/secrets.hpp"
 #include "common/system.hpp"
 #include "common/text.hpp"
 #include "compare/health.hpp"
+#include "launch/destination.hpp"
 #include "launch/injection.hpp"
+#include "launch/mistakes.hpp"
+#include "log/command_text.hpp"
 #include "log/pack.hpp"
 #include "repro/error.hpp"
 
@@ -18,64 +20,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool names_folder(const fs::path& output) {
-  return is_directory(output) || (!exists(output) && output.extension() != ".h5" && output.extension() != ".hdf5");
-}
-
 bool has_live_writer(const log::Run& run) {
   return std::ranges::any_of(run.streams, [](const log::Stream& stream) {
     return std::ranges::any_of(stream.segments, [](const auto& segment) { return log::is_being_written(*segment); });
   });
-}
-
-/// Removes only what recording puts there.
-void clear_folder(const fs::path& folder) {
-  const std::string id(16, '?');
-  const std::array patterns{"*-" + id + "-" + id + ".h5", "launch-" + id + ".*",    "gap-" + id + "-*.txt",
-                            "hint-" + id + "-*.txt",      "aside-" + id + "-*.txt", ".repro-" + id + ".tmp"};
-  std::error_code ignored;
-  for (const auto& item : fs::directory_iterator(folder, ignored)) {
-    const auto name = item.path().filename().string();
-    if (std::ranges::any_of(patterns, [&](const auto& pattern) { return matches_glob(pattern, name); }))
-      fs::remove(item.path(), ignored);
-  }
-  fs::remove(folder, ignored);
-}
-
-/// Making the folder is what claims the output, so that two recordings can't share it.
-void claim_folder(const fs::path& folder, const RecordRequest& request) {
-  refuse_to_replace(request.output, request.overwrite, "add --force");
-  if (request.overwrite) clear_folder(folder);
-  std::error_code error;
-  if (fs::create_directory(folder, error)) return;
-  if (error) {
-    throw Error(
-        fmt::format("cannot record to {}: {}. Choose a path in a folder that exists, is writable and has space.",
-                    request.output.string(), error.message()));
-  }
-  throw Error(
-      fmt::format("{} holds a recording that is still running or was never packed. Choose another path, or add "
-                  "--force to replace it.",
-                  log::parts_folder(request.output).string()));
-}
-
-/// A folder is shared, by the machines of one job and by its restarts.
-void join_folder(const fs::path& folder, const RecordRequest& request) {
-  if (request.overwrite) clear_folder(folder);
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (is_directory(folder)) return;
-  throw Error(fmt::format("cannot record into {}: {}. Choose a folder that is writable and has space.",
-                          request.output.string(), error.message()));
-}
-
-/// Removes what a launch that never ran has left.
-void withdraw(const log::LaunchFolder& folder) {
-  std::error_code ignored;
-  for (const auto& item : fs::directory_iterator(folder.path, ignored)) {
-    if (item.path().filename().string().find(folder.launch) != std::string::npos) fs::remove(item.path(), ignored);
-  }
-  fs::remove(folder.path, ignored);
 }
 
 void save(const log::LaunchFolder& folder, const log::Launch& launch) {
@@ -90,8 +38,14 @@ std::string summarize(const log::Run& run) {
                      run.path.string());
 }
 
-void wrap_up(const log::LaunchFolder& folder, const log::Launch& launch, const RecordRequest& request,
-             Recording& recording) {
+/// The earlier log would pass for this run's, so a command that has succeeded must not seem to have been recorded.
+void keep_earlier(const RecordRequest& request, Recording& recording) {
+  recording.warnings.push_back(fmt::format("{} still holds the earlier run.", request.output.string()));
+  if (recording.outcome.exit_code == 0) recording.outcome.exit_code = 2;
+}
+
+void wrap_up(Destination& destination, const log::Launch& launch, const RecordRequest& request, Recording& recording) {
+  const auto& folder = destination.folder();
   if (!exists(folder.path)) {
     throw Error(fmt::format("nothing was recorded: {} was removed while the command ran.", folder.path.string()));
   }
@@ -110,19 +64,26 @@ void wrap_up(const log::LaunchFolder& folder, const log::Launch& launch, const R
     recording.warnings.push_back("nothing was recorded. " + problem->message + ".");
   } else {
     recording.summary = summarize(run);
+    destination.remove_earlier();
   }
-  if (names_folder(request.output)) return;
+  if (destination.has_earlier() && !has_live_writer(run)) {
+    run = {};
+    destination.remove_own();
+    return;
+  }
+  if (destination.is_shared()) return;
   if (has_live_writer(run)) {
-    recording.warnings.push_back(
-        fmt::format("a child of the command is still training, so its logs stay in {}. Every "
-                    "command finds them there.",
-                    log::parts_folder(request.output).string()));
+    recording.warnings.push_back(fmt::format("a child of the command is still training, so its logs stay in {}.{}",
+                                             log::parts_folder(request.output).string(),
+                                             destination.has_earlier() ? "" : " Every command finds them there."));
+    // An empty file would hide them.
+    if (request.overwrite && !log::has_content(request.output)) fs::remove(request.output);
     return;
   }
   run.path = log::parts_folder(request.output);
   log::pack(run, request.output, request.overwrite, request.progress);
   run = {};
-  clear_folder(folder.path);
+  destination.remove_own();
 }
 
 }  // namespace
@@ -132,41 +93,38 @@ Recording record_command(const RecordRequest& request) {
   log::Launch launch;
   launch.id = random_id();
   launch.started = std::chrono::nanoseconds(now).count();
-  launch.command = masked_command(request.command);
-  // Absolute, since the command may change its directory.
-  const bool shared = names_folder(request.output);
-  const log::LaunchFolder folder{absolute(shared ? request.output : log::parts_folder(request.output)), launch.id};
-  shared ? join_folder(folder.path, request) : claim_folder(folder.path, request);
+  launch.command = log::masked_command(request.command);
+  Destination destination(request.output, request.overwrite, launch.id);
+  const auto& folder = destination.folder();
 
   Recording recording;
   try {
-    write_file_atomically(folder.whole_marker(), "");
     save(folder, launch);
     const Injection injection({folder, request.options});
-    recording.outcome = request.run ? request.run(folder, injection.variables())
-                                    : run_child(request.command, injection.variables(), [&] {
-                                        // If we are killed, the old log must not be taken for this run's.
-                                        std::error_code ignored;
-                                        if (request.overwrite && !shared) fs::remove(request.output, ignored);
-                                      });
+    recording.outcome = needs_python(request.command.front()) ? Outcome{.start_error = ENOEXEC}
+                        : request.run ? request.run(folder, injection.variables())
+                                      : run_child(request.command, injection.variables(),
+                                                  [&] { return destination.wait_for_a_step(); });
   } catch (const std::exception&) {
-    withdraw(folder);
+    destination.remove_own();
     throw;
   }
   if (recording.outcome.start_error != 0) {
-    withdraw(folder);
-    recording.warnings.push_back(fmt::format("cannot run {}: {}. Give the path of a program, such as ./train.",
-                                             request.command.front(), error_text(recording.outcome.start_error)));
+    destination.remove_own();
+    recording.warnings.push_back(why_not_started(request.command, recording.outcome.start_error));
     return recording;
   }
 
   launch.exit_code = recording.outcome.exit_code;
   launch.signal = recording.outcome.signal;
+  if (launch.failed()) launch.missing_script = missing_script(request.command);
   try {
-    wrap_up(folder, launch, request, recording);
+    destination.wait_for_a_step();
+    wrap_up(destination, launch, request, recording);
   } catch (const std::exception& error) {
     recording.warnings.emplace_back(error.what());
   }
+  if (destination.has_earlier()) keep_earlier(request, recording);
   return recording;
 }
 

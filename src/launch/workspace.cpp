@@ -2,12 +2,12 @@
 
 #include <fmt/chrono.h>
 
-#include "common/secrets.hpp"
 #include "common/system.hpp"
 #include "common/text.hpp"
 #include "launch/keeper.hpp"
 #include "launch/recording.hpp"
 #include "launch/watcher.hpp"
+#include "log/command_text.hpp"
 
 namespace repro::launch {
 namespace {
@@ -29,7 +29,7 @@ std::vector<std::string> arguments_in(const Command& command, const fs::path& fo
 }  // namespace
 
 std::string Command::shown() const {
-  return is_shell_line ? masked_line(arguments.front()) : masked_command(arguments);
+  return is_shell_line ? log::masked_line(arguments.front()) : log::masked_command(arguments);
 }
 
 Workspace::Workspace(std::string_view verb, RerunOptions options)

@@ -14,7 +14,7 @@ struct Command {
   bool is_shell_line = false;
 
   static Command from_shell_line(std::string line) { return {{std::move(line)}, true}; }
-  /// As one line for a shell, with secrets masked.
+  /// As one line for a shell, with all but its harmless values masked.
   [[nodiscard]] std::string shown() const;
 };
 

@@ -3,6 +3,7 @@
 //   ROLE-ID-*.h5      a live log for each stream
 //   launch-ID.json    the command, and its exit status once it has one
 //   launch-ID.whole   empty; a process that cannot even write a note removes it, which works on a full disk
+//   launch-ID.waiting   empty; the launch is to replace earlier ones, and a process removes this at its first step
 //   launch-ID.expected  under `repro check`, the steps of the run that this one is held to
 //   launch-ID.doubt     empty; a process has left those steps, and waits until this is removed
 //   gap-ID-*.txt      notes: training that could not be recorded
@@ -14,6 +15,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace repro::log {
 
@@ -25,12 +27,16 @@ struct LaunchFolder {
 
   [[nodiscard]] std::filesystem::path launch_file() const { return path / ("launch-" + launch + ".json"); }
   [[nodiscard]] std::filesystem::path whole_marker() const { return path / ("launch-" + launch + ".whole"); }
+  [[nodiscard]] std::filesystem::path waiting_marker() const { return path / ("launch-" + launch + ".waiting"); }
   [[nodiscard]] std::filesystem::path expected_file() const { return path / ("launch-" + launch + ".expected"); }
   [[nodiscard]] std::filesystem::path doubt_file() const { return path / ("launch-" + launch + ".doubt"); }
   [[nodiscard]] std::string note_prefix(Note note) const;
 
   void leave(Note note, std::string_view text) const noexcept;
 };
+
+/// The files in a folder that recording has put there.
+std::vector<std::filesystem::path> recorded_files(const std::filesystem::path& folder);
 
 /// Where `repro record -o OUTPUT` records until it can pack.
 std::filesystem::path parts_folder(const std::filesystem::path& output);

@@ -32,6 +32,15 @@ std::uint64_t identity_of(const Key& key) {
   return hash;
 }
 
+void sum_up(CommitRow& commit, const Key& key, std::uint64_t identity, bool drifts, std::uint64_t value) {
+  if (key.kind == Kind::non_finite) commit.exact = fold(commit.exact, identity);
+  if (key.lead) return;
+  const auto term = fold(identity, value);
+  commit.summary = fold(commit.summary, term);
+  commit.exact = fold(commit.exact, drifts ? identity : term);
+  if (key.channel == Channel::batch) commit.batch = fold(commit.batch, term);
+}
+
 std::uint64_t checksum_of(const CommitRow& row, std::uint64_t previous) {
   return fold(hash_bytes(std::as_bytes(std::span(&row, 1)).first(offsetof(CommitRow, checksum))), previous);
 }

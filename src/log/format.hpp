@@ -12,7 +12,8 @@
 
 namespace repro::log {
 
-inline constexpr std::int64_t format_version = 1;
+inline constexpr std::int64_t format_version = 2;
+inline constexpr const char* format_attribute = "repro_audit_format";
 
 /// Limits that bound a reader's memory. The recorder stays within them.
 inline constexpr std::uint64_t most_entries_per_record = 1 << 21;
@@ -116,9 +117,11 @@ struct EntryRow {
 };
 #pragma pack(pop)
 
-// Names of leads in the channel `setting`. The first two are followed by a tensor's name.
+// Names of leads in the channel `setting`. Those that end in a dot are followed by an entry's name.
 inline constexpr std::string_view first_value_lead = "first_value.";
 inline constexpr std::string_view borrowed_lead = "borrowed.";
+inline constexpr std::string_view unread_lead = "unread.";    // an object that only the program's code could read
+inline constexpr std::string_view dropped_lead = "dropped.";  // a tensor that its model no longer has
 inline constexpr std::string_view partial_model_lead = "partial_model";
 
 /// The name of the entry into which a channel's are folded once a record is full.
@@ -173,6 +176,9 @@ struct CommitRow {
 
 static_assert(sizeof(KeyRow) == 32 && sizeof(EntryRow) == 12 && sizeof(SketchRow) == 96 && sizeof(CommitRow) == 128,
               "rows have no padding, since checksums cover their bytes");
+
+/// Adds an entry to the hashes of a record's entries: `summary`, `exact` and `batch`.
+void sum_up(CommitRow& commit, const Key& key, std::uint64_t identity, bool drifts, std::uint64_t value);
 
 std::uint64_t checksum_of(const CommitRow& row, std::uint64_t previous);
 std::uint64_t checksum_of(std::span<const KeyRow> keys, std::string_view text);

@@ -27,14 +27,26 @@ constexpr std::string_view how_to_get_one = "Give a log that `repro record` or a
 void check_signature(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
   if (!file) throw Error(fmt::format("cannot read {}: {}. Check its permissions.", path.string(), error_text(errno)));
-  std::array<char, 9> bytes{};
+  std::array<char, 32> bytes{};
   file.read(bytes.data(), bytes.size());
   const std::string_view start(bytes.data(), static_cast<std::size_t>(file.gcount()));
   if (start.starts_with("\x89HDF\r\n\x1a\n")) {
     // HDF5's older layouts have no checksums, and damage to them can crash it. No log has them.
     constexpr char oldest_superblock = 3;
-    if (start.size() == bytes.size() && start.back() < oldest_superblock) throw_foreign(path);
+    if (start.size() > 8 && start[8] < oldest_superblock) throw_foreign(path);
     return;
+  }
+  if (start.starts_with("version https://git-lfs")) {
+    throw Error(
+        fmt::format("{} is a Git LFS pointer, and not the log itself. Fetch the log with `git lfs pull`; in "
+                    "GitHub Actions, give the checkout `lfs: true`.",
+                    path.string()));
+  }
+  if (start.starts_with("\x89HDF\n") || start.starts_with("\x89HDF\r\r")) {
+    throw Error(
+        fmt::format("{} has had its line endings converted, as if it were text. Copy it again as binary; for "
+                    "git, add `*.h5 binary` to .gitattributes.",
+                    path.string()));
   }
   const bool checkpoint = start.starts_with("PK\x03\x04") || start.starts_with("\x80\x02");
   const auto* what = start.empty() ? "is empty"
@@ -103,8 +115,8 @@ FileContents read_log_file(const std::filesystem::path& path, const Progress& pr
     const Hdf5Scope scope;
     note_file_in_use(path.native());
     const auto file = open_for_reading(path);
-    version = read_attribute(file, "repro_audit_format");
-    if (version == format_version) {
+    version = read_attribute(file, format_attribute);
+    if (version >= 1 && version <= format_version) {
       const auto streams = open_group(file, "streams");
       std::vector<std::string> groups;
       check(H5Literate(streams, H5_INDEX_NAME, H5_ITER_INC, nullptr, collect_name, &groups));

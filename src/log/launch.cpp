@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "log/command_text.hpp"
 #include "repro/error.hpp"
 
 namespace repro::log {
@@ -32,6 +33,7 @@ std::string launches_to_json(const std::vector<Launch>& launches) {
               {"gaps", launch.gaps},
               {"hints", launch.hints}};
     if (!launch.asides.empty()) item["asides"] = launch.asides;
+    if (!launch.missing_script.empty()) item["missing_script"] = launch.missing_script;
     if (launch.cut) item["cut"] = true;
     if (launch.exit_code) item["exit_code"] = *launch.exit_code;
     if (launch.signal) item["signal"] = *launch.signal;
@@ -48,10 +50,11 @@ std::vector<Launch> launches_from_json(std::string_view text) try {
     auto& launch = launches.emplace_back();
     item.at("id").get_to(launch.id);
     item.at("started").get_to(launch.started);
-    item.at("command").get_to(launch.command);
+    launch.command = masked_line(item.at("command").get<std::string>());
     item.at("gaps").get_to(launch.gaps);
     item.at("hints").get_to(launch.hints);
     if (item.contains("asides")) item["asides"].get_to(launch.asides);
+    launch.missing_script = item.value("missing_script", "");
     launch.cut = item.value("cut", false);
     if (item.contains("exit_code")) launch.exit_code = item["exit_code"].get<int>();
     if (item.contains("signal")) launch.signal = item["signal"].get<int>();

@@ -12,12 +12,13 @@ namespace repro::log {
 struct Launch {
   std::string id;
   std::int64_t started = 0;  // nanoseconds since 1970
-  std::string command;       // with secrets masked
+  std::string command;       // masked
   std::optional<int> exit_code;
   std::optional<int> signal;
   std::vector<std::string> gaps;    // training that could not be recorded; rules out `identical`
   std::vector<std::string> hints;   // why a process may have left no steps
   std::vector<std::string> asides;  // what was not recorded, and need not be for a verdict
+  std::string missing_script;       // one that a failed command names, and that is not there
   bool cut = false;                 // --steps ended every stream, so how the command ended says nothing
 
   [[nodiscard]] bool finished() const { return exit_code || signal; }

@@ -11,28 +11,17 @@
 #include "repro/error.hpp"
 
 namespace repro::log {
-namespace {
-
-/// Where the program has closed a standard stream, its prints must not land in the log.
-int create_above_standard_streams(const std::filesystem::path& path) {
-  const int descriptor = open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (descriptor < 0 || descriptor > STDERR_FILENO) return descriptor;
-  const int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-  close(descriptor);
-  return moved;
-}
-
-}  // namespace
 
 OutputFile::OutputFile(const std::filesystem::path& path) : temporary_(temporary_beside(absolute(path))) {
-  const int descriptor = create_above_standard_streams(temporary_);
+  const int descriptor = above_standard_streams(open(temporary_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (descriptor < 0) throw Error(error_text(errno));
   sink_ = std::make_shared<Sink>(descriptor);
   try {
+    in_use_.emplace(temporary_);
     const Hdf5Scope scope;
     driver_ = register_driver();
     file_ = create_file(driver_, sink_, temporary_.c_str());
-    write_attribute(file_, "repro_audit_format", format_version);
+    write_attribute(file_, format_attribute, format_version);
     streams_ = create_group(file_, "streams");
   } catch (...) {
     unlink(temporary_.c_str());

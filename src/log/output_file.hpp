@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "log/hdf5.hpp"
+#include "log/replacing.hpp"
 
 namespace repro::log {
 
@@ -34,6 +35,7 @@ class OutputFile {
 
  private:
   std::filesystem::path temporary_;
+  std::optional<UseMark> in_use_;
   std::shared_ptr<Sink> sink_;
   Handle driver_;
   Handle file_;

@@ -7,6 +7,7 @@
 #include "common/system.hpp"
 #include "log/input_file.hpp"
 #include "log/output_file.hpp"
+#include "log/replacing.hpp"
 #include "log/table.hpp"
 #include "log/writer.hpp"
 #include "repro/error.hpp"
@@ -63,7 +64,11 @@ void write_contents(const Run& run, const OutputFile& file, const Progress& prog
 }  // namespace
 
 void pack(const Run& run, const std::filesystem::path& output, bool overwrite, const Progress& progress) {
-  refuse_to_replace(output, overwrite, "add --force");
+  check_replaceable(output, overwrite, "add --force");
+  if (has_content(output) && !holds_steps(run)) {
+    throw Error(fmt::format("{} has no steps, so it does not replace {}. Choose another path.", run.path.string(),
+                            output.string()));
+  }
   try {
     OutputFile file(output);
     write_contents(run, file, progress);

@@ -4,7 +4,6 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <fstream>
 #include <map>
 #include <tuple>
 
@@ -26,6 +25,16 @@ void make_room_for(std::size_t files) {
   if (files < surely_fits || getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = std::min<rlim_t>(limit.rlim_cur + files, limit.rlim_max);
   setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+/// Until a launch with --force has taken a step, the folder's run is the one that it is to replace.
+void drop_launches_without_steps(std::vector<fs::path>& files) {
+  for (const auto& file : std::vector(files)) {
+    const auto name = file.stem().string();
+    if (!name.starts_with("launch-") || file.extension() != ".waiting") continue;
+    const auto launch = name.substr(name.find('-') + 1);
+    std::erase_if(files, [&](const fs::path& it) { return it.filename().string().find(launch) != std::string::npos; });
+  }
 }
 
 /// Gathers files. A stream or launch that is met twice, as in a folder beside its packed copy, counts once.
@@ -75,6 +84,7 @@ struct Gathered {
       if (item.path().filename().string().find(part) != std::string::npos && item.is_regular_file())
         files.push_back(item.path());
     }
+    if (part.empty()) drop_launches_without_steps(files);
     std::ranges::sort(files);
     make_room_for(files.size());
     bool found = false;
@@ -166,13 +176,6 @@ Run read_run(const std::vector<fs::path>& paths, const Progress& progress) {
   return assemble(paths.at(0), gathered);
 }
 
-bool looks_like_log(const fs::path& path) {
-  std::string start(4, '\0');
-  if (std::error_code ignored; is_regular_file(path, ignored))
-    std::ifstream(path).read(start.data(), std::ssize(start));
-  return start == "\x89HDF";
-}
-
 Run read_launch(const LaunchFolder& folder, const Progress& progress) {
   Gathered gathered;
   gathered.add_folder(folder.path, progress, folder.launch);
@@ -180,6 +183,15 @@ Run read_launch(const LaunchFolder& folder, const Progress& progress) {
 }
 
 Run read_run(const fs::path& path, const Progress& progress) { return read_run(std::vector{path}, progress); }
+
+bool holds_steps(const Run& run) {
+  const auto has_any = [](const SegmentPtr& segment) {
+    return segment->last_step() > 0 ||
+           (segment->has_end_record() && ((segment->commit(0).flags | segment->commit(1).flags) & has_operators));
+  };
+  return std::ranges::any_of(run.streams,
+                             [&](const Stream& stream) { return std::ranges::any_of(stream.segments, has_any); });
+}
 
 bool is_being_written(const Segment& segment) {
   return !segment.has_end_record() && segment.header("host") == host_name() &&

@@ -25,9 +25,6 @@ struct Run {
   [[nodiscard]] const Stream* find(std::string_view name) const;
 };
 
-/// Whether this is an HDF5 file, which only a log may replace.
-bool looks_like_log(const std::filesystem::path& path);
-
 /// Reads a log file, a folder of them, or the folder that an interrupted `repro record -o PATH` left.
 Run read_run(const std::filesystem::path& path, const Progress& progress = {});
 
@@ -36,6 +33,9 @@ Run read_run(const std::vector<std::filesystem::path>& paths, const Progress& pr
 
 /// Reads only what one launch has put into a folder.
 Run read_launch(const LaunchFolder& folder, const Progress& progress = {});
+
+/// Whether any stream has a step, or traced operators.
+bool holds_steps(const Run& run);
 
 /// Whether the process that writes this segment is still running on this machine.
 bool is_being_written(const Segment& segment);

@@ -79,7 +79,7 @@ void Segment::scan(const Progress& progress) {
   CommitRow previous{};
   for (std::uint64_t index = 0; index < size; ++index) {
     const auto step = static_cast<std::int64_t>(index) - 1;
-    const auto row = commit(step);
+    const auto row = stored_commit(step);
     if (has_end_record() || !accept(row, previous, index)) {
       ending_ = Ending::damaged;
       return;
@@ -108,16 +108,16 @@ bool Segment::accept(const CommitRow& row, const CommitRow& previous, std::uint6
 
 bool Segment::load_keys(const CommitRow& row, const CommitRow& previous) {
   std::vector<KeyRow> rows;
+  std::vector<char> bytes;
   try {
     rows = tables_->keys.read(previous.keys_end, row.keys_end);
-    const auto bytes = tables_->text.read(previous.text_end, row.text_end);
-    text_.emplace_back(bytes.begin(), bytes.end());
+    bytes = tables_->text.read(previous.text_end, row.text_end);
   } catch (const Error& error) {
     throw_damaged(file_, error.what());
   }
-  if (checksum_of(rows, text_.back()) != row.keys_checksum) return false;
+  std::string_view rest(bytes.data(), bytes.size());
+  if (checksum_of(rows, rest) != row.keys_checksum) return false;
 
-  std::string_view rest = text_.back();
   for (const auto& stored : rows) {
     if (stored.channel >= channel_names.size() || stored.kind > static_cast<std::uint8_t>(Kind::non_finite))
       return false;
@@ -139,11 +139,30 @@ bool Segment::load_keys(const CommitRow& row, const CommitRow& previous) {
                   take(stored.text_size)};
     const bool always_lead = stored.channel >= compared_channels || key.kind > Kind::unhashed;
     if (!fits || (always_lead && !key.lead) || (key.frozen && !is_state(key.channel))) return false;
-    const auto place = digest::fold(digest::hash_text(key.name), stored.channel);
-    const auto counter = counters_.try_emplace(place + (key.lead ? 1 : 0), 0).first;
-    keys_.push_back({key, identity_of(key), place, can_drift(key), &counter->second});
+    add_key(key);
   }
   return true;
+}
+
+void Segment::add_key(const Key& stored) {
+  const Redacted redacted(stored);
+  auto key = redacted.key;
+  for (auto* part : {&key.name, &key.dtype, &key.shape, &key.layout, &key.text}) *part = *texts_.emplace(*part).first;
+  if (key.kind != stored.kind || key.name != stored.name || key.text != stored.text) {
+    if (!redacted.rule.changes_nothing()) redactions_.emplace(keys_.size(), redacted.rule);
+    sums_are_stale_ = sums_are_stale_ || (!key.lead && (!redacted.rule.changes_nothing() || key.name != stored.name));
+  }
+  const auto place = digest::fold(digest::hash_text(key.name), static_cast<std::uint64_t>(key.channel));
+  const auto counter = counters_.try_emplace(place + (key.lead ? 1 : 0), 0).first;
+  keys_.push_back({key, identity_of(key), place, can_drift(key), &counter->second});
+}
+
+std::set<std::string_view> Segment::names_after(std::string_view lead) const {
+  std::set<std::string_view> names;
+  for (const auto& key : keys_) {
+    if (key.lead && key.name.starts_with(lead)) names.insert(key.name.substr(lead.size()));
+  }
+  return names;
 }
 
 void Segment::take_notes(std::int64_t step) {
@@ -168,6 +187,10 @@ std::int64_t Segment::header_number(std::string_view key) const {
 }
 
 CommitRow Segment::commit(std::int64_t step) const {
+  return sums_are_stale_ ? record(step).commit : stored_commit(step);
+}
+
+CommitRow Segment::stored_commit(std::int64_t step) const {
   const auto index = static_cast<std::uint64_t>(step + 1);
   if (index - cached_from_ >= cached_.size()) {
     // One row more at the front, since a record starts where the one before it ends.
@@ -185,8 +208,8 @@ CommitRow Segment::commit(std::int64_t step) const {
 
 Record Segment::record(std::int64_t step) const {
   Record result;
-  result.commit = commit(step);
-  const auto previous = step < 0 ? CommitRow{} : commit(step - 1);
+  result.commit = stored_commit(step);
+  const auto previous = step < 0 ? CommitRow{} : stored_commit(step - 1);
   std::vector<EntryRow> rows;
   try {
     rows = tables_->entries.read(previous.entries_end, result.commit.entries_end);
@@ -201,11 +224,15 @@ Record Segment::record(std::int64_t step) const {
   result.entries.reserve(rows.size());
   for (const auto row : rows) {
     if (row.key >= result.commit.keys_end) throw_damaged(file_, "an entry has no key");
-    result.entries.push_back({&keys_[row.key], row.value, 0, static_cast<std::uint32_t>(result.entries.size())});
+    const auto rule = redactions_.find(row.key);
+    const auto value = rule == redactions_.end() ? row.value : rule->second.apply(keys_[row.key], row.value);
+    result.entries.push_back({&keys_[row.key], value, 0, static_cast<std::uint32_t>(result.entries.size())});
     *keys_[row.key].counter = 0;
   }
+  if (sums_are_stale_) result.commit.summary = result.commit.exact = result.commit.batch = 0;
   for (auto& entry : result.entries) {
     if (!describes_previous(entry)) entry.repeat = (*entry.key->counter)++;
+    if (sums_are_stale_) sum_up(result.commit, *entry.key, entry.key->identity, entry.key->can_drift, entry.value);
   }
   return result;
 }

@@ -10,9 +10,11 @@
 #include <set>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "log/format.hpp"
+#include "log/redaction.hpp"
 
 namespace repro::log {
 
@@ -87,18 +89,24 @@ class Segment {
   [[nodiscard]] bool draws_from(std::string_view generator) const { return drawn_.contains(generator); }
 
   [[nodiscard]] const std::deque<StoredKey>& keys() const { return keys_; }
+  /// What follows this start in the names of its leads, as after `unread_lead`.
+  [[nodiscard]] std::set<std::string_view> names_after(std::string_view lead) const;
   [[nodiscard]] const Tables& tables() const { return *tables_; }
 
  private:
   void scan(const Progress& progress);
   bool accept(const CommitRow& row, const CommitRow& previous, std::uint64_t index);
   bool load_keys(const CommitRow& row, const CommitRow& previous);
+  void add_key(const Key& stored);
+  [[nodiscard]] CommitRow stored_commit(std::int64_t step) const;
   void take_notes(std::int64_t step);
 
   std::filesystem::path file_;
   std::unique_ptr<Tables> tables_;
-  std::deque<std::string> text_;
+  std::unordered_set<std::string> texts_;
   std::deque<StoredKey> keys_;
+  std::unordered_map<std::uint32_t, ValueRule> redactions_;  // by key, where the file holds more than a log now does
+  bool sums_are_stale_ = false;                              // and so its commits sum up other entries than we give
   std::unordered_map<std::uint64_t, std::uint32_t> counters_;
   Properties header_;
   std::vector<EnvironmentChange> changes_;

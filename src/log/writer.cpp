@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "digest/digest.hpp"
-#include "digest/mix.hpp"
 #include "log/output_file.hpp"
 #include "log/table.hpp"
 #include "repro/error.hpp"
@@ -78,29 +77,26 @@ void Writer::add(Draft& draft, const Key& key, std::uint64_t value) {
   if (key.channel == Channel::environment || key.kind == Kind::drawn) commit.flags |= has_notes;
   if (key.kind == Kind::non_finite && is_result(key.channel) && key.channel != Channel::buffer)
     commit.flags |= has_non_finite;
-  if (key.kind == Kind::non_finite) commit.exact = digest::fold(commit.exact, identity);
+  sum_up(commit, key, identity, drifts, value);
   if (key.channel == Channel::op) commit.flags |= has_operators;
   if (key.lead) return;
   if (key.kind == Kind::unhashed) commit.flags |= has_unhashed;
   if (key.frozen) commit.flags |= has_frozen;
-  const auto term = digest::fold(identity, value);
-  commit.summary = digest::fold(commit.summary, term);
-  commit.exact = digest::fold(commit.exact, drifts ? identity : term);
-  if (key.channel == Channel::batch) commit.batch = digest::fold(commit.batch, term);
   if (key.channel == Channel::rng && commit.generator == 0) commit.generator = value;
   commit.channels |= 1U << static_cast<unsigned>(key.channel);
   ++commit.compared;
 }
 
-bool Writer::open(const std::filesystem::path& path, std::string_view role, Draft& header, bool overwrite) {
+void Writer::open(const std::filesystem::path& path, std::string_view role, Draft& header) {
   const Hdf5Scope scope;
   live_ = std::make_unique<Live>(path);
   live_->tables.emplace(create_group(live_->file.streams(), as_file_name(role)), Storage{live_->file.sink()});
   live_->file.start_live_writing();
   header.commit.kind = RecordKind::header;
   commit(header);
-  return live_->file.publish(path, overwrite);
 }
+
+bool Writer::publish(const std::filesystem::path& path, bool overwrite) { return live_->file.publish(path, overwrite); }
 
 void Writer::commit(Draft& draft) {
   if (!live_ || !live_->tables) throw Error("the log is not open");

@@ -29,9 +29,10 @@ class Writer {
 
   void add(Draft& draft, const Key& key, std::uint64_t value);
 
-  /// Creates the file with its header. It appears under `path` only once it can be read.
-  /// Returns false where the name is taken and `overwrite` is not set.
-  bool open(const std::filesystem::path& path, std::string_view role, Draft& header, bool overwrite);
+  /// Creates the file with its header, under a temporary name beside `path`.
+  void open(const std::filesystem::path& path, std::string_view role, Draft& header);
+  /// Gives the file its name. Returns false where that is taken and `overwrite` is not set.
+  bool publish(const std::filesystem::path& path, bool overwrite);
   /// When this returns, the record survives a kill. The draft is left empty.
   void commit(Draft& draft);
   void close();

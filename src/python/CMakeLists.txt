@@ -1,8 +1,8 @@
 # On Python 3.12 and later this is built for the stable ABI, and then loads in any of them.
-nanobind_add_module(repro_python STABLE_ABI NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS native.cpp tensors.cpp)
+nanobind_add_module(repro_python STABLE_ABI NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS callbacks.cpp native.cpp tensors.cpp)
 repro_compile_together(repro_python)
 repro_compile_options(repro_python)
-target_link_libraries(repro_python PRIVATE repro_record repro_report)
+target_link_libraries(repro_python PRIVATE repro_record repro_library repro_report)
 target_link_options(repro_python PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
 
 # The package is put together in the build tree, where `repro` looks for it.

@@ -14,6 +14,7 @@
 #include "common/secrets.hpp"
 #include "compare/diff.hpp"
 #include "digest/mix.hpp"
+#include "python/callbacks.hpp"
 #include "python/tensors.hpp"
 #include "record/stream.hpp"
 #include "record/trace.hpp"
@@ -71,6 +72,8 @@ void bind_step(nb::module_& module) {
       .def("boolean", [](Step& step, Channel channel, Name name, bool value) { step.boolean(channel, name, value); })
       .def("text", [](Step& step, Channel channel, Name name,
                       const nb::bytes& value) { step.text(channel, name, view_of(value)); })
+      .def("seen_text", [](Step& step, Channel channel, Name name,
+                           const nb::bytes& value) { step.seen_text(channel, name, view_of(value)); })
       .def("data", [](Step& step, Channel channel, Name name,
                       const nb::bytes& value) { step.bytes(channel, name, std::as_bytes(std::span(view_of(value)))); })
       .def("lead", [](Step& step, Name name,
@@ -100,11 +103,12 @@ void end_at_exit(const SharedStream& shared) {
 }
 
 void construct(SharedStream* self, std::string role, std::string method, std::filesystem::path path, bool overwrite,
-               bool full_detail, std::int64_t every, Strings include, Strings exclude) {
+               bool full_detail, std::int64_t every, const Strings& include, const Strings& exclude) {
   const bool takes_operators = role != "driver";
-  record::Setup setup{std::move(role), std::move(method), record::find_wrapper(),
-                      std::move(path), overwrite,         {full_detail, every, std::move(include), std::move(exclude)},
-                      takes_operators};
+  record::Setup setup{
+      std::move(role), std::move(method), record::find_wrapper(),
+      std::move(path), overwrite,         {full_detail, every, log::patterns_in(include), log::patterns_in(exclude)},
+      takes_operators};
   new (self) SharedStream{std::make_shared<Stream>(std::move(setup))};
 }
 
@@ -156,6 +160,7 @@ std::pair<std::string, std::string> diff_runs(const std::filesystem::path& a,
                                               std::optional<std::pair<std::string, std::string>> models) {
   DiffOptions options{std::move(ignore), offset, common_steps, std::move(streams), std::nullopt, std::move(models)};
   if (tolerance) compare::read_tolerance(*tolerance, options.tolerance.emplace(Tolerance{.horizon = horizon}));
+  const nb::gil_scoped_release others_go_on;
   const auto report = b ? diff(a, *b, options) : self_diff(a, options);
   return {to_text(report), to_json(report)};
 }
@@ -182,12 +187,7 @@ record::trace::Origin locate() try {
   const auto found = nb::handle(locator)();
   return {nb::cast<std::string>(found[0]), nb::cast<std::string>(found[1])};
 } catch (nb::python_error& error) {
-  const auto raise_again = [](void* kept) {
-    const std::unique_ptr<nb::python_error> owned(static_cast<nb::python_error*>(kept));
-    owned->restore();
-    return -1;
-  };
-  Py_AddPendingCall(raise_again, new nb::python_error(std::move(error)));
+  raise_later(std::move(error));
   return {};
 } catch (const std::exception&) {
   return {};
@@ -220,7 +220,7 @@ void bind_functions(nb::module_& module) {
              [](const Sizes& shape, const Sizes& strides) { return record::describe_strides(shape, strides); });
   module.def("structure_of", structure_of);
   module.def("hash_fields", hash_fields, nb::arg().none());
-  module.def("is_secret_name", names_secret);
+  module.def("without_secrets", without_secrets);
   module.def("diff", diff_runs, nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(),
              nb::arg().none(), nb::arg(), nb::arg().none());
 }
@@ -237,5 +237,6 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   repro::python::bind_step(module);
   repro::python::bind_stream(module);
   repro::python::bind_trace(module);
+  repro::python::bind_callbacks(module);
   repro::python::bind_functions(module);
 }

@@ -12,9 +12,9 @@
 #include <xmmintrin.h>
 #endif
 
-#include "common/secrets.hpp"
 #include "common/system.hpp"
 #include "common/text.hpp"
+#include "log/command_text.hpp"
 
 namespace repro::record {
 namespace {
@@ -58,7 +58,7 @@ std::string processor() {
 }  // namespace
 
 Facts process_environment() {
-  Facts facts{{"command", masked_command(split(read_file("/proc/self/cmdline"), '\0'))},
+  Facts facts{{"command", log::masked_command(split(read_file("/proc/self/cmdline"), '\0'))},
               {"host", host_name()},
               {"processor", processor()}};
   if (cpu_set_t usable; sched_getaffinity(0, sizeof usable, &usable) == 0) {

@@ -4,9 +4,12 @@
 #include <bit>
 #include <cmath>
 #include <exception>
+#include <numeric>
 #include <utility>
 
+#include "common/secrets.hpp"
 #include "digest/mix.hpp"
+#include "log/redaction.hpp"
 
 namespace repro::record {
 namespace {
@@ -20,6 +23,8 @@ constexpr std::size_t most_entries = 1 << 19;
 constexpr std::size_t most_waiting = 1 << 15;
 constexpr std::size_t most_sketches = 1 << 16;
 constexpr std::size_t longest_text = 4096;
+// With fewer values, one of a sketch's eight sums is a single value.
+constexpr std::int64_t fewest_sketched_inputs = 16;
 constexpr std::int64_t generator_state_interval = 1024;
 
 log::Key make_key(Channel channel, Kind kind, std::string_view name, Role role) {
@@ -93,6 +98,15 @@ std::uint64_t digest_of(const Tensor& tensor) { return summarize(tensor, {}).dig
 
 void Step::add(const log::Key& key, std::uint64_t value) {
   if (!key.lead && !history_->selection.takes(key.channel, key.name)) return;
+  if (log::is_bulky(key.channel)) {
+    store(key, value);
+    return;
+  }
+  const log::Redacted redacted(key);
+  store(redacted.key, redacted.rule.apply(key, value));
+}
+
+void Step::store(const log::Key& key, std::uint64_t value) {
   if (!key.lead) given_ |= 1U << static_cast<unsigned>(key.channel);
   if (history_->defers) {
     wait(Waiting{key,
@@ -155,7 +169,7 @@ void Step::settle() {
     auto& [key, texts, value] = std::get<Waiting>(entry);
     std::tie(key.name, key.dtype, key.shape, key.layout, key.text) =
         std::tie(texts[0], texts[1], texts[2], texts[3], texts[4]);
-    add(key, value);
+    store(key, value);
   }
   history_->defers = defers;
 }
@@ -176,12 +190,16 @@ Measured Step::describe(Channel channel, std::string_view name, const Tensor& te
 
   Measured result{channel,      role, std::string(name), std::string(tensor.dtype.name), join_numbers(tensor.shape),
                   tensor.layout};
+  result.sketch_shows_data = channel == Channel::batch && !history_->options.full_detail &&
+                             std::reduce(tensor.shape.begin(), tensor.shape.end(), std::int64_t{1}, std::multiplies()) <
+                                 fewest_sketched_inputs;
   result.members = fold(fold(sketch_key, hash_text(result.shape)), tensor.structure);
   return result;
 }
 
 void Step::add(const Measured& tensor) {
-  const auto& [channel, role, name, dtype, shape, layout, summary, members, problem, ticket] = tensor;
+  const auto& [channel, role, name, dtype, shape, layout, summary, members, problem, ticket, sketch_shows_data] =
+      tensor;
   if (history_->defers) {
     given_ |= 1U << static_cast<unsigned>(channel);
     wait(tensor);
@@ -204,7 +222,7 @@ void Step::add(const Measured& tensor) {
   key.shape = shape;
   key.layout = layout;
   add(key, summary.value.value_or(summary.digest));
-  if (summary.sketch) add_sketch(tensor, *summary.sketch);
+  if (summary.sketch && !sketch_shows_data) add_sketch(tensor, *summary.sketch);
   if (summary.sketch && summary.sketch->non_finite > 0)
     add(make_key(channel, Kind::non_finite, name, Role::lead), summary.sketch->non_finite);
   if (summary.samples) add(make_key(channel, Kind::samples, name, Role::lead), *summary.samples);
@@ -259,6 +277,19 @@ void Step::text(Channel channel, std::string_view name, std::string_view value, 
   add(key, hash_text(value));
 }
 
+void Step::seen_text(Channel channel, std::string_view name, std::string_view value) {
+  // The redaction of any other channel knows that its text may be the user's.
+  if (channel != Channel::metric) {
+    text(channel, name, value);
+  } else if (names_secret(name)) {
+    text(channel, name, secret_mark);
+  } else {
+    auto key = make_key(channel, Kind::text, name, Role::compared);
+    key.text = log::may_keep(value) ? value : "";
+    add(key, hash_text(value));
+  }
+}
+
 void Step::bytes(Channel channel, std::string_view name, std::span<const std::byte> value) {
   const std::array shape{static_cast<std::int64_t>(value.size())};
   const std::array<std::int64_t, 1> strides{1};
@@ -306,7 +337,8 @@ void Step::traced(const Operator& call) {
     key.text = text.substr(0, longest_text);
     key.dtype = type.dtype;
     key.shape = type.shape;
-    history_->writer.add(draft_, key, value);
+    const log::Redacted redacted(key);
+    history_->writer.add(draft_, redacted.key, redacted.rule.apply(key, value));
   };
   put(Kind::text, "name", 0, call.name);
   for (const auto& [name, text] : {std::pair("arguments", &call.arguments),

@@ -61,6 +61,7 @@ struct Measured {
   std::uint64_t members = 0;
   std::optional<std::string> problem{};     // why it could not be read
   std::optional<Devices::Ticket> ticket{};  // where the summary is yet to come from a device
+  bool sketch_shows_data = false;           // and so is not stored
 };
 
 /// One traced operator.
@@ -119,6 +120,8 @@ class Step {
   void integer(Channel channel, std::string_view name, std::int64_t value, Role role = Role::compared);
   void boolean(Channel channel, std::string_view name, bool value, Role role = Role::compared);
   void text(Channel channel, std::string_view name, std::string_view value, Role role = Role::compared);
+  /// Text that the program did not hand over. Unless it is harmless, only its digest is kept.
+  void seen_text(Channel channel, std::string_view name, std::string_view value);
   void bytes(Channel channel, std::string_view name, std::span<const std::byte> value);
   void generator(std::string_view name, const Generator& generator, Role role = Role::compared);
   /// Says that a value exists and could not be read. The run can then not be shown identical.
@@ -153,6 +156,7 @@ class Step {
   Measured describe(Channel channel, std::string_view name, const Tensor& tensor, Role role, digest::Extras& extras);
   void wait(std::variant<Waiting, Measured> entry);
   void add(const log::Key& key, std::uint64_t value);
+  void store(const log::Key& key, std::uint64_t value);
   void scalar(Channel channel, std::string_view name, const digest::DType& dtype, std::uint64_t bits, Role role);
   void add_sketch(const Measured& tensor, const digest::Sketch& sketch);
   bool note_weight(std::uint64_t name_hash, std::uint64_t digest);

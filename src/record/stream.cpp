@@ -28,6 +28,7 @@ Facts header_facts(const Setup& setup, const std::string& id, const std::string&
               {"role", role},
               {"method", setup.method},
               {"version", REPRO_VERSION},
+              {"format", std::to_string(log::format_version)},
               {"launch", setup.wrapper ? setup.wrapper->folder.launch : ""},
               {"host", host_name()},
               {"process", std::to_string(getpid())},
@@ -70,13 +71,21 @@ void Stream::open() {
     setup_.path = setup_.wrapper->folder.path /
                   fmt::format("{}-{}-{}.h5", log::as_file_name(role), setup_.wrapper->folder.launch, id);
   }
-  refuse_to_replace(setup_.path, setup_.overwrite, "set the option `force`");
+  log::check_replaceable(setup_.path, setup_.overwrite, "set the option `force`");
+  if (std::ranges::any_of(log::recorded_files(log::parts_folder(setup_.path)), log::is_in_use))
+    log::throw_in_use(setup_.path);
   Step header(history_);
   for (const auto& [key, value] : header_facts(setup_, id, role)) header.text(Channel::header, key, value, Role::lead);
   for (const auto& [key, value] : process_environment()) header.environment(key, value);
   try {
-    opened_ = history_.writer.open(setup_.path, role, header.seal(), setup_.overwrite);
-    if (!opened_) throw Error("another process created it meanwhile");
+    history_.writer.open(setup_.path, role, header.seal());
+    if (log::has_content(setup_.path) && setup_.overwrite) {
+      earlier_log_.emplace(absolute(setup_.path));
+    } else if (std::error_code ignored; !history_.writer.publish(
+                   setup_.path, setup_.overwrite && exists(symlink_status(setup_.path, ignored)))) {
+      throw Error("another process created it meanwhile");
+    }
+    opened_ = true;
   } catch (const Error& error) {
     throw Error(fmt::format("cannot create {}: {}. Choose a path in a folder that exists, is writable and has space.",
                             setup_.path.string(), error.what()));
@@ -114,10 +123,26 @@ void Stream::write(Step& step, const Closed& record) {
   commit.optimizer_step = std::clamp(record.update.count, -log::most_steps, log::most_steps);
   if (record.kind != log::RecordKind::start) commit.weights = record.flags & log::is_thinned ? 0 : history_.weights_sum;
   const auto summary = commit.summary;
+  holds_values_ = holds_values_ || (commit.channels & ~(1U << static_cast<unsigned>(Channel::rng))) != 0;
   history_.writer.commit(draft);
+  if (record.kind == log::RecordKind::step ? record.number == 1
+                                           : record.kind == log::RecordKind::end_ok && holds_values_ && !setup_.wrapper)
+    replace_earlier();
   if (record.kind != log::RecordKind::step || !setup_.wrapper) return;
   if (!expectations_) expectations_.emplace(setup_.wrapper->folder);
   expectations_->check(record.number, summary);
+}
+
+void Stream::replace_earlier() {
+  if (setup_.wrapper) unlink(setup_.wrapper->folder.waiting_marker().c_str());
+  if (earlier_log_) history_.writer.publish(earlier_log_->path, /*overwrite=*/true);
+  earlier_log_.reset();
+}
+
+void Stream::close_log() {
+  if (earlier_log_) warn(fmt::format("nothing was recorded, so {} still holds the earlier run.", setup_.path.string()));
+  earlier_log_.reset();
+  history_.writer.close();
 }
 
 void Stream::write_late() {
@@ -192,7 +217,7 @@ void Stream::end(bool ok) noexcept {
     for (const auto& tensor : kept_for_end_) current_.add(tensor);
     close(current_, ok ? log::RecordKind::end_ok : log::RecordKind::end_failed, {});
     write_late();
-    history_.writer.close();
+    close_log();
     set_traced_step(0);
     stopped_ = true;
   } catch (const std::exception& error) {
@@ -211,14 +236,15 @@ void Stream::stop(std::string_view cause) noexcept try {
     warn(fmt::format("{}{} Training goes on, unrecorded.", cause, cause.ends_with('.') ? "" : "."));
     if (setup_.wrapper) setup_.wrapper->folder.leave(log::Note::gap, cause);
   }
-  history_.writer.close();
+  close_log();
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): closing repeats the error that was just reported
 }
 
 void Stream::discard() noexcept try {
   if (!recording()) return;
   stopped_ = true;
-  if (opened_) unlink(setup_.path.c_str());
+  if (opened_ && !earlier_log_) unlink(setup_.path.c_str());
+  earlier_log_.reset();
   history_.writer.close();
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the file is gone, and nothing in it was wanted
 }

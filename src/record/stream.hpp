@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "log/replacing.hpp"
 #include "record/options.hpp"
 #include "record/process.hpp"
 #include "record/rerun.hpp"
@@ -103,6 +104,17 @@ class Stream {
   void close(Step& step, log::RecordKind kind, Update update);
   void write(Step& step, const Closed& record);
   void write_late();
+  /// Call once this log holds something.
+  void replace_earlier();
+  void close_log();
+
+  /// A log that this one is to replace. Until then, this one has a temporary name.
+  struct EarlierLog {
+    explicit EarlierLog(std::filesystem::path absolute) : path(std::move(absolute)), claim(path) {}
+
+    std::filesystem::path path;
+    log::UseMark claim;
+  };
 
   Setup setup_;
   unsigned forks_;
@@ -113,6 +125,8 @@ class Stream {
   std::optional<Step> marked_;
   std::vector<Measured> kept_for_end_;
   std::optional<Expectations> expectations_;
+  std::optional<EarlierLog> earlier_log_;
+  bool holds_values_ = false;  // other than generators
   bool thinned_ = false;
   bool opened_ = false;
   bool begun_ = false;

@@ -89,7 +89,7 @@ void add_value(Side side, const repro::trace::Value* value) noexcept try {
   digest::Hasher hasher(dtype, shape, {side == Side::output ? std::optional<std::uint64_t>(1) : std::nullopt});
   hasher.add(value->data, shape, strides);
   seen.summary = hasher.finish();
-  if (side == Side::output && !seen.summary->value)
+  if (side == Side::output && !(seen.summary->value && dtype.is_floating()))
     state->keeper.keep(open_call->call.name, seen.summary->digest, value->data, shape, strides, dtype.size);
 } catch (const std::exception&) {
   give_up();

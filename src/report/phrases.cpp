@@ -81,6 +81,7 @@ std::string describe_values(const StreamPair& pair, const Difference& difference
     }
     return text;
   }
+  if (a.dtype.empty()) return "other text (a log keeps only its digest)";
   if (difference.channel == "rng") {
     if (difference.draws.value_or(0) != 0) {
       const auto draws = difference.draws.value_or(0);
@@ -91,6 +92,7 @@ std::string describe_values(const StreamPair& pair, const Difference& difference
     return a.seed == b.seed ? fmt::format("another state, from the same seed ({})", *a.seed)
                             : fmt::format("seed {} against {}", *a.seed, *b.seed);
   }
+  if (a.shape.empty()) return fmt::format("another value ({})", describe_type(a));
   auto text =
       fmt::format("same shape, other {} ({})", difference.channel == "batch" ? "samples" : "values", describe_type(a));
   const auto layout = [](const Observation& seen) { return seen.layout.empty() ? "plain" : seen.layout; };

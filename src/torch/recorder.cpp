@@ -32,7 +32,8 @@ record::Setup make_setup(const std::filesystem::path& path, const RecorderOption
   setup.wrapper = record::find_wrapper();
   setup.path = path;
   setup.overwrite = options.force;
-  setup.options = {options.full_detail, options.every, options.include, options.exclude};
+  setup.options = {options.full_detail, options.every, log::patterns_in(options.include),
+                   log::patterns_in(options.exclude)};
   return setup;
 }
 

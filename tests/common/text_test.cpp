@@ -1,4 +1,3 @@
-#include "common/secrets.hpp"
 #include "support/testing.hpp"
 
 namespace repro::test {
@@ -18,21 +17,6 @@ TEST_CASE("a pattern matches whole names, with only * and ? special") {
   CHECK(matches_glob("*a*a", "banana"));
   CHECK_FALSE(matches_glob("fc1", "fc1.bias"));
   CHECK_FALSE(matches_glob("*.bias", "fc1.bias2"));
-}
-
-TEST_CASE("secrets on a command line are masked") {
-  const Names arguments =
-      GENERATE(Names{"--api-key", "hunter2"}, Names{"--token=hunter2"}, Names{"HF_TOKEN=hunter2"},
-               Names{"db.password=hunter2"}, Names{"https://me:hunter2@example.org/x"},
-               Names{"https://example.org/?a=1&access_token=hunter2"}, Names{"-c", "train --secret hunter2"},
-               Names{R"({"apiKey": "hunter2"})"}, Names{"-H", "Authorization: Bearer hunter2"},
-               Names{"hf_hunter2hunter2hunter2"}, Names{"hunter2aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa"});
-  CHECK_THAT(masked_command(arguments), !ContainsSubstring("hunter2") && ContainsSubstring("***"));
-}
-
-TEST_CASE("ordinary arguments are kept, quoted for a shell") {
-  CHECK(masked_command({"./train", "--max-tokens", "512", "--tokenizer=gpt2", "it's"}) ==
-        R"(./train --max-tokens 512 --tokenizer=gpt2 'it'\''s')");
 }
 
 }  // namespace repro::test

@@ -69,7 +69,7 @@ TEST_CASE("beyond the horizon, data, settings, generators, counters and NaNs sti
 
 TEST_CASE("beyond the horizon, neither drifting weights nor a large mask hide another batch, nor a metric its NaN") {
   const Scratch scratch;
-  const auto masked = [](int, record::Step& step) { add_floats(step, Channel::batch, "mask", {-1e9F, 0}); };
+  const auto masked = [](int, record::Step& step) { add_floats(step, Channel::batch, "mask", std::vector(16, -1e9F)); };
   CHECK(held(adding({}, masked), adding(drifting(6, "input"), masked)).verdict == Verdict::diverged);
   const auto always_off = [](int step, const std::string& name) {
     return name == "input" ? (step == 6 ? 1 : 1e-6F) : name == "w" && step > 3 ? 1.0F : 0;
@@ -101,7 +101,8 @@ TEST_CASE("a large constant buffer hides no other, and is itself held") {
 TEST_CASE("masks whose infinities are NaNs or lie elsewhere are not close") {
   const Scratch scratch;
   const auto channel = GENERATE(Channel::batch, Channel::buffer);
-  const auto masked = [=](MadeRun run, const std::vector<float>& mask) {
+  const auto masked = [=](MadeRun run, std::vector<float> mask) {
+    mask.resize(16);
     return adding(std::move(run), [=](int, record::Step& step) { add_floats(step, channel, "mask", mask); });
   };
   constexpr float infinity = std::numeric_limits<float>::infinity();

@@ -25,13 +25,6 @@ using digest::DeviceBatch;
 using Sizes = std::vector<std::int64_t>;
 using Words = std::vector<std::uint64_t>;
 
-/// Sets an environment variable for as long as it lives.
-struct Setting {
-  Setting(const char* variable, const char* value) : name(variable) { setenv(name, value, 1); }
-  ~Setting() { unsetenv(name); }
-  const char* name;
-};
-
 std::unique_ptr<DeviceBatch> open_batch(const char* library = REPRO_CUDA_ON_CPU) {
   const Setting setting("REPRO_CUDA_LIBRARY", library);
   std::string problem;
@@ -309,8 +302,10 @@ bool cuda_call(const char* name, Arguments... arguments) {
   return driver && reinterpret_cast<int (*)(Arguments...)>(dlsym(driver, name))(arguments...) == 0;
 }
 
-TEST_CASE("a real GPU gives the host's bits") {
-  if (!fs::exists(REPRO_CUDA_LIBRARY_PATH)) SKIP("NOT TESTED ON A GPU: librepro_cuda.so was not built");
+TEST_CASE("a real GPU gives the host's bits", "[gpu]") {
+  // From this program, which may have been copied to another machine.
+  const auto library = fs::read_symlink("/proc/self/exe").parent_path() / ".." / REPRO_SUPPORT_DIR / "librepro_cuda.so";
+  if (!fs::exists(library)) SKIP("NOT TESTED ON A GPU: librepro_cuda.so was not built");
   void* context = nullptr;
   if (!cuda_call("cuInit", 0U) || !cuda_call("cuDevicePrimaryCtxRetain", &context, 0)) {
     SKIP("NOT TESTED ON A GPU: there is no CUDA device");
@@ -322,7 +317,7 @@ TEST_CASE("a real GPU gives the host's bits") {
   REQUIRE(cuda_call("cuMemcpyHtoD_v2", memory, words.data(), 8 * words.size()));
   auto views = all_kinds();
   views.push_back({digest::float32, {2200, 500000}, {0, 1}});  // more than 4 GiB
-  check_views(*open_batch(REPRO_CUDA_LIBRARY_PATH), views, words.data(), memory);
+  check_views(*open_batch(library.c_str()), views, words.data(), memory);
   CHECK(cuda_call("cuMemFree_v2", memory));
 }
 

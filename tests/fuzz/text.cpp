@@ -3,6 +3,7 @@
 
 #include "common/secrets.hpp"
 #include "common/text.hpp"
+#include "log/command_text.hpp"
 #include "log/launch.hpp"
 #include "log/pattern.hpp"
 #include "record/generator.hpp"
@@ -21,8 +22,10 @@ void decode(const std::string& text) {
   require(printable(shown) == shown && shown.find_first_of("\x1b\n\r") == std::string::npos);
   require(matches_glob(text, text));
   require(log::Pattern("weight:" + text).matches(log::Channel::weight, text));
-  require(masked_command({text, "--token", "hunter2"}).ends_with("'***'"));
-  masked_line(text);
+  require(log::masked_command({text, "--token", "hunter2"}).ends_with("'***'"));
+  require(log::masked_line(log::masked_command({text})) == log::masked_command({text}));
+  log::masked_line(text);
+  without_secrets(text);
   if (const auto range = record::parse_step_range(text)) require(0 <= range->from && range->from <= range->to);
   record::from_torch_state(text);
   record::from_torch_state(text + std::string(5056 - std::min<std::size_t>(text.size(), 5056), '\1'));
@@ -32,8 +35,9 @@ void decode(const std::string& text) {
     launches = log::launches_from_json(text);
   } catch (const Error&) {
     launches = std::vector<log::Launch>(1);
-    launches[0].command = text;
+    launches[0].hints = {text};
   }
+  for (auto& launch : launches) launch.command.clear();
   const auto written = log::launches_to_json(launches);
   require(log::launches_to_json(log::launches_from_json(written)) == written);
 }

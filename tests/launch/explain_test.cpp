@@ -5,10 +5,16 @@
 namespace repro::test {
 namespace {
 
+/// Runs both with no recorder, so that a false `identical` cannot pass for a machine on which a fault shows nothing.
+void skip_where_alike(const std::string& a, const std::string& b) {
+  const auto printed = with_fixture(a).out;
+  REQUIRE(!printed.empty());
+  if (with_fixture(b).out == printed) SKIP("this fault changes no bit on this machine, also with no recorder");
+}
+
 void check_confirmed(nlohmann::json report, const std::string& cause, const std::string& operator_name) {
   INFO(report.dump(1));
-  if (report["verdict"] == "identical") SKIP("this fault changes no bit on this processor");
-  CHECK(report["status"] == 1);
+  REQUIRE(report["status"] == 1);
   CHECK(report["first"]["op"]["name"] == operator_name);
   CHECK(report["first"]["op"]["elements"]["differing"] > 0);
   CHECK(report["causes"].size() == 1);
@@ -20,12 +26,13 @@ void check_confirmed(nlohmann::json report, const std::string& cause, const std:
 
 TEST_CASE("explain names the operator and confirms the cause") {
   const Scratch scratch;
-  const auto [commands, cause, name] = GENERATE(table<std::string, std::string, std::string>(
-      {{"'train wide' 'train wide one-thread'", "thread-count", "aten::sum"},
-       {"'train wide racy'", "nondeterministic-op", "aten::_index_put_impl_"},
-       {"'train wide' 'ATEN_CPU_CAPABILITY=default train wide'", "cpu-dispatch", "aten::randn"},
-       {"'train no-optimizer' 'OMP_NUM_THREADS=1 train no-optimizer'", "thread-count", "aten::sum"}}));
-  check_confirmed(report_of("explain", commands), cause, name);
+  const auto [a, b, cause, name] = GENERATE(table<std::string, std::string, std::string, std::string>(
+      {{"train wide", "train wide one-thread", "thread-count", "aten::sum"},
+       {"train wide racy", "train wide racy", "nondeterministic-op", "aten::_index_put_impl_"},
+       {"train wide", "ATEN_CPU_CAPABILITY=default train wide", "cpu-dispatch", "aten::randn"},
+       {"train no-optimizer", "OMP_NUM_THREADS=1 train no-optimizer", "thread-count", "aten::sum"}}));
+  skip_where_alike(a, b);
+  check_confirmed(report_of("explain", shell_quoted(a) + (a == b ? "" : " " + shell_quoted(b))), cause, name);
 }
 
 TEST_CASE("explain finds the smallest set where it takes two changes") {

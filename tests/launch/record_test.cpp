@@ -61,6 +61,7 @@ TEST_CASE("a killed wrapper takes the command along, and leaves a folder that ev
   MadeRun{}.write("a.h5");
   Process wrapper({REPRO_TOOL, "record", "--force", "-o", "a.h5", "--", REPRO_COUNTER, "unused.h5", "1000000"});
   REQUIRE(wrapper.wait_for_output("\n500\n"));
+  REQUIRE(shell("timeout 60 sh -c 'while [ -e a.h5 ]; do sleep 0.01; done'").status == 0);
   kill(wrapper.id(), SIGKILL);
   const auto completed = std::ssize(lines_of(wrapper.finish().out));
   CHECK(completed < 1000000);

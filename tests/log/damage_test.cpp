@@ -1,3 +1,4 @@
+#include <catch2/generators/catch_generators_range.hpp>
 #include <random>
 
 #include "log/pack.hpp"
@@ -17,12 +18,14 @@ void edit_with_h5py(const std::string& path, const std::string& code) {
 
 TEST_CASE("each kind of file that is no log gets its own message") {
   const Scratch scratch;
-  const auto [content, message] =
-      GENERATE(table<std::string, std::string>({{"", "x.h5 is empty"},
-                                                {"step,loss\n", "not an HDF5 file"},
-                                                {"PK\x03\x04model", "looks like a checkpoint"},
-                                                {"\x89HDF\r\n\x1a\n\x01 with no checksums", "not a repro-audit log"},
-                                                {"\x89HDF\r\n\x1a\n", "damaged or cut short"}}));
+  const auto [content, message] = GENERATE(
+      table<std::string, std::string>({{"", "x.h5 is empty"},
+                                       {"step,loss\n", "not an HDF5 file"},
+                                       {"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"},
+                                       {"\x89HDF\n\x1a\n", "line endings"},
+                                       {"PK\x03\x04model", "looks like a checkpoint"},
+                                       {"\x89HDF\r\n\x1a\n\x01 with no checksums", "not a repro-audit log"},
+                                       {"\x89HDF\r\n\x1a\n", "damaged or cut short"}}));
   write_file_atomically("x.h5", content);
   CHECK_THROWS_WITH(log::read_run("x.h5"), ContainsSubstring(message));
   CHECK_THROWS_WITH(log::read_run("y.h5"), ContainsSubstring("y.h5 does not exist"));
@@ -74,6 +77,15 @@ TEST_CASE("a crash or a hang within HDF5 names the file, and exits with 2") {
   CHECK_THAT(result.err, ContainsSubstring("a.h5 is damaged (HDF5 " + fault));
 }
 
+TEST_CASE("a crash or a hang within HDF5 is an Error in a program that compares") {
+  const Scratch scratch;
+  const std::string fault = GENERATE("crashed", "hangs");
+  const auto log = MadeRun{}.write("a.h5");
+  const Setting preloaded("LD_PRELOAD", REPRO_HOSTILE_SYSTEM);
+  const Setting faulty("HDF5_FAULT", fault.c_str());
+  CHECK_THROWS_WITH(diff(log, log), ContainsSubstring("a.h5 is damaged (HDF5 " + fault));
+}
+
 TEST_CASE("a packed log that has lost a stream is refused") {
   const Scratch scratch;
   MadeRun{.role = "rank0"}.write("0.h5");
@@ -113,39 +125,37 @@ TEST_CASE("a cut or bit-flipped log never makes different runs identical") {
         bytes[at] = static_cast<char>(bytes[at] ^ (1 << (random() % 8)));
       }
       write_file_atomically("hurt.h5", bytes);
-      // The library has no guard against a crash, and must need none.
+      CAPTURE(source, trial, at);
       try {
-        const auto verdict = diff("a.h5", "hurt.h5").verdict;
-        CHECK(verdict != Verdict::identical);
+        const auto found = outcome(diff("a.h5", "hurt.h5"));
+        CHECK((found == "inconclusive" || found == "6 weight w"));
       } catch (const Error& error) {
-        CHECK_THAT(error.what(), ContainsSubstring("hurt.h5"));
+        CHECK_THAT(error.what(), ContainsSubstring("hurt.h5") && !ContainsSubstring("crashed"));
       }
-      const auto result = run({REPRO_DIFF_TOOL, "a.h5", "hurt.h5"});
-      CAPTURE(source, trial, at, result.out, result.err);
-      REQUIRE((result.status == 2 || (result.status == 1 && result.out.starts_with("DIVERGED at step 6\n"))));
     }
   }
 }
 
-TEST_CASE("the logs of format 1 open whole and stay comparable") {
-  const std::string logs = REPRO_SOURCE "/fixtures/logs/";
-  const auto report = diff(logs + "format-1-packed.h5", logs + "format-1-killed.h5", {.ignore = {"nothing"}});
+TEST_CASE("the logs of each format open whole and stay comparable") {
+  const auto logs =
+      REPRO_SOURCE "/fixtures/logs/format-" + std::to_string(GENERATE(range(std::int64_t{1}, log::format_version + 1)));
+  const auto report = diff(logs + "-packed.h5", logs + "-killed.h5", {.ignore = {"nothing"}});
   CHECK(report.steps_compared == 3);
   CHECK(ids(report.reasons) == Names{"unfinished"});
-  CHECK(steps_in(logs + "format-1-packed.h5") == 5);
-  CHECK(names_at(logs + "format-1-packed.h5", 6, Channel::weight).size() == 6);
+  CHECK(steps_in(logs + "-packed.h5") == 5);
+  CHECK(names_at(logs + "-packed.h5", 6, Channel::weight).size() == 6);
 
   // A new BatchNorm's weight is all ones on every machine.
   const std::vector<float> ones(8, 1);
-  CHECK(value_at(logs + "format-1-packed.h5", 0, Channel::weight, "norm.weight") ==
+  CHECK(value_at(logs + "-packed.h5", 0, Channel::weight, "norm.weight") ==
         std::to_string(
             digest::digest_of(digest::float32, std::array<std::int64_t, 1>{8}, std::as_bytes(std::span(ones)))));
 }
 
 TEST_CASE("the documented h5py reader reads packed and killed logs") {
   need_h5py();
-  for (const std::string name : {"packed", "killed"}) {
-    const auto log = REPRO_SOURCE "/fixtures/logs/format-1-" + name + ".h5";
+  for (const std::string name : {"1-packed", "1-killed", "2-packed", "2-killed"}) {
+    const auto log = REPRO_SOURCE "/fixtures/logs/format-" + name + ".h5";
     const auto result = run({REPRO_PYTHON, REPRO_SOURCE "/examples/read_log.py", log});
     CHECK(result.err.empty());
     CHECK_THAT(result.out,

@@ -79,7 +79,7 @@ TEST_CASE("an existing file is never replaced unasked") {
   const Scratch scratch;
   write_file_atomically("taken.h5", "precious");
   CHECK_THAT(run({REPRO_COUNTER, "taken.h5", "1"}).err, ContainsSubstring("taken.h5 exists already"));
-  CHECK_THROWS_WITH(log::pack(log::read_run(MadeRun{}.write("a.h5")), "taken.h5", false), ContainsSubstring("--force"));
+  CHECK_THROWS_WITH(log::pack(log::read_run(MadeRun{}.write("a.h5")), "a.h5", false), ContainsSubstring("--force"));
   CHECK(read_file("taken.h5") == "precious");
 }
 

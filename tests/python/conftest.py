@@ -23,3 +23,11 @@ def _in_an_empty_folder(tmp_path, monkeypatch, request):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     if request.path.stem not in NOT_QUICKENED:
         monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("quick")))
+
+
+def pytest_terminal_summary(terminalreporter):
+    """`./dev test` ends by listing the skips of all tests, which ctest does not see within a file."""
+    if listing := os.environ.get("REPRO_SKIPS"):
+        with open(listing, "a") as file:
+            for report in terminalreporter.stats.get("skipped", []):
+                print(f"{report.nodeid.rpartition('/')[2]}: {report.longrepr[2].removeprefix('Skipped: ')}", file=file)

@@ -33,6 +33,14 @@ def record(log, *arguments, options=(), **rest):
     return run(*recording(log, *arguments, options=options), **rest)
 
 
+def skip_where_alike(*results):
+    """For a fault that changes bits only on some machines. The results must come from runs that were not recorded, so
+    that a false `identical` cannot pass for such a machine."""
+    assert all(results)
+    if len(set(results)) == 1:
+        pytest.skip("this fault changes no bit on this machine, also with no recorder")
+
+
 def script(text, name="script.py"):
     Path(name).write_text(textwrap.dedent(text))
     return name

@@ -3,6 +3,8 @@
 import argparse
 import collections
 import inspect
+import os
+import pickle
 import random
 import signal
 import sys
@@ -310,18 +312,11 @@ def test_set_up_errors_are_loud_and_lose_nothing():
         Recorder("taken.h5")
     with pytest.raises(TypeError, match="cannot watch a str"):
         Recorder("taken.h5", "model", force=True)
+    with pytest.raises(repro_audit.Error, match="is no log"):
+        Recorder("taken.h5", force=True)
     assert Path("taken.h5").read_text() == "precious"
     with pytest.raises(repro_audit.Error, match="not a log"):
         repro_audit.diff("taken.h5", "taken.h5")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="this needs a GPU, and a torch with CUDA")
-def test_tensors_and_generators_on_a_gpu_are_recorded():
-    large = torch.randn(3, 1100, 2000).transpose(1, 2)
-    assert recorded(large.cuda()) == recorded(large)
-    with Recorder("a.h5"), torch.device("cuda"):
-        train(*start(), 2)
-    assert "torch.cuda" in entries("a.h5", 2, "rng")
 
 
 def test_the_global_generators_are_read_anew_however_they_change():
@@ -374,3 +369,35 @@ def test_an_optimizers_count_is_the_highest_of_its_parameters():
         train(model, optimizer, 1)
     with h5py.File("a.h5") as log:
         assert list(log["streams/main/commits"]["optimizer_step"][2:6]) == [1, 2, 3, 14]
+
+
+def test_a_crash_within_hdf5_is_an_error_here(monkeypatch):
+    with Recorder("a.h5"):
+        train(*start(), 1)
+    monkeypatch.setenv("LD_PRELOAD", os.environ["REPRO_BUILD"] + "/tests/libfixture_hostile_system.so")
+    monkeypatch.setenv("HDF5_FAULT", "crashed")
+    with pytest.raises(repro_audit.Error, match=r"a\.h5 is damaged \(HDF5 crashed"):
+        repro_audit.diff("a.h5", "a.h5")
+
+
+def test_pytest_shows_a_whole_report_as_the_message_of_an_assertion():
+    for log, count in (("a.h5", 0), ("b.h5", 1)):
+        with Recorder(log):
+            parts = start()
+            torch.rand(count)
+            train(*parts, 1)
+    report = repro_audit.diff("a.h5", "b.h5")
+    with pytest.raises(AssertionError) as failure:
+        assert report.identical, report
+    assert " ".join(report.text.split()) in " ".join(str(failure.value).split())
+    assert pickle.loads(pickle.dumps(report)).first == report.first
+
+
+def test_a_notebook_cell_can_be_run_again_and_one_that_fails_early_loses_no_log(capfd):
+    for count in (1, 2):
+        Recorder("a.h5", force=True)
+        train(*start(), count)
+    with pytest.raises(ZeroDivisionError), Recorder("a.h5", force=True):
+        print(1 / 0)
+    assert "a.h5 still holds the earlier run" in capfd.readouterr().err
+    assert (steps("a.h5"), os.listdir()) == ({"main": 2}, ["a.h5"])

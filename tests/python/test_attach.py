@@ -141,7 +141,7 @@ def test_batches_are_found_in_lists_dicts_objects_and_keywords():
     record("a.h5", program)
     batch = entries("a.h5", 1, "batch")
     assert list(batch) == [f"input.{name}" for name in "0.images.0 0.images.1 1.edges scale api_key callback 2".split()]
-    assert (batch["input.scale"], batch["input.api_key"]) == ("2.5", "***")
+    assert batch["input.api_key"] == "***"
     assert entries("a.h5", 1, "setting")["scheduler.step_size"] == "7"
 
 

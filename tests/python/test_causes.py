@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import torch
-from support import SOURCE, ids, record, run, shown
+from support import SOURCE, ids, record, run, shown, skip_where_alike
 
 import repro_audit
 
@@ -54,8 +54,7 @@ def on_ranks(log, ranks, names):
 
 
 def check(report, cause, evidence):
-    if report.identical and cause in (*ARITHMETIC, "cpu-dispatch"):
-        pytest.skip("this fault changes no bit on this processor")
+    assert report.verdict == "diverged", report
     best = report.causes[0]
     assert best.id == cause, report
     assert evidence in "\n".join(best.evidence), report
@@ -119,6 +118,8 @@ CAUSES = [
 @pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
 @pytest.mark.parametrize(("cause", "a", "b", "evidence"), CAUSES)
 def test_the_cause_ranks_first(cause, a, b, evidence):
+    if cause in ARITHMETIC:
+        skip_where_alike(faults.train(*a.split()), faults.train(*b.split()))
     check(compared(a, b), cause, evidence)
 
 
@@ -146,6 +147,7 @@ def test_config():
 
 
 def test_cpu_dispatch():
+    skip_where_alike(run("python", FAULTS).stdout, run("python", FAULTS, ATEN_CPU_CAPABILITY="default").stdout)
     record("a.h5", FAULTS)
     record("b.h5", FAULTS, ATEN_CPU_CAPABILITY="default")
     check(repro_audit.diff("a.h5", "b.h5"), "cpu-dispatch", "against DEFAULT")

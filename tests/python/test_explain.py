@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from support import LOOPS, SOURCE, record, run, script
+from support import LOOPS, SOURCE, record, run, script, skip_where_alike
 
 import repro_audit
 
@@ -25,10 +25,7 @@ def python(*words):
 
 
 def explained(*commands):
-    report = json.loads(run("repro", "explain", "--format", "json", *commands, status=None).stdout)
-    if report["verdict"] == "identical":
-        pytest.skip("this fault changes no bit on this processor")
-    return report
+    return json.loads(run("repro", "explain", "--format", "json", *commands, status=1).stdout)
 
 
 def confirmed(report):
@@ -48,6 +45,7 @@ def test_tracing_changes_no_bit_and_raises_no_warning():
 
 def test_a_program_with_no_optimizer_is_traced_whole():
     command = python(script(SUM))
+    skip_where_alike(*(run("sh", "-c", command, OMP_NUM_THREADS=threads).stdout for threads in "12"))
     report = explained(f"OMP_NUM_THREADS=1 {command}", f"OMP_NUM_THREADS=2 {command}")
     origin = report["first"]["op"]
     assert (origin["name"], origin["kind"]) == ("aten::sum", "output")
@@ -98,9 +96,10 @@ def test_the_draw_that_one_run_makes_is_named_at_its_own_line():
 
 
 def test_a_race_is_found_in_the_backward_pass_and_deterministic_algorithms_end_it():
-    report = explained("--budget", "8", python(FAULTS, "racy"))
-    if "did not come again" in str(report["unsettled"]):
-        pytest.skip("the threads did not race in three more pairs of runs")
+    skip_where_alike(*(run(sys.executable, FAULTS, "racy").stdout for _ in range(2)))
+    # The threads need not race in every pair of runs.
+    attempts = (explained("--budget", "8", python(FAULTS, "racy")) for _ in range(3))
+    report = next(report for report in attempts if report["first"]["op"])
     origin = report["first"]["op"]
     assert (origin["backward_of"], origin["weight"]) == ("aten::index", "table")
     assert 0 < origin["elements"]["differing"] <= origin["elements"]["total"] == 64

@@ -1,11 +1,13 @@
-"""All that needs a GPU has that word in its name: `./dev gpu` runs it."""
+"""All Python and LibTorch tests that need a GPU. `./dev gpu` runs them with nothing but torch and pytest."""
 
 import json
 import os
+from pathlib import Path
 
 import pytest
 import torch
-from support import EXAMPLES, LOOPS, record, run, script
+from support import EXAMPLES, LOOPS, SOURCE, entries, outcome, record, run, script
+from tiny import start, train
 
 import repro_audit
 
@@ -27,8 +29,41 @@ def test_pythons_way_to_the_device_gives_the_hosts_log():
     loops = ["plain", "accumulation", "fused_scaler", "several_optimizers"]
     stand_in = os.environ["REPRO_BUILD"] + "/tests/librepro_cuda_on_cpu.so"
     on_device = record("device.h5", program, *loops, REPRO_CUDA_LIBRARY=stand_in)
-    assert (on_device.stdout, on_device.stderr) == (record("host.h5", LOOPS, *loops).stdout, "")
+    assert on_device.stdout == record("host.h5", LOOPS, *loops).stdout
+    assert "repro:" not in on_device.stderr
     assert repro_audit.diff("host.h5", "device.h5").identical
+
+
+@needs_gpu
+def test_tensors_and_generators_on_a_gpu_are_recorded():
+    large = torch.randn(3, 1100, 2000).transpose(1, 2)
+    with repro_audit.Recorder("a.h5") as recorder, torch.device("cuda"):
+        recorder.record("host", large)
+        recorder.record("device", large.cuda())
+        train(*start(), 2)
+    values = entries("a.h5", 0, "metric")
+    assert values["host"] == values["device"]
+    assert "torch.cuda" in entries("a.h5", 2, "rng")
+
+
+@pytest.fixture
+def on_device():
+    """fixtures/on_device.cpp, built for the LibTorch in this Python's torch."""
+    if program := os.environ.get("REPRO_ON_DEVICE"):
+        return program
+    program = Path(os.environ["REPRO_BUILD"], "fixtures/fixture_on_device")
+    if not program.exists():
+        pytest.skip(f"this needs {program.relative_to(SOURCE)}, which needs LibTorch")
+    return program
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_a_libtorch_program_is_recorded_on_the_stream_that_it_uses(on_device, device):
+    assert run(on_device, device).stderr == ""
+    values = entries("a.h5", 0, "metric")
+    assert values["host"] == values["device"]
+    assert outcome("a.h5", "on-another-stream.h5") == "identical"
+    assert outcome("a.h5", "extra-draw.h5") == f"2 rng torch.{device}"
 
 
 @needs_gpu

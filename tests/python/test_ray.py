@@ -15,8 +15,10 @@ from support import (
     outcome,
     record,
     recording,
+    run,
     script,
     shown,
+    skip_where_alike,
     steps,
 )
 
@@ -114,6 +116,9 @@ def test_ray_train_with_one_worker_against_two():
 
 
 def test_explain_finds_why_a_sum_in_a_trial_differs_from_the_same_outside():
+    plain = "import torch as t; t.manual_seed(0); print(t.nn.init.xavier_normal_(t.empty(384, 128)).abs().sum().item())"
+    settings = ("OMP_NUM_THREADS=1", "-uOMP_NUM_THREADS")
+    skip_where_alike(*(run("env", setting, "python", "-c", plain).stdout for setting in settings))
     program = script("""
         import os, ray, torch
         from ray import tune
@@ -131,7 +136,5 @@ def test_explain_finds_why_a_sum_in_a_trial_differs_from_the_same_outside():
     command = f"env -u OMP_NUM_THREADS python {program}"
     on_loopback("sh", "-c", 'repro explain --stream trial0:main -o report.json --format json "$0"; true', command)
     report = json.loads(Path("report.json").read_text())
-    if report["first"] is None and report["streams"][0]["operators_compared"]:
-        pytest.skip("threads change no bit of this sum on this machine")
     assert report["first"]["op"]["name"] == "aten::sum"
     assert (report["causes"][0]["id"], report["causes"][0]["confidence"]) == ("thread-count", "confirmed")

@@ -34,7 +34,10 @@ std::string MadeRun::write(const std::string& path) const {
   stream.open();
 
   const auto tensor = [&](int step, int age, Channel channel, const std::string& name) {
-    add_floats(stream.current(), channel, name, {static_cast<float>(age) + nudge(step, name), 1, 2, 3});
+    std::vector<float> values{static_cast<float>(age) + nudge(step, name), 1, 2, 3};
+    // A smaller input has no sketch.
+    if (channel == Channel::batch) values.resize(16);
+    add_floats(stream.current(), channel, name, values);
   };
   const auto generator = [&](int drawn) {
     stream.current().generator("generator",

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <cstdlib>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -19,6 +20,13 @@ class Scratch {
  private:
   std::filesystem::path before_;
   std::filesystem::path path_;
+};
+
+/// Sets an environment variable for as long as it lives.
+struct Setting {
+  Setting(const char* variable, const char* value) : name(variable) { setenv(name, value, 1); }
+  ~Setting() { unsetenv(name); }
+  const char* name;
 };
 
 struct Result {

@@ -99,7 +99,8 @@ TEST_CASE("a generator's cached normal counts, and the high bits of its seed do 
   const auto state = [](std::uint64_t seed, std::optional<float> cached) {
     const auto generator = at::detail::createCPUGenerator(seed);
     generator.get<at::CPUGeneratorImpl>()->set_next_float_normal_sample(cached);
-    Recorder("a.h5", {.force = true}).watch(generator, "g");
+    fs::remove("a.h5");
+    Recorder("a.h5").watch(generator, "g");
     return value_at("a.h5", 1, Channel::rng, "g");
   };
   CHECK(state(1, std::nullopt) == state(1 + (1ULL << 32), std::nullopt));
@@ -218,7 +219,7 @@ TEST_CASE("set-up errors are loud, and lose nothing") {
   CHECK_THROWS_AS(Recorder("taken.h5"), Error);
   CHECK(read_file("taken.h5") == "precious");
   CHECK_THROWS_WITH(Recorder("missing/a.h5"), ContainsSubstring("missing/a.h5") && ContainsSubstring("No such file"));
-  CHECK_NOTHROW(Recorder("taken.h5", {.force = true}));
+  CHECK_THROWS_WITH(Recorder("taken.h5", {.force = true}), ContainsSubstring("is no log"));
 }
 
 }  // namespace repro::test

@@ -110,28 +110,4 @@ TEST_CASE("what has no values is reported") {
              ContainsSubstring("could not be hashed") && ContainsSubstring("meta device"));
 }
 
-TEST_CASE("tensors and generators on a GPU are recorded") {
-  if (!torch::cuda::is_available()) SKIP("this needs a GPU, and a LibTorch with CUDA");
-  const Scratch scratch;
-  const auto large = torch::randn({3, 1100, 2000}).transpose(1, 2);
-  CHECK(recorded(large.cuda()) == recorded(large));
-  const auto train = [](const char* log, bool extra_draw) {
-    torch::manual_seed(0);
-    torch::nn::Linear model(4, 4);
-    model->to(torch::kCUDA);
-    torch::optim::Adam optimizer(model->parameters());
-    Recorder recorder(log, model, optimizer);
-    for (int i = 1; i <= 3; ++i) {
-      if (extra_draw && i == 2) torch::rand({1}, torch::kCUDA);
-      const auto x = torch::randn({2, 4}, torch::kCUDA);
-      auto step = recorder.step(x);
-      step.loss(model(x).sum()).backward();
-      optimizer.step();
-    }
-    return log;
-  };
-  CHECK(outcome(diff(train("a.h5", false), train("b.h5", false))) == "identical");
-  CHECK(outcome(diff("a.h5", train("c.h5", true))) == "2 rng torch.cuda");
-}
-
 }  // namespace repro::test

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from torch import nn
 
 from repro_audit._models import Models
-from repro_audit._modules import unwrapped
+from repro_audit._modules import parameters_in, unwrapped
 
 _MOST_NAMES = 5
 
@@ -24,12 +24,7 @@ class Bystanders:
                 self._found[id(module)] = weakref.ref(module), type(module).__name__
 
     def _is_stranger(self, module: nn.Module) -> bool:
-        tables = (vars(part).get("_parameters", {}) for part in module.modules())
-        return any(
-            tensor is not None and not tensor.is_meta and self._models.owner(tensor) is None
-            for table in tables
-            for _, tensor in table.items()
-        )
+        return any(not tensor.is_meta and self._models.owner(tensor) is None for tensor in parameters_in(module))
 
     def forget_adopted(self) -> None:
         self._found = {

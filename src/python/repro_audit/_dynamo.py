@@ -1,5 +1,6 @@
 """Keeps torch.compile from seeing the recorder, which would change what it compiles, and so the numbers."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -33,11 +34,19 @@ def unseen(function: Callable[..., Any], *arguments: Any) -> Any:
         _frames.set_eval_frame(compiler)
 
 
+def _is_symbolic() -> bool:
+    tracer = sys.modules.get("torch.fx._symbolic_trace")
+    # The public function logs a warning. Newer versions keep a flag for each thread.
+    ask = getattr(tracer, "_get_is_fx_tracing", None)
+    return bool(ask() if ask else getattr(tracer, "_is_fx_tracing_flag", False))
+
+
 def is_pretending() -> bool:
     """Whether modules are being run to make a graph or under a transform, on tensors that have no values."""
     return bool(
         torch.compiler.is_compiling()
         or torch._C._are_functorch_transforms_active()
         or torch._C._get_tracing_state()
+        or _is_symbolic()
         or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
     )

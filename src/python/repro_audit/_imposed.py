@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from repro_audit import _process
+
 SETTINGS = dict(part.partition("=")[::2] for part in os.environ.get("REPRO_RECORD_IMPOSE", "").split(",") if part)
 
 
@@ -22,7 +24,7 @@ def _pin(owner: Any, name: str, value: int) -> None:
         return original(*args, **kwargs) if in_worker else original(value)
 
     original(value)
-    setattr(owner, name, pinned)
+    _process.stand_in(owner, name, pinned)
 
 
 def on_flags() -> None:

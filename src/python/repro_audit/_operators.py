@@ -52,7 +52,7 @@ def _search(frame: FrameType | None) -> tuple[str, str]:
 
 
 def _name_in(outer: nn.Module, inner: nn.Module) -> str:
-    name = next((name for name, module in outer.named_modules() if module is inner), "")
+    name = next((name for name, module in nn.Module.named_modules(outer) if module is inner), "")
     return "" if name in ("_orig_mod", "module") else name
 
 

@@ -9,6 +9,7 @@ import torch
 from torch.optim import Optimizer
 
 from repro_audit import _values
+from repro_audit._looking import is_a
 from repro_audit._models import Models
 from repro_audit._native import Channel, Role, Step
 from repro_audit._tensors import record_tensor
@@ -32,6 +33,7 @@ class Known:
         self.last_step = 0
         self.in_initial_state = False
         self.starts_lazily = False  # step 0 has no values for some of its parameters
+        self.parameter_ids: set[int] = set()
         self.schedulers: list[weakref.ref[Any]] = []
 
 
@@ -114,10 +116,10 @@ def record_schedulers(step: Step, known: Known) -> None:
         prefix = f"scheduler{index or ''}"
         step.text(Channel.setting, prefix, type(scheduler).__name__.encode())
         for key, value in vars(scheduler).items():
-            if key[0] == "_" or key == "verbose" or not isinstance(value, int | float | str | list | tuple):
+            if key[0] == "_" or key == "verbose" or not is_a(value, (int, float, str, list, tuple)):
                 continue
             for name, leaf in _values.leaves(f"{prefix}.{key}", value):
-                if isinstance(leaf, int | float | str):
+                if is_a(leaf, (int, float, str)):
                     _values.record_seen(step, Channel.setting, name, leaf)
 
 
@@ -130,11 +132,12 @@ def record_state(step: Step, optimizer: Optimizer, models: Models, done: set[int
         if done is not None:
             done.add(id(parameter))
         for key, value in state.items():
-            if isinstance(value, torch.Tensor):
+            if is_a(value, torch.Tensor):
                 record_tensor(
                     step, Channel.optimizer, f"{owner}.{key}", value, Role.count if key == "step" else Role.compared
                 )
             # LBFGS's `al` is scratch space.
             elif value is not None and key != "al":
                 count = _as_count(value) if key == "step" else None
-                _values.record_value(step, Channel.optimizer, f"{owner}.{key}", value if count is None else count)
+                for name, leaf in _values.leaves(f"{owner}.{key}", value if count is None else count):
+                    _values.record_leaf(step, Channel.optimizer, name, leaf)

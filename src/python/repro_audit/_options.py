@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Mapping
 
 
-def patterns(given: str | Iterable[str]) -> list[str]:
-    return [part for text in ([given] if isinstance(given, str) else given) for part in text.split(",") if part]
+def texts(given: str | Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
 
 
 def name_pair(given: str | tuple[str, str]) -> tuple[str, str]:
     if isinstance(given, str):
         a, colon, b = given.partition(":")
-        return a, b if colon else a
+        return a.strip(), (b if colon else a).strip()
     a, b = given
     return str(a), str(b)
 

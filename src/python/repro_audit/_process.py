@@ -8,7 +8,7 @@ import signal
 import threading
 import traceback
 from collections.abc import Callable
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from repro_audit import _native
 from repro_audit._session import Session
@@ -66,6 +66,51 @@ def is_interruption(error: BaseException) -> bool:
     return not isinstance(error, Exception) or any(frame.f_code in codes for frame in frames)
 
 
+def _stop(session: Session | None, error: BaseException) -> None:
+    """A step has been cut in two. If the program carries on, this log must not pass for a whole one."""
+    interrupts = is_interruption(error)
+    if session is not None:
+        cause = _native.without_secrets(repr(error).encode(errors="backslashreplace").decode())
+        session.stream.stop("it was interrupted" if interrupts else f"an error in the recorder ({cause})")
+    if interrupts:
+        raise error
+
+
+def guarded(function: Callable[..., Result], *arguments: object) -> Result | None:
+    """For all of ours that the program calls. An exception stops the recording, and does not reach the program."""
+    try:
+        return function(*arguments)
+    except Exception as error:
+        if is_interruption(error):
+            raise
+        _stop(current(), error)
+        return None
+
+
+def try_to_enter() -> bool:
+    """For the collector's callbacks, which come at any time. Where it succeeds, `leave` must follow."""
+    if _thread.busy or not _process.lock.acquire(blocking=False):
+        return False
+    _thread.busy = True
+    _native.pause_trace()
+    return True
+
+
+def leave() -> None:
+    _native.resume_trace()
+    _thread.busy = False
+    _process.lock.release()
+
+
+def stand_in(owner: Any, name: str, wrapper: Any) -> None:
+    """Puts a function in the place of another, under a name by which any process can unpickle it."""
+    if isinstance(owner, type):
+        wrapper.__module__, wrapper.__qualname__ = owner.__module__, f"{owner.__qualname__}.{name}"
+    else:
+        wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
+    setattr(owner, name, wrapper)
+
+
 def attempt(action: Callable[[Session], Result], session: Session | None = None) -> Result | None:
     """Runs `action` on this session, or else the current one. No exception of ours reaches the program."""
     if _thread.busy:
@@ -80,12 +125,7 @@ def attempt(action: Callable[[Session], Result], session: Session | None = None)
             result = action(session)
             session.stream.launch()
     except BaseException as error:
-        # A step has been cut in two. If the program carries on, this log must not pass for a whole one.
-        interrupts = is_interruption(error)
-        if session is not None:
-            session.stream.stop("it was interrupted" if interrupts else f"an error in the recorder ({error!r})")
-        if interrupts:
-            raise
+        _stop(session, error)
         return None
     finally:
         _native.resume_trace()
@@ -184,7 +224,7 @@ def follow_process() -> None:
             finish(_process.session, ok=False)
         return original_hook(failure)
 
-    threading.excepthook = on_thread_failure
-    os._exit = exit_now
+    stand_in(threading, "excepthook", on_thread_failure)
+    stand_in(os, "_exit", exit_now)
     atexit.register(_at_exit)
     os.register_at_fork(after_in_child=_in_forked_child)

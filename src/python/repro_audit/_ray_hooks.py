@@ -62,17 +62,28 @@ def _trial_session(trainable: Any) -> Session | None:
     return _process.claimed() if getattr(trainable, "_trial_info", None) is not None else None
 
 
+def _take_result(session: Session | None, result: dict[str, Any]) -> None:
+    keys = sys.modules["ray.tune.result"]
+    if keys.RESULT_DUPLICATE in result:
+        _process.finish(session, ok=True)
+    elif session is not None:
+        own = {
+            key: value for key, value in result.items() if key not in _TUNE_KEYS and key not in keys.AUTO_RESULT_KEYS
+        }
+        _process.attempt(lambda _: session.report(Channel.metric, own), session)
+
+
 def _attach_trainable(module: ModuleType) -> None:
     @_around(module.Trainable, "__init__")
     def _(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
-        _start_trial(kwargs.get("config", args[0] if args else None))
+        _process.guarded(_start_trial, kwargs.get("config", args[0] if args else None))
         return _or_fail(lambda: original(self, *args, **kwargs), _process.claimed())
 
     # A reused actor. Where it refuses the new config, Tune starts the trial in another.
     @_around(module.Trainable, "reset")
     def _(original: Any, self: Any, new_config: Any, *args: Any, **kwargs: Any) -> Any:
         _process.finish(_trial_session(self), ok=True)
-        _start_trial(new_config)
+        _process.guarded(_start_trial, new_config)
         session = _process.claimed()
         accepted = _or_fail(lambda: original(self, new_config, *args, **kwargs), session)
         if not accepted and session is not None:
@@ -85,16 +96,7 @@ def _attach_trainable(module: ModuleType) -> None:
     def _(original: Any, self: Any) -> Any:
         session = _trial_session(self)
         result = _or_fail(lambda: original(self), session)
-        keys = sys.modules["ray.tune.result"]
-        if keys.RESULT_DUPLICATE in result:
-            _process.finish(session, ok=True)
-        elif session is not None:
-            own = {
-                key: value
-                for key, value in result.items()
-                if key not in _TUNE_KEYS and key not in keys.AUTO_RESULT_KEYS
-            }
-            _process.attempt(lambda _: session.report(Channel.metric, own), session)
+        _process.guarded(_take_result, session, result)
         return result
 
     @_around(module.Trainable, "stop")
@@ -138,13 +140,17 @@ def _attach_search(module: ModuleType) -> None:
         return result
 
 
+def _start_worker() -> Session:
+    context = sys.modules["ray.train.v2._internal.execution.context"].get_train_context()
+    return _start(f"rank{context.get_world_rank()}")
+
+
 def _attach_worker_thread(module: ModuleType) -> None:
     @_around(module.ThreadRunner, "run")
     def _(original: Any, self: Any, target: Callable[[], Any]) -> Any:
         @functools.wraps(target)
         def recorded() -> Any:
-            context = sys.modules["ray.train.v2._internal.execution.context"].get_train_context()
-            session = _start(f"rank{context.get_world_rank()}")
+            session = _process.guarded(_start_worker)
             result = _or_fail(target, session)
             _process.finish(session, ok=True)
             return result

@@ -51,24 +51,27 @@ class Recorder:
         if claimed is not None and not self._owns_session:
             self._session = claimed
         else:
-            options = force, full_detail, every, _options.patterns(include), _options.patterns(exclude)
-            self._session = Session(_native.Stream(stream, "recorder", path, *options))
-            self._open()
+            options = force, full_detail, every, _options.texts(include), _options.texts(exclude)
+            self._session = Session(_native.Stream(stream, "recorder", path, *options), os.path.realpath(path))
+            self._open(force)
         self._generators = 0
         for thing in watched:
             self.watch(thing)
 
-    def _open(self) -> None:
+    def _open(self, force: bool) -> None:
         if "torch" in sys.modules:
             from repro_audit._runtime import rank_and_world
 
             if place := rank_and_world():
                 self._session.stream.suggest_role(f"rank{place[0]}")
+        # In a notebook, the last Recorder may never have been closed. Nothing shows that its run was whole.
+        unclosed = _process.claimed()
+        if unclosed is not None and force and unclosed.path == self._session.path:
+            _process.finish(unclosed, ok=False)
         if _native.under_wrapper():
             self._session.stream.open_or_stop()
         else:
             self._session.stream.open()
-        # In a notebook, the last Recorder may never have been closed. Nothing shows that its run was whole.
         _process.finish(_process.claimed(), ok=False)
         _process.claim(self._session)
 
@@ -151,7 +154,7 @@ def _watch_torch(session: Session, thing: Any, name: str | None) -> None:
 
 def _enter_pass(session: Session, batch: tuple[object, ...], named: dict[str, object]) -> None:
     if "torch" in sys.modules:
-        session.training.enter_forward()
+        session.training.enter_pass()
         session.training.record_batch(_values.batch_leaves(batch, named), len(batch))
         session.training.explicit_batch = True
     else:

@@ -40,9 +40,12 @@ class Cause:
     fix: str
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
-class Report:
-    """What `repro-diff` reports. Printing it gives the text, and `data` is the whole JSON report."""
+@dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Report(str):
+    """What `repro-diff` reports. Printing it gives the text, and `data` is the whole JSON report.
+
+    It is that text too, since pytest cuts any other message of an assertion short.
+    """
 
     verdict: Literal["identical", "close", "diverged", "inconclusive"]
     steps_compared: int
@@ -54,6 +57,12 @@ class Report:
     warnings: list[Remark]
     text: str
     data: dict[str, Any]
+
+    def __new__(cls, *, text: str, **_: object) -> "Report":
+        return super().__new__(cls, text)
+
+    def __getnewargs_ex__(self) -> tuple[tuple[()], dict[str, str]]:
+        return (), {"text": self.text}
 
     @property
     def identical(self) -> bool:
@@ -93,7 +102,7 @@ def diff(
     pair = None if streams is None else _options.name_pair(streams)
     twins = None if models is None else _options.name_pair(models)
     limits = None if tolerance is None else _options.tolerance_text(tolerance)
-    text, encoded = _native.diff(a, b, _options.patterns(ignore), offset, common_steps, pair, limits, horizon, twins)
+    text, encoded = _native.diff(a, b, _options.texts(ignore), offset, common_steps, pair, limits, horizon, twins)
     data = json.loads(encoded)
     return Report(
         verdict=data["verdict"],

@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 
 
 class Session:
-    def __init__(self, stream: _native.Stream) -> None:
+    def __init__(self, stream: _native.Stream, path: str | None = None) -> None:
         self.stream = stream
+        self.path = path  # a Recorder's
         self.generators: dict[str, _generators.Reader] = {}
         self.reports = 0
         self.follows_task = False

@@ -11,7 +11,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 import torch
@@ -22,17 +22,18 @@ from torch.utils import data
 
 from repro_audit import _imposed, _native, _operators, _process
 from repro_audit._dynamo import Function, is_pretending, is_traced, not_compiled, unseen
-from repro_audit._modules import Graft
+from repro_audit._looking import attribute, is_a, is_tensor, own_attributes
+from repro_audit._modules import census
 from repro_audit._training import Training
 
 
 @dataclasses.dataclass
 class _Step:
-    """A call of an optimizer's `step` that is under way."""
+    """A call of an optimizer's `step` that is under way. One that raises is left behind, so it holds nothing."""
 
-    optimizer: Optimizer
-    frame: FrameType
-    inner: list[Optimizer] = dataclasses.field(default_factory=list)
+    optimizer: weakref.ref[Optimizer]
+    frame: tuple[int, CodeType]  # its id and code
+    inner: list[weakref.ref[Optimizer]] = dataclasses.field(default_factory=list)
     gradients_taken: bool = False
 
 
@@ -60,9 +61,15 @@ def _tell_training(method: Callable[..., object], *arguments: object) -> None:
 
 
 @not_compiled
+def _safely(function: Callable[..., Any], *arguments: object) -> Any:
+    """Every hook goes through here, so that neither the compiler nor the program sees what it does."""
+    return unseen(_process.guarded, function, *arguments)
+
+
+@not_compiled
 def tell(method: Callable[..., object], *arguments: object) -> None:
     """Calls a method of the current session's Training."""
-    unseen(_tell_training, method, *arguments)
+    unseen(_process.guarded, _tell_training, method, *arguments)
 
 
 def _in_between(wrapper: Function) -> Function:
@@ -81,7 +88,7 @@ def _wrap_module_call() -> None:
         if is_traced() or _thread.in_module or "_is_replica" in self.__dict__:
             return original(self, *args, **kwargs)
         if _imposed.SETTINGS:
-            unseen(_imposed.on_flags)
+            _safely(_imposed.on_flags)
         training = torch.is_grad_enabled()
         if training:
             tell(Training.on_call, self, args, kwargs)
@@ -94,11 +101,11 @@ def _wrap_module_call() -> None:
             tell(Training.on_output, self, output)
         return output
 
-    nn.Module.__call__ = _wrapped_call_impl
+    _process.stand_in(nn.Module, "__call__", _wrapped_call_impl)
 
 
 def _replace_in_autograd(wrapper: Callable[..., object]) -> None:
-    setattr(torch.autograd, wrapper.__name__, wrapper)
+    _process.stand_in(torch.autograd, wrapper.__name__, wrapper)
     # TorchScript knows these functions by their identity, and would try to compile the wrapper.
     torch.jit._builtins._register_builtin(wrapper, f"aten::{wrapper.__name__}")
 
@@ -145,30 +152,32 @@ def _after_backward(training: Training) -> None:
 
 
 def _take_gradients(training: Training, step: _Step) -> None:
-    if step.gradients_taken:
+    optimizer = step.optimizer()
+    if step.gradients_taken or optimizer is None:
         return
     step.gradients_taken = True
     scaler, _thread.scaler = _thread.scaler or {}, None
     # A fused optimizer is called even for a step that the scaler skips.
-    if scaler and vars(step.optimizer).get("found_inf"):
+    if scaler and vars(optimizer).get("found_inf"):
         scaler["skipped"] = True
-    training.before_update(step.optimizer, scaler)
+    training.before_update(optimizer, scaler)
 
 
-def _is_within(frame: FrameType | None, outer: FrameType) -> bool:
-    while frame is not None and frame is not outer:
+def _is_within(frame: FrameType | None, step: _Step) -> bool:
+    while frame is not None and (id(frame), frame.f_code) != step.frame:
         frame = frame.f_back
     return frame is not None
 
 
 def _enter_step(optimizer: Optimizer, args: Any, kwargs: Any, frame: FrameType) -> tuple[Any, Any] | None:
     # A step that raises never reaches the second hook, so the stack says whether one is still under way.
-    if _thread.step is not None and _is_within(frame, _thread.step.frame):
-        _thread.step.inner.append(optimizer)
+    if _thread.step is not None and _is_within(frame.f_back, _thread.step):
+        _thread.step.inner.append(weakref.ref(optimizer))
         return None
+    _thread.step = None
     if not _process.is_active():
         return None
-    step = _thread.step = _Step(optimizer, frame)
+    step = _thread.step = _Step(weakref.ref(optimizer), (id(frame), frame.f_code))
     closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
     if not callable(closure):
         tell(_take_gradients, step)
@@ -182,29 +191,29 @@ def _enter_step(optimizer: Optimizer, args: Any, kwargs: Any, frame: FrameType) 
         return loss
 
     tell(Training.add_optimizer, optimizer)
-    watched_closure.__dict__.update(getattr(closure, "__dict__", {}))
+    watched_closure.__dict__.update(own_attributes(closure))
     if "closure" in kwargs:
         return args, kwargs | {"closure": watched_closure}
     return (args[0], watched_closure, *args[2:]), kwargs
 
 
-def _leave_step(frame: FrameType) -> None:
+def _leave_step(optimizer: Optimizer, frame: FrameType) -> None:
     step = _thread.step
-    if step is not None and step.frame is frame:
+    if step is not None and step.frame == (id(frame), frame.f_code):
         _thread.step = None
         tell(_take_gradients, step)
-        tell(Training.after_update, step.optimizer, step.inner)
+        tell(Training.after_update, optimizer, [found for inner in step.inner if (found := inner()) is not None])
 
 
 @not_compiled
 def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
-    return None if is_traced() else unseen(_enter_step, optimizer, args, kwargs, sys._getframe(1))
+    return None if is_traced() else _safely(_enter_step, optimizer, args, kwargs, sys._getframe(1))
 
 
 @not_compiled
 def _after_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
     if not is_traced():
-        unseen(_leave_step, sys._getframe(1))
+        _safely(_leave_step, optimizer, sys._getframe(1))
 
 
 def _skipped_step(training: Training, optimizer: Optimizer, scaler: dict[str, Any]) -> None:
@@ -227,13 +236,13 @@ def _wrap_scaler() -> None:
         tell(_read_scaler, self)
         try:
             result = original(self, optimizer, *args, **kwargs)
-            if _thread.scaler is not None and isinstance(optimizer, Optimizer):
+            if _thread.scaler is not None and is_a(optimizer, Optimizer):
                 tell(_skipped_step, optimizer, _thread.scaler)
             return result
         finally:
             _thread.scaler = None
 
-    torch.amp.GradScaler.step = step
+    _process.stand_in(torch.amp.GradScaler, "step", step)
 
 
 def _follow(owner: type, method: str, afterwards: Callable[[Training, Any], object]) -> None:
@@ -248,19 +257,34 @@ def _follow(owner: type, method: str, afterwards: Callable[[Training, Any], obje
             tell(afterwards, self)
         return result
 
-    setattr(owner, method, wrapper)
+    _process.stand_in(owner, method, wrapper)
+
+
+def _count_in(method: str) -> None:
+    """Notes each module that this method makes, also while nothing is being recorded."""
+    original = getattr(nn.Module, method)
+
+    @_in_between
+    @functools.wraps(original)
+    def wrapper(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        if not is_traced():
+            _safely(census.note, self)
+        return original(self, *args, **kwargs)
+
+    _process.stand_in(nn.Module, method, wrapper)
 
 
 def add_scheduler(training: Training, scheduler: Any) -> None:
-    optimizer = getattr(scheduler, "optimizer", None)
+    optimizer = attribute(scheduler, "optimizer")
     if optimizer is None:
         return
     # Lightning and Accelerate hand out wrappers, and step the optimizer inside.
-    while isinstance(inner := vars(optimizer).get("_optimizer", vars(optimizer).get("optimizer")), Optimizer):
+    while is_a(inner := attribute(optimizer, "_optimizer", attribute(optimizer, "optimizer")), Optimizer):
         optimizer = inner
-    if isinstance(optimizer, Optimizer):
+    if is_a(optimizer, Optimizer):
         schedulers = training.optimizers.add(optimizer).schedulers
-        schedulers[:] = [known for known in schedulers if known() not in (None, scheduler)] + [weakref.ref(scheduler)]
+        schedulers[:] = [known for known in schedulers if known() is not None and known() is not scheduler]
+        schedulers.append(weakref.ref(scheduler))
 
 
 def _set_state(scheduler: Any, state: dict[str, Any]) -> None:
@@ -276,11 +300,11 @@ def _note_optimizer(training: Training, optimizer: Optimizer) -> None:
 @not_compiled
 def _before_graft(parent: nn.Module, name: str, child: nn.Module | None) -> None:
     if not is_traced() and _process.has_steps():
-        tell(_note_graft, (parent, name, child))
+        tell(_note_graft, parent)
 
 
-def _note_graft(training: Training, graft: Graft) -> None:
-    training.models.before_graft(graft)
+def _note_graft(training: Training, parent: nn.Module) -> None:
+    training.models.note_graft(parent)
 
 
 def _note_loader(training: Training, loader: "data.DataLoader[Any]") -> None:
@@ -291,21 +315,25 @@ def _note_loader(training: Training, loader: "data.DataLoader[Any]") -> None:
         "loader.drop_last": str(loader.drop_last).lower(),
     }
     known = {data.SequentialSampler: False, data.RandomSampler: True}
-    shuffles = known.get(type(loader.sampler), getattr(loader.sampler, "shuffle", None))
-    if isinstance(shuffles, bool):
+    shuffles = known.get(type(loader.sampler), attribute(loader.sampler, "shuffle"))
+    if type(shuffles) is bool:
         training.loader["loader.shuffle"] = str(shuffles).lower()
 
 
 @not_compiled
 def _on_loss_function(code: Any, offset: int) -> None:
     if not _thread.in_module and torch.is_grad_enabled():
-        unseen(_take_target, sys._getframe(1))
+        _safely(_take_target, sys._getframe(1))
 
 
 def _take_target(frame: FrameType) -> None:
     arguments = frame.f_locals
-    if getattr(arguments.get(frame.f_code.co_varnames[0]), "requires_grad", False):
-        tell(Training.on_targets, [arguments.get("target", arguments.get("targets"))])
+    tell(_note_target, arguments.get(frame.f_code.co_varnames[0]), arguments.get("target", arguments.get("targets")))
+
+
+def _note_target(training: Training, prediction: Any, target: object) -> None:
+    if is_tensor(prediction) and prediction.requires_grad:
+        training.on_targets([target])
 
 
 def _watch_loss_functions() -> None:
@@ -332,6 +360,8 @@ def install() -> None:
     _wrap_grad()
     _wrap_scaler()
     _watch_loss_functions()
+    _count_in("__init__")
+    _count_in("__setstate__")
     nn.modules.module.register_module_module_registration_hook(_before_graft)
     register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_after_step)
@@ -350,6 +380,7 @@ def install() -> None:
 def attach(_: ModuleType) -> None:
     """Called under `repro record`, once torch is imported."""
     install()
+    census.knows_the_first = True
     if _imposed.SETTINGS:
         _imposed.on_torch(torch)
     _operators.start()

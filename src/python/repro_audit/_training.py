@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +12,10 @@ from torch.optim import Optimizer
 
 from repro_audit import _generators, _optimizers, _pools, _process, _runtime, _values
 from repro_audit._bystanders import Bystanders
-from repro_audit._models import Entry, Model, Models, mode_of
-from repro_audit._modules import all_modules, has_parameters, unwrapped
+from repro_audit._looking import is_tensor
+from repro_audit._model import Model, mode_of
+from repro_audit._models import Entry, Models
+from repro_audit._modules import census, has_parameters, parameters_in, unwrapped
 from repro_audit._native import Channel, Role, Step
 from repro_audit._tensors import UnreadableError, describe, gradient_of, record_tensor
 
@@ -26,8 +29,8 @@ class _Update:
     is_full: bool  # false where --every passes over it
 
 
-def _is_data(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and value.grad_fn is None
+def _is_data(value: Any) -> bool:
+    return is_tensor(value) and value.grad_fn is None
 
 
 def _record_entries(step: Step, entries: Iterable[Entry]) -> None:
@@ -39,7 +42,7 @@ class Training:
     def __init__(self, session: "Session") -> None:
         self._session = session
         self.stream = session.stream
-        self.models = Models(self._keep_final_state, self.stream.forget_weight)
+        self.models = Models(self._keep_final_state, self._forget_name)
         self.optimizers = _optimizers.Optimizers()
         self.loader: dict[str, str] = {}
         self.explicit_batch = False  # the program has named the batch, so forwards don't
@@ -52,7 +55,8 @@ class Training:
         self._environment: object = None
         self._forward_in_step = False
         self._inputs = 0
-        self._taken: list[torch.Tensor] = []
+        self._taken: list[weakref.ref[torch.Tensor]] = []
+        self._calls_parts = False  # the last call of this pass was of a part of a model, as `model.forward` makes them
         self._loader_in_use: dict[str, str] = {}
         self._update: _Update | None = None
         self._by_hand = 0
@@ -75,6 +79,7 @@ class Training:
                 known.in_initial_state = False
 
     def watch(self, thing: nn.Module | torch.Tensor, name: str | None) -> None:
+        self.models.follow_changes()
         if isinstance(thing, nn.Module):
             model = self.models.of_module(unwrapped(thing)) or self._joined(self.models.adopt(unwrapped(thing), name))
         else:
@@ -96,17 +101,25 @@ class Training:
 
     def _joined(self, model: Model) -> Model:
         self._bystanders.forget_adopted()
-        for _, table in model.weights:
-            for _, tensor in table.items():
+        for tables in model.tables:
+            for _, tensor in tables.weights.items():
                 if tensor is not None:
                     self._note_device(tensor)
         if self.stream.begun and self.stream.steps == 0:
             _record_entries(self.stream.initial(), self.models.state([model], everything=True))
         return model
 
-    def _adopt(self, parameters: list[torch.Tensor], called: nn.Module | None = None) -> None:
+    def _adopt(self, known: _optimizers.Known, parameters: list[torch.Tensor], called: nn.Module | None) -> None:
+        """Until `vouched_for` is cleared, these keep their names also while a module holds others in their places."""
+        before, known.parameter_ids = known.parameter_ids, set(map(id, parameters))
+        self.models.vouched_for = before & known.parameter_ids
         for model in self.models.adopt_holders(parameters, called):
             self._joined(model)
+
+    def _forget_name(self, name: str) -> None:
+        if self.stream.recording and self.stream.begun:
+            self.stream.forget_weight(name)
+            self.stream.current().lead(f"dropped.{name}", b"")
 
     def _keep_final_state(self, model: Model) -> None:
         """The collector decides when this runs, so the final state goes to the end record and not to a step."""
@@ -132,12 +145,22 @@ class Training:
         # Not when the optimizer is made: the program may build the whole model only after a part of it.
         if self._new_parameters:
             self._new_parameters = False
-            for model in self.models.dropped_tensors():
-                self.models.retire(model)
-            for _, optimizer in self.optimizers.living():
-                self._adopt(_optimizers.parameters_of(optimizer), called)
+            self.models.retire(self.models.dropped_tensors())
+            for known, optimizer in self.optimizers.living():
+                self._adopt(known, _optimizers.parameters_of(optimizer), called)
+            self.models.vouched_for = set()
 
-    def enter_forward(self) -> None:
+    def _forget_modes(self) -> None:
+        self._calls_parts = False
+        for model in self.models.all:
+            model.forget_mode()
+
+    def enter_pass(self) -> None:
+        self.models.follow_changes()
+        self._forget_modes()
+        self._enter_forward()
+
+    def _enter_forward(self) -> None:
         self._adopt_optimized(None)
         if not self.stream.begun:
             self.models.refresh()
@@ -161,15 +184,16 @@ class Training:
         self._loader_in_use = self.loader
 
     def _record_input(self, name: str, value: Any) -> None:
-        if isinstance(value, torch.Tensor):
+        if is_tensor(value):
             self._note_device(value)
-            self._taken.append(value)
+            if not isinstance(value, nn.Parameter):
+                self._taken.append(weakref.ref(value))
         _values.record_seen(self.stream.current(), Channel.batch, name, value)
 
     def record_batch(self, leaves: list[tuple[str, Any]], positional: int) -> None:
         self._inputs, self._taken = positional, []
         for name, value in leaves:
-            if value is not None and (_is_data(value) or not isinstance(value, torch.Tensor)):
+            if value is not None and (_is_data(value) or not is_tensor(value)):
                 self._record_input(name, value)
 
     def on_call(self, module: nn.Module, arguments: tuple[object, ...], keywords: Mapping[str, object]) -> None:
@@ -177,23 +201,30 @@ class Training:
         compiled = "_orig_mod" in module._modules or module._compiled_call_impl is not None
         module = unwrapped(module)
         leaves = _values.batch_leaves(arguments, keywords)
-        inputs = [value for _, value in leaves if isinstance(value, torch.Tensor)]
+        inputs = [value for _, value in leaves if is_tensor(value)]
         if not has_parameters(module):
             if any(tensor.requires_grad for tensor in inputs):
                 self.on_targets(inputs)
             return
         self._compiled = self._compiled or compiled
         self._on_model_run()
+        self.models.follow_changes()
         self._adopt_optimized(module)
         model = self.models.of_module(module)
-        if model is None and any(self.models.owner(tensor) is None for tensor in module.parameters()):
-            self.models.refresh()
+        if model is None and any(self.models.owner(tensor) is None for tensor in parameters_in(module)):
+            self.models.refresh_for(module)
             model = self.models.of_module(module) or self._joined(self.models.adopt(module))
+        # Reading all of a large model's mode at the call of each of its parts would take quadratic time.
+        if model is not None and model.root() is not module and self._calls_parts:
+            model.check_mode(module)
+        else:
+            self._forget_modes()
+        self._calls_parts = model is not None and model.root() is not module
         # A part of a model that is given only activations continues the forward.
         is_new = not self._forward_in_step or not inputs or any(_is_data(tensor) for tensor in inputs)
         if is_new and not self.explicit_batch:
-            self.enter_forward()
-        for running in [model] if model is not None else self.models.owners(module.parameters()):
+            self._enter_forward()
+        for running in [model] if model is not None else self.models.owners(parameters_in(module)):
             running.active = True
             self._record_mode(running)
         if is_new and not self.explicit_batch:
@@ -204,16 +235,12 @@ class Training:
         if not self.stream.is_open and _runtime.rank_and_world() is None:
             _pools.follow_task(self._session)
 
-    def on_targets(self, tensors: Iterable[object]) -> None:
+    def on_targets(self, tensors: Iterable[Any]) -> None:
         """What a loss function compares with. Targets are numbered on from the inputs."""
         if not self._forward_in_step or self.explicit_batch:
             return
         for tensor in tensors:
-            if (
-                isinstance(tensor, torch.Tensor)
-                and not tensor.requires_grad
-                and all(tensor is not t for t in self._taken)
-            ):
+            if is_tensor(tensor) and not tensor.requires_grad and all(tensor is not taken() for taken in self._taken):
                 self._record_input(f"input.{self._inputs}", tensor)
                 self._inputs += 1
 
@@ -225,16 +252,17 @@ class Training:
                 self._evaluated.add((id(module), module.training))
                 self.stream.current().lead("evaluation_mode", mode_of(unwrapped(module)).encode())
                 if self.stream.steps:
+                    self.models.follow_changes()
                     self._bystanders.look_among([module])
             for name, value in _values.seen_leaves("output", output):
-                if isinstance(value, torch.Tensor) and not value.is_meta:
-                    record_tensor(self.stream.current(), Channel.output, name, value)
+                if value is _values.UNREAD or (is_tensor(value) and not value.is_meta):
+                    _values.record_leaf(self.stream.current(), Channel.output, name, value)
 
     def ensure_forward(self) -> None:
         """A function of the parameters alone calls no module, and one inside a compiled function is not seen."""
         if not self._forward_in_step:
-            self.enter_forward()
-        self._taken = []
+            self.enter_pass()
+        self._taken, self._calls_parts = [], False
         _process.note_training_thread()
         self._on_model_run()
         if not self.stream.is_open:
@@ -242,10 +270,10 @@ class Training:
                 self.stream.suggest_role(f"rank{place[0]}")
             self.stream.open_or_stop()
 
-    def on_backward(self, losses: Iterable[object]) -> None:
+    def on_backward(self, losses: Iterable[Any]) -> None:
         self.ensure_forward()
         for loss in losses:
-            if isinstance(loss, torch.Tensor):
+            if is_tensor(loss):
                 record_tensor(self.stream.current(), Channel.loss, "loss", loss)
 
     def record_gradients(self, parameters: Iterable[torch.Tensor]) -> None:
@@ -257,7 +285,7 @@ class Training:
 
     def record_hand_gradients(self) -> None:
         if self.stream.begin_update(self._by_hand + 1):
-            weights = (table for model in self.models.all for _, table in model.weights)
+            weights = (tables.weights for model in self.models.all for tables in model.tables)
             self.record_gradients({id(t): t for table in weights for _, t in table.items() if t is not None}.values())
 
     def record_environment(self) -> Step:
@@ -282,8 +310,12 @@ class Training:
     def before_update(self, optimizer: Optimizer, scaler: Mapping[str, object]) -> None:
         known = self.optimizers.add(optimizer)
         parameters = _optimizers.parameters_of(optimizer)
-        self._adopt(parameters)
+        self.models.follow_changes(thoroughly=True)
+        self._adopt(known, parameters, None)
+        vouched_for = self.models.vouched_for
         self.ensure_forward()
+        self.models.vouched_for = vouched_for
+        self._forget_modes()
         for model in self.models.owners(parameters):
             model.active = True
             self._record_mode(model)
@@ -313,6 +345,7 @@ class Training:
         self._commit(known.index, update, [optimizer, *inner])
 
     def update_by_hand(self) -> None:
+        self.models.follow_changes(thoroughly=True)
         self.ensure_forward()
         self.record_environment()
         self._by_hand += 1
@@ -321,6 +354,7 @@ class Training:
     def _commit(self, index: int, update: _Update, optimizers: list[Optimizer]) -> None:
         step = self.stream.current()
         self._session.record_generators(step, leads=False)
+        self.models.follow_changes()
         if update.is_full:
             active = [model for model in self.models.all if model.watched or model.active]
             _record_entries(step, self.models.state(active, everything=self.stream.full_detail))
@@ -330,18 +364,21 @@ class Training:
                 _optimizers.record_state(step, optimizer, self.models, done)
         for model in self.models.all:
             model.active = False
+        self.models.vouched_for = set()
         if not self.stream.steps:
-            self._bystanders.look_among(all_modules())
+            self._bystanders.look_among(census.modules())
         self._forward_in_step = False
         self._evaluated.clear()
         self.stream.commit(index, update.count)
+        self.models.retire([model for model in self.models.dropped_tensors() if not model.watched])
 
     def record_end(self) -> None:
         step = self.stream.current()
+        self.models.follow_changes()
         self.models.refresh()
         self._bystanders.forget_adopted()
         if self.stream.steps:
-            self._bystanders.look_among(all_modules())
+            self._bystanders.look_among(census.modules())
         if names := self._bystanders.names():
             step.lead("unrecorded_models", names.encode())
         _record_entries(step, self.models.state(self.models.all, everything=True, final=True))
@@ -349,5 +386,4 @@ class Training:
         for known, optimizer in sorted(self.optimizers.living(), key=lambda item: -item[0].last_step):
             if known.updates:
                 _optimizers.record_state(step, optimizer, self.models, done)
-        for model in self.models.all:
-            self.models.drop(model)
+        self.models.drop(self.models.all)

@@ -1,0 +1,125 @@
+#include "log/redaction.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "common/harmless.hpp"
+#include "common/secrets.hpp"
+#include "common/text.hpp"
+#include "digest/digest.hpp"
+#include "log/command_text.hpp"
+
+namespace repro::log {
+namespace {
+
+// A longer number in a name is more likely an id than a place in a list.
+constexpr std::size_t most_digits_in_a_name = 4;
+constexpr std::size_t hashed_part_size = secret_mark.size() + 16;
+
+bool is_floating(const Key& key) {
+  const auto dtype = digest::find_dtype(key.dtype);
+  return dtype && dtype->is_floating();
+}
+
+bool is_seen_output(const Key& key) {
+  return key.channel == Channel::output && (key.name == "output" || key.name.starts_with("output."));
+}
+
+/// A setting that the program chose, and not one in our own words or the name of a class.
+bool is_chosen_setting(const Key& key) {
+  const bool is_class =
+      key.name == "optimizer" || (key.name.starts_with("scheduler") && key.name.find('.') == std::string_view::npos);
+  const bool is_ours = key.name == "autocast" || key.name == "mode" || key.name.ends_with("/mode");
+  return key.channel == Channel::setting && key.kind == Kind::text && !key.lead && !is_class && !is_ours;
+}
+
+/// A part of a name comes from the key of a dict, which may be data too.
+bool is_plain_part(const std::string& part) {
+  if (part.starts_with(secret_mark) && part.size() == hashed_part_size) return true;
+  auto words = part;
+  std::ranges::replace_if(words, [](char c) { return c == '_' || c == '-'; }, '/');
+  return std::ranges::all_of(split(words, '/'), [](const std::string& word) {
+    return is_plain_word(word) && std::cmp_less_equal(std::ranges::count_if(word, is_digit), most_digits_in_a_name);
+  });
+}
+
+}  // namespace
+
+std::uint64_t ValueRule::apply(const Key& key, std::uint64_t value) const {
+  if (!digests) return to && from.value_or(value) == value ? *to : value;
+  const auto dtype = digest::find_dtype(key.dtype).value_or(digest::DType{key.dtype, sizeof value});
+  const std::vector<std::int64_t> shape(std::ranges::count(key.shape, '1'), 1);
+  return digest::digest_of(dtype, shape, std::as_bytes(std::span(&value, 1)).first(std::min(dtype.size, sizeof value)));
+}
+
+Redacted::Redacted(const Key& given) : key(given) {
+  const bool is_operand = key.channel == Channel::op && !key.dtype.empty();
+  if (key.channel == Channel::batch) {
+    hide_data();
+    hide_name();
+  } else if (is_seen_output(key) || is_operand) {
+    // Floats are results, like the loss. A whole number may be an id that was passed through.
+    if (key.kind == Kind::value && !is_floating(key)) hide_data();
+    hide_name();
+  } else if ((key.channel == Channel::config && !key.lead) || is_chosen_setting(key)) {
+    hide_choice();
+  } else if (key.lead && key.name.starts_with(unread_lead)) {
+    hide_name();
+  } else if (key.channel == Channel::environment && key.name == "command") {
+    // A process that changes its title, as Ray's workers do, blanks its arguments.
+    while (key.text.ends_with(" ''")) key.text.remove_suffix(3);
+    key.text = text_ = masked_line(key.text);
+    rule.to = digest::hash_text(text_);
+  }
+}
+
+void Redacted::hide_name() {
+  auto parts = split(key.name, '.');
+  if (std::ranges::all_of(parts, is_plain_part)) return;
+  for (auto& part : parts) {
+    if (!is_plain_part(part)) part = fmt::format("{}{:016x}", secret_mark, digest::hash_text(part));
+  }
+  key.name = name_ = join(parts, ".");
+}
+
+void Redacted::hide_data() {
+  if (key.kind == Kind::value) {
+    key.kind = Kind::digest;
+    rule.digests = true;
+  } else if (key.kind == Kind::text && names_secret(key.name)) {
+    hide_secret();
+  } else if (key.kind == Kind::text) {
+    key.text = {};
+  }
+}
+
+void Redacted::hide_choice() {
+  const bool is_text = key.kind == Kind::text || (key.kind == Kind::digest && key.dtype == digest::uint8.name);
+  if (is_text ? names_secret(key.name) : key.dtype == digest::int64.name && names_secret_number(key.name)) {
+    hide_secret();
+  } else if (key.kind == Kind::text && !may_keep(key.text)) {
+    const auto rest = without_secrets(key.text);
+    // Of a text that was cut short, the value is the hash of more than this, and stays.
+    if (rest != key.text) rule = {false, digest::hash_text(rest), digest::hash_text(key.text)};
+    key.text = rest == key.text ? "" : secret_mark;
+  }
+}
+
+void Redacted::hide_secret() {
+  key.kind = Kind::text;
+  key.dtype = key.shape = key.layout = {};
+  key.text = secret_mark;
+  rule.to = digest::hash_text(secret_mark);
+}
+
+bool may_keep(std::string_view text) {
+  constexpr std::string_view list_length = "a list of ";
+  return text.starts_with(list_length) ? std::ranges::all_of(text.substr(list_length.size()), is_digit)
+                                       : is_harmless(text);
+}
+
+bool holds_secret(const Key& key) { return key.kind == Kind::text && !key.lead && key.text == secret_mark; }
+
+}  // namespace repro::log

@@ -1,0 +1,373 @@
+"""Recording runs none of the program's code, raises nothing into it, and keeps nothing of it alive."""
+
+import _thread
+import collections.abc
+import copy
+import dataclasses
+import enum
+import functools
+import gc
+import os
+import signal
+import sys
+import types
+import weakref
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from support import entries, ids, outcome, record, run, script, steps
+from tiny import start, train
+from torch import nn
+from torch.nn import functional
+
+import repro_audit
+from repro_audit import Recorder, _model
+
+CALLS = []
+
+
+def spying(*bases, methods="__getattr__ __repr__ __str__ __len__ __iter__ __getitem__ __eq__ items values keys"):
+    """A class whose methods note that they were called."""
+
+    def spy(name):
+        def method(*_, **__):
+            CALLS.append(name)
+            raise AttributeError(name)
+
+        return method
+
+    return type("Spy", bases, {name: spy(name) for name in methods.split()} | {"__hash__": lambda _: 0})
+
+
+@dataclasses.dataclass
+class Computed:
+    x: object = property(lambda _: CALLS.append("x"), lambda *_: None)
+
+
+class Talkative(enum.Enum):
+    one = 1
+
+    def __repr__(self):
+        CALLS.append("repr")
+        return "one"
+
+
+class Taking(nn.Linear):
+    def forward(self, x, other=None):
+        return (super().forward(x), other) if not torch.is_grad_enabled() else super().forward(x)
+
+
+def train_with(other):
+    model = Taking(4, 1)
+    optimizer = torch.optim.SGD([{"params": model.parameters(), "extra": [other]}])
+    for _ in range(2):
+        model(torch.ones(2, 4), other).sum().backward()
+        optimizer.step()
+        with torch.no_grad():
+            model(torch.ones(2, 4), other)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        spying(),
+        spying(collections.abc.Mapping),
+        lambda: types.MappingProxyType(spying(collections.abc.Mapping)()),
+        lambda: collections.abc.ValuesView(spying(collections.abc.Mapping)()),
+        lambda: spying(dict)(x=torch.ones(2)),
+        lambda: spying(list)([torch.ones(2)]),
+        lambda: spying(tuple)([1, 2]),
+        lambda: spying(set)([1]),
+        lambda: spying(str, methods="__str__ __repr__ encode")("text"),
+        lambda: spying(int, methods="__int__ __index__ __repr__ __le__ __lt__")(1),
+        lambda: {spying(methods="__str__ __repr__")(): torch.ones(2)},
+        spying(methods="__array__"),
+        spying(methods="__fspath__"),
+        spying(methods="__call__ __getattr__"),
+        spying(methods="__getattribute__"),
+        type("Proxy", (), {"__class__": property(lambda _: CALLS.append("class"))}),
+        Computed,
+        lambda: Talkative.one,
+        lambda: (CALLS.append("next") for _ in range(2)),
+    ],
+)
+@pytest.mark.parametrize("holder", [lambda x: x, lambda x: types.SimpleNamespace(x=x)], ids=["itself", "held"])
+def test_none_of_an_arguments_code_is_run(make, holder):
+    value = holder(make())
+    CALLS.clear()
+    with Recorder("a.h5"):
+        train_with(value)
+    assert CALLS == []
+    assert outcome("a.h5", "a.h5") == "identical"
+
+
+def test_data_sets_in_files_are_not_read_and_the_report_says_so(monkeypatch):
+    np.save("x.npy", np.ones(64))
+    mapped = np.load("x.npy", mmap_mode="r")
+    with h5py.File("x.hdf", "w") as file, Recorder("a.h5"):
+        file["x"] = np.ones(64)
+        monkeypatch.delattr(h5py.Dataset, "read_direct")
+        train_with({"set": file["x"], "file": file, "mapped": mapped, "slice": mapped[:8]})
+    assert list(entries("a.h5", 1, "batch")) == ["input.0", "input.1.slice"]
+    left_out = repro_audit.diff("a.h5", "a.h5").left_out
+    assert ids(left_out) == ["unread"]
+    assert "and 4 more" in left_out[0].message
+
+
+def test_the_tensors_in_a_mapping_that_wraps_a_dict_are_the_batch():
+    class Encoded(collections.UserDict):
+        def __getitem__(self, key):
+            raise NotImplementedError
+
+    with Recorder("a.h5"):
+        train_with([Encoded(ids=torch.ones(2)), collections.UserDict(text="a")])
+    assert list(entries("a.h5", 1, "batch")) == ["input.0", "input.1.0.ids", "input.1.1.text"]
+
+
+def test_none_of_a_models_own_methods_is_run():
+    model = spying(nn.Linear, methods="parameters named_parameters modules named_modules children __eq__")(4, 1)
+    optimizer = torch.optim.SGD([model.weight, model.bias])
+    CALLS.clear()
+    with Recorder("a.h5"):
+        train(model, optimizer, 2)
+    assert (CALLS, steps("a.h5")) == ([], {"main": 2})
+
+
+class Scored(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 1)
+
+    def forward(self, x, target):
+        return functional.mse_loss(self.layer(x), target)
+
+
+def prepared_for_quantization(model):
+    from torch.ao.quantization import get_default_qat_qconfig_mapping, quantize_fx
+
+    return quantize_fx.prepare_qat_fx(model, get_default_qat_qconfig_mapping(), (torch.ones(2, 4), torch.ones(2, 1)))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("trace", [torch.fx.symbolic_trace, prepared_for_quantization])
+def test_a_forward_with_a_loss_can_be_traced(trace):
+    with Recorder("a.h5"):
+        model = trace(Scored())
+        model(torch.ones(2, 4), torch.ones(2, 1)).backward()
+        torch.optim.SGD(model.parameters()).step()
+    assert outcome("a.h5", "a.h5") == "identical"
+    assert list(entries("a.h5", 1, "batch")) == ["input.0", "input.1"]
+
+
+@pytest.mark.parametrize("name", ["is_pretending", "_take_target", "_enter_step", "_leave_step", "_is_within"])
+def test_a_fault_of_ours_stops_the_recording_and_not_the_program(name, monkeypatch, capfd):
+    from repro_audit import _torch_hooks
+
+    model, optimizer = start()
+    with Recorder("a.h5"):
+        train(model, optimizer, 1)
+        with pytest.raises(TypeError):
+            optimizer.step(1)
+        monkeypatch.setattr(_torch_hooks, name, lambda *_: 1 / 0)
+        functional.mse_loss(model(torch.ones(4)), torch.ones(1)).backward()
+        optimizer.step()
+    assert capfd.readouterr().err.count("ZeroDivisionError") == 1
+    assert ids(repro_audit.diff("a.h5", "a.h5").reasons)[0] == "unfinished"
+
+
+def test_what_holds_a_wrapped_function_can_be_pickled_for_a_process_that_is_not_recorded():
+    pytest.importorskip("ray.cloudpickle")
+    program = script("""
+        import os, pickle, threading, torch
+        from ray import cloudpickle
+        class Net(torch.nn.Linear):
+            __call__ = torch.nn.Module.__call__
+        wrapped = [os._exit, threading.excepthook, torch.autograd.grad, torch.amp.GradScaler.step, Net.load_state_dict]
+        open("pickled", "wb").write(cloudpickle.dumps((Net(2, 1), pickle.dumps([*wrapped, torch.nn.Module.__init__]))))
+    """)
+    record("a.h5", program)
+    load = (
+        "import pickle, torch; net, more = pickle.load(open('pickled', 'rb')); net(torch.ones(2)); pickle.loads(more)"
+    )
+    run(sys.executable, "-c", load)
+
+
+class Hooked(nn.Sequential):
+    def clip(self, gradient):
+        return gradient.clamp(-1, 1)
+
+
+def memory_of(tensor):
+    """Unlike a weak reference to the tensor, this lives for as long as the memory does."""
+    return torch.multiprocessing.reductions.StorageWeakRef(tensor.untyped_storage())
+
+
+@pytest.mark.parametrize(
+    "tie",
+    [
+        lambda model: model[0].weight.register_hook(model.clip),
+        lambda model: setattr(model[0].weight, "owner", model),
+        lambda model: model[1].register_forward_hook(lambda *_: model and None),
+    ],
+)
+def test_a_model_that_its_own_tensors_or_parts_refer_to_is_freed_and_its_final_state_counts(tie):
+    for log, factor in (("a.h5", 2), ("b.h5", 3)):
+        with Recorder(log):
+            model = Hooked(*start()[0])
+            tie(model)
+            train(model, torch.optim.Adam(model.parameters()), 1)
+            gc.collect()
+            train(model, torch.optim.Adam(model.parameters()), 1)
+            model[1].weight.data = model[1].weight.data * factor
+            memory = [memory_of(weight) for weight in model.parameters()]
+            del model
+            gc.collect()
+            assert all(it.expired() for it in memory)
+    assert outcome("a.h5", "b.h5") == "end weight 1.weight"
+    assert len(entries("a.h5", 2, "weight")) == len(entries("a.h5", 3, "weight")) == 4
+
+
+@pytest.mark.parametrize("hooked", [False, True])
+def test_a_bare_tensor_is_freed_and_its_final_state_counts(hooked):
+    for log, factor in (("a.h5", 2), ("b.h5", 3)):
+        with Recorder(log):
+            point = torch.ones(2, requires_grad=True)
+            if hooked:
+                point.register_hook(lambda gradient, point=point: gradient)
+            point.sum().backward()
+            torch.optim.SGD([point]).step()
+            gc.collect()
+            point.data = point.data * factor
+            memory = memory_of(point)
+            del point
+            gc.collect()
+            assert memory.expired()
+    assert outcome("a.h5", "b.h5") == "end weight parameter0"
+
+
+@pytest.mark.parametrize(
+    "replace",
+    [
+        lambda model: delattr(model[1], "weight"),
+        lambda model: model.pop(1),
+        lambda model: model.add_module("1", nn.Linear(4, 1)),
+        lambda model: model.to("meta"),
+        lambda model: model.load_state_dict(copy.deepcopy(model.state_dict()), assign=True),
+    ],
+)
+def test_a_replaced_weight_is_freed_at_once(replace):
+    # An optimizer's first use imports much, and leaves frames behind that only the collector frees.
+    train(*start(), 1)
+    with Recorder("a.h5"):
+        model, optimizer = start()
+        train(model, optimizer, 1)
+        memory = memory_of(model[1].weight)
+        del optimizer
+        replace(model)
+        assert memory.expired()
+
+
+def test_a_part_that_is_taken_out_leaves_the_log_whenever_it_dies():
+    for log, kept in (("a.h5", []), ("b.h5", None)):
+        with Recorder(log):
+            model, _ = start()
+            train(model, torch.optim.SGD(model.parameters()), 1)
+            optimizer = torch.optim.SGD(model[0].parameters())
+            train(model, optimizer, 1)
+            if kept is not None:
+                kept.append(model[1])
+            del model[1]
+            train(model, optimizer, 1)
+    assert list(entries("a.h5", 3, "weight")) == ["0.weight", "0.bias"]
+    assert outcome("a.h5", "b.h5") == "identical"
+
+
+def test_neither_a_step_that_raises_nor_a_forward_without_a_backward_keeps_anything():
+    with Recorder("a.h5"):
+        model, optimizer = start()
+        train(model, optimizer, 1)
+        model(x := torch.ones(4))
+        with pytest.raises(ZeroDivisionError):
+            optimizer.step(lambda: 1 / 0)
+        gone = [weakref.ref(thing) for thing in (optimizer, x)]
+        del optimizer, x
+        gc.collect()
+        assert [reference() for reference in gone] == [None, None]
+
+
+def test_weights_can_still_be_swapped_in_place():
+    with Recorder("a.h5"):
+        model, optimizer = start()
+        train(model, optimizer, 1)
+        gc.collect()
+        torch.utils.swap_tensors(model[0].weight, nn.Parameter(torch.ones(4, 4)))
+        train(model, optimizer, 1)
+    assert outcome("a.h5", "a.h5") == "identical"
+
+
+def test_a_ctrl_c_during_a_collection_reaches_the_program_and_the_recording_goes_on():
+    class Ringing:
+        # No Python code runs between this and our own finalizer.
+        __del__ = staticmethod(functools.partial(_thread.interrupt_main, signal.SIGINT))
+
+    with Recorder("a.h5"):
+        model, optimizer = start()
+        train(model, optimizer, 1)
+        gc.collect()
+        with pytest.raises(KeyboardInterrupt):
+            ringing = Ringing()
+            ringing.cycle = ringing
+            del ringing
+            gc.collect()
+            os.getpid()
+        train(model, optimizer, 1)
+    assert len(entries("a.h5", 2, "weight")) == 4
+
+
+def counted(monkeypatch, owner, name):
+    calls, original = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *arguments: calls.append(name) or original(*arguments))
+    return calls
+
+
+def test_a_whole_model_is_not_walked_for_each_part_that_is_wrapped_or_called(monkeypatch):
+    class Masked(nn.Linear):
+        def forward(self, x, mask):
+            return super().forward(x) * mask
+
+    class Net(nn.ModuleList):
+        def forward(self, x):
+            for layer in self:
+                x = layer(x, torch.ones(4))
+            return x
+
+    with Recorder("a.h5", model := Net(Masked(4, 4) for _ in range(40))):
+        optimizer = torch.optim.SGD(model.parameters())
+        train(model.forward, optimizer, 1)
+        walks, modes = counted(monkeypatch, _model.Model, "look"), counted(monkeypatch, _model, "_mode_text")
+        for layer in model:
+            layer.adapter = nn.Linear(1, 1)
+        model[30].eval()
+        train(model.forward, optimizer, 1)
+    assert len(walks) <= 3 and len(modes) <= 3
+    assert len(entries("a.h5", 2, "weight")) == 160
+    assert set(entries("a.h5", 2, "setting").values()) >= {"train; 30: eval"}
+
+
+def test_new_models_are_found_whole_with_no_search_of_the_heap():
+    program = script("""
+        import copy, gc, torch
+        gc.get_objects = None
+        class OwnCopying(torch.nn.ModuleDict):
+            def __setstate__(self, state):
+                vars(self).update(state)
+        for kind in (torch.nn.ModuleDict, OwnCopying):
+            whole = copy.deepcopy(kind({"part": torch.nn.Linear(2, 1), "other": torch.nn.Linear(1, 1)}))
+            optimizer = torch.optim.SGD(whole.parameters())
+            whole["part"](torch.ones(2)).backward()
+            optimizer.step()
+    """)
+    assert record("a.h5", program).stderr == ""
+    assert list(entries("a.h5", 2, "gradient")) == ["model1/part.weight", "model1/part.bias"]

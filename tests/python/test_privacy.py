@@ -1,0 +1,79 @@
+"""What a log and a report keep of the user's data and secrets."""
+
+import struct
+
+import h5py
+import numpy as np
+import pytest
+from support import SOURCE, entries, ids, outcome, record, run
+
+import repro_audit
+
+PRIVATE = SOURCE / "fixtures/python/private.py"
+NUMBERS = [struct.pack("<q", 987654321 + n) for n in range(10)] + [struct.pack("<d", s * 987654321) for s in (1, -1)]
+
+
+def stored(log):
+    with h5py.File(log) as file:
+        tables = [file["launches"], *file["streams/main"].values()]
+        return b"".join(np.asarray(table).tobytes() for table in tables)
+
+
+def leaks(content):
+    return [secret for secret in (b"PRIVATE", b"98765432", *NUMBERS) if secret in content]
+
+
+def all_that_is_said(a, b):
+    commands = [["repro-diff", a, b, "--format", form] for form in ("text", "json", "junit", "markdown", "html")]
+    commands += [["repro", "show", a, "--step", step, "--format", "json"] for step in range(5)]
+    return "".join(run(*command, status=None).stdout for command in commands).encode()
+
+
+@pytest.fixture(scope="module")
+def changed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("logs")
+
+    def log(change):
+        if not (folder / f"{change}.h5").exists():
+            record(folder / f"{change}.h5", PRIVATE, "PRIVATE22", change)
+        return folder / f"{change}.h5"
+
+    return log
+
+
+def test_a_log_holds_no_data_and_no_secret_and_another_users_secrets_are_no_difference(changed):
+    record("a.h5", PRIVATE, "PRIVATE1")
+    assert leaks(stored("a.h5")) == []
+    report = repro_audit.diff("a.h5", changed("nothing"))
+    assert (report.verdict, ids(report.left_out)) == ("identical", ["secrets", "unread"])
+    config = entries("a.h5", 0, "config")
+    assert [config[f"options.{name}"] for name in ("rate", "model", "data")] == ["0.5", "resnet50", "data/train.csv"]
+
+
+@pytest.mark.parametrize(
+    ("change", "place"),
+    [
+        ("note", "1 batch input.1.notes.0"),
+        ("patient", "1 batch input.patient"),
+        ("prompt", "0 config options.prompt"),
+        ("database", "0 config options.database"),
+    ],
+)
+def test_a_change_in_what_is_hidden_is_found_and_not_quoted(changed, change, place):
+    for other in (changed("nothing"), SOURCE / "fixtures/logs/format-1-private.h5"):
+        assert outcome(other, changed(change)) == place
+        assert leaks(all_that_is_said(other, changed(change))) == []
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_baseline_of_each_format_passes_the_gate(version):
+    baseline = SOURCE / f"fixtures/logs/format-{version}-private.h5"
+    # Which also shows that the search for leaks can find them.
+    assert bool(leaks(stored(baseline))) == (version == 1)
+    run("repro", "check", "--baseline", baseline, "--", "python", PRIVATE, "PRIVATE333")
+
+
+def test_a_trace_keeps_no_whole_number_that_a_tensor_holds():
+    record("a.h5", "-c", "import torch; (torch.tensor([987654321]) + 1).item()", options=["--ops", "0:"])
+    assert leaks(stored("a.h5")) == []
+    assert repro_audit.diff("a.h5", "a.h5").data["streams"][0]["operators_compared"] > 1
