@@ -11,7 +11,8 @@ import time
 import steps
 import torch
 
-from repro_audit import _optimizers, _session, _tensors, _torch_hooks, _training
+from repro_audit import _native
+from repro_audit._torch import wrapping
 
 spent: collections.Counter[str] = collections.Counter()
 
@@ -27,20 +28,19 @@ def measure(part: str, owner: object, name: str) -> None:
     setattr(owner, name, timed)
 
 
-measure("all", _torch_hooks, "_tell_training")
-measure("generators", _session.Session, "record_generators")
-for module in (_tensors, _training, _optimizers):
-    measure("tensors", module, "record_tensor")
+measure("all", wrapping, "_tell_adapter")
+for event in ("before_update", "after_update"):
+    measure("update", _native.Training, event)
 model, x, y = getattr(steps, sys.argv[1])()
 optimizer = torch.optim.AdamW(model.parameters())
 turns = []
-for _ in range(100 if sys.argv[1] == "mlp" else 12):
+for _ in range(100 if sys.argv[1] in ("mlp", "many") else 12):
     spent.clear()
     start = time.perf_counter_ns()
     optimizer.zero_grad()
     torch.nn.functional.cross_entropy(model(x), y).backward()
     optimizer.step()
-    own, tensors, generators = spent["all"], spent["tensors"], spent["generators"]
-    turns.append((tensors, generators, own - tensors - generators, own / (time.perf_counter_ns() - start - own)))
+    own, update = spent["all"], spent["update"]
+    turns.append((update, own - update, own / (time.perf_counter_ns() - start - own)))
 *parts, share = map(statistics.median, zip(*turns[2:]))
 print(f"| {sys.argv[1]} |", " | ".join(f"{part / 1e6:.2f} ms" for part in parts), f"| {share:.1%} |")

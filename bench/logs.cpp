@@ -2,7 +2,7 @@
 #include <array>
 #include <string>
 
-#include "record/stream.hpp"
+#include "record/stream_writer.hpp"
 
 int main(int count, char** arguments) {
   if (count != 5) return 2;
@@ -15,7 +15,7 @@ int main(int count, char** arguments) {
     repro::record::Setup setup;
     setup.role = "rank" + std::to_string(rank);
     setup.wrapper = repro::record::find_wrapper();
-    repro::record::Stream stream(setup);
+    repro::record::StreamWriter stream(setup);
     for (int step = 0; step <= steps; ++step) {
       for (std::size_t i = 0; i < names.size(); ++i) {
         const std::array values{static_cast<float>(step), static_cast<float>(i),

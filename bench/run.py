@@ -16,7 +16,7 @@ HERE = Path(__file__).resolve().parent
 BUILT = HERE.parent / "build/dev/bench"
 Command = list[str | Path]
 # Steps in a turn, and turns.
-EFFORT = {"mlp": (9, 12), "cnn": (1, 24), "transformer": (1, 10), "tiny": (200, 12)}
+EFFORT = {"mlp": (9, 12), "cnn": (1, 24), "transformer": (1, 10), "tiny": (200, 12), "many": (5, 24)}
 STARTS = 2
 MODELS = ("mlp", "cnn", "transformer")
 OURS = {"control": "nothing, as a control", "repro": "`repro record`"}
@@ -114,6 +114,7 @@ def compare(language: str, models: Iterable[str], titles: Mapping[str, str], dev
 def python(device: str = "cpu") -> None:
     peers = {"hash-tensor": "`hash_tensor` loop", "sha256": "SHA-256 loop", "debug-mode": "`DebugMode`"}
     compare("Python", MODELS, OURS | peers | {"ops": "`--ops 0:`"}, device)
+    compare("Python", ["many"], OURS, device)
 
 
 def cpp() -> None:
@@ -121,14 +122,8 @@ def cpp() -> None:
 
 
 def inside() -> None:
-    heading(
-        "inside the recorder",
-        "hashing tensors",
-        "reading generators",
-        "hooks, settings and the log",
-        "share of the step",
-    )
-    for model in MODELS:
+    heading("inside the recorder", "reading and writing the update", "hooks, batch and forward", "share of the step")
+    for model in (*MODELS, "many"):
         subprocess.run(recorded([sys.executable, HERE / "inside.py", model]), env=os.environ | STEADY_HEAP, check=True)
 
 

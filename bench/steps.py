@@ -33,6 +33,11 @@ def cnn() -> Workload:
     return model, torch.randn(32, 3, 32, 32), torch.randint(10, (32,))
 
 
+def many() -> Workload:
+    """Three hundred tiny tensors, which shows what each one costs apart from its values."""
+    return nn.Sequential(*[nn.Linear(4, 4) for _ in range(150)]), torch.randn(2, 4), torch.randint(4, (2,))
+
+
 def transformer() -> Workload:
     words, width = 4096, 256
     layer = nn.TransformerEncoderLayer(width, nhead=4, dim_feedforward=1024, batch_first=True)

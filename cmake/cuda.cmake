@@ -1,4 +1,4 @@
-# librepro_cuda.so, and its stand-in for tests. nvcc compiles only the kernels, into an image that the library embeds,
+# librepro_cuda.so. nvcc compiles only the kernels, into an image that the library embeds,
 # so CMake's CUDA language is not needed, and nothing of the toolkit is linked.
 set(REPRO_WITH_CUDA AUTO CACHE STRING "Build the digest for CUDA tensors, which needs nvcc 12 or later: ON, OFF or AUTO")
 
@@ -7,16 +7,12 @@ target_sources(repro_digest PRIVATE ${cuda_sources}/plan.cpp ${cuda_sources}/sel
 target_link_libraries(repro_digest PRIVATE ${CMAKE_DL_LIBS})
 
 function(repro_cuda_library target folder driver)
-  add_library(${target} MODULE ${cuda_sources}/library.cpp ${cuda_sources}/${driver})
+  add_library(${target} MODULE ${PROJECT_SOURCE_DIR}/src/digest/cuda/library.cpp ${driver})
   repro_guest_library(${target} ${folder})
   target_include_directories(${target} SYSTEM PRIVATE ${REPRO_XXHASH_INCLUDE_DIR})
   target_compile_options(${target} PRIVATE -O2 -ffp-contract=off -fno-fast-math)
   target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 endfunction()
-
-if(REPRO_BUILD_TESTS)
-  repro_cuda_library(repro_cuda_on_cpu tests driver_on_cpu.cpp)
-endif()
 
 if(NOT REPRO_WITH_CUDA)
   return()
@@ -65,7 +61,7 @@ add_custom_command(OUTPUT ${cuda_image} DEPENDS ${cuda_sources}/kernels.cu DEPFI
           -gencode arch=${oldest},code=[sm_80,sm_90,${oldest}]
           -MD -MF ${cuda_image}.d ${cuda_sources}/kernels.cu -o ${cuda_image})
 
-repro_cuda_library(repro_cuda ${REPRO_SUPPORT_DIR} driver.cpp)
+repro_cuda_library(repro_cuda ${REPRO_SUPPORT_DIR} ${cuda_sources}/driver.cpp)
 set_source_files_properties(${cuda_sources}/driver.cpp PROPERTIES
   OBJECT_DEPENDS ${cuda_image} COMPILE_DEFINITIONS REPRO_CUDA_IMAGE="${cuda_image}")
 target_sources(repro_cuda PRIVATE ${cuda_image})

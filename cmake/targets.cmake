@@ -25,7 +25,10 @@ endfunction()
 
 # One layer of the code. It sees the headers of third parties only where it links them.
 function(repro_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "FOLDER" "SOURCES;LINKS")
+  if(arg_FOLDER)
+    file(GLOB_RECURSE arg_SOURCES CONFIGURE_DEPENDS ${arg_FOLDER}/*.cpp)
+  endif()
   add_library(${name} STATIC ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_LINKS})
   repro_compile_options(${name})

@@ -8,3 +8,6 @@ dependencies:
   - ruff=0.16
   - mypy=2.3
   - shellcheck=0.11
+  - pip
+  - pip:
+      - import-linter==2.18 # not on conda-forge

@@ -17,6 +17,7 @@ clang-format --dry-run --Werror "${cpp[@]}"
 ruff format --check --quiet .
 ruff check --quiet .
 mypy --no-error-summary
+imports=$(PYTHONPATH=src/python lint-imports --no-cache) || { echo "$imports" >&2; exit 1; }
 shellcheck --external-sources dev .ci/run "${shell[@]}"
 
 # The build's own compiler knows where the standard library and the environment's headers are.

@@ -29,7 +29,11 @@ def torch_says(expression: str) -> str:
 def compile_program(program: Path) -> list[str | Path]:
     """The command for a program with a Recorder, which must be built for the LibTorch that it runs with."""
     torch, source = Path(torch_says("torch.__file__")).parent, KIT / "lib/repro/source"
-    units = [KIT / "fixtures/on_device.cpp", *sorted(source.glob("torch/*.cpp"))]
+    units = [
+        KIT / "fixtures/on_device.cpp",
+        *source.glob("libtorch/adapter/*.cpp"),
+        *source.glob("libtorch/recorder/*.cpp"),
+    ]
     Path("all.cpp").write_text("".join(f'#include "{unit}"\n' for unit in units))
     folders = [source, KIT / "include", torch / "include", torch / "include/torch/csrc/api/include"]
     libraries = [*KIT.glob("lib/repro/librepro_core-*.so"), *torch.glob("lib/lib*_cuda.so")]

@@ -12,6 +12,10 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=${WORK:-$(mktemp -d)}
 [[ -n ${WORK:-} ]] || trap 'rm -rf "$work"' EXIT
+if type -P ccache >/dev/null; then
+  CCACHE_DIR=$(ccache --get-config cache_dir)
+  export CCACHE_DIR
+fi
 export XDG_CACHE_HOME=$work/cache
 unset PYTHONPATH
 
@@ -60,6 +64,8 @@ enable_testing()
 repro_add_check(NAME repeats COMMAND train {run_dir}/own.h5)
 TEXT
   shift
+  # With relative paths, a later run finds these objects in the cache, whatever its folder.
+  if type -P ccache >/dev/null; then export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1; fi
   quietly cmake -S consumer -B built "$@"
   quietly cmake --build built --parallel 2
   quietly ctest --test-dir built --no-tests=error --output-on-failure

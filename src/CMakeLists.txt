@@ -1,6 +1,4 @@
-repro_layer(repro_common
-  SOURCES common/harmless.cpp common/secrets.cpp common/system.cpp common/text.cpp
-  LINKS fmt::fmt Threads::Threads)
+repro_layer(repro_common FOLDER common LINKS fmt::fmt Threads::Threads)
 
 repro_layer(repro_digest
   SOURCES digest/digest.cpp digest/dtype.cpp digest/kernel.cpp digest/kernel_scalar.cpp digest/sketch.cpp
@@ -34,16 +32,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_options(repro_kernel_avx512 PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
 endif()
 
-repro_layer(repro_log
-  SOURCES log/command_text.cpp log/crashes.cpp log/driver.cpp log/folder.cpp log/format.cpp log/hdf5.cpp
-          log/input_file.cpp log/launch.cpp log/output_file.cpp log/pack.cpp log/pattern.cpp log/redaction.cpp
-          log/replacing.cpp log/run.cpp log/segment.cpp log/table.cpp log/writer.cpp
-  LINKS repro_common repro_digest HDF5::HDF5 fmt::fmt nlohmann_json::nlohmann_json)
+repro_layer(repro_log FOLDER log LINKS repro_common repro_digest HDF5::HDF5 fmt::fmt nlohmann_json::nlohmann_json)
 
-repro_layer(repro_record
-  SOURCES record/devices.cpp record/generator.cpp record/kept.cpp record/options.cpp record/process.cpp
-          record/rerun.cpp record/selection.cpp record/step.cpp record/stream.cpp record/trace.cpp
-  LINKS repro_log fmt::fmt ${CMAKE_DL_LIBS})
+repro_layer(repro_record FOLDER record LINKS repro_log fmt::fmt ${CMAKE_DL_LIBS})
 
 repro_compile_together(repro_common repro_log repro_record)
 
@@ -59,7 +50,7 @@ target_link_options(repro_core PRIVATE LINKER:-Bsymbolic LINKER:--version-script
 set_target_properties(repro_core PROPERTIES OUTPUT_NAME repro_core-${PROJECT_VERSION} LINKER_LANGUAGE CXX)
 
 # This lands in every child of a recorded command, so it must bring no library along. It suits any LibTorch.
-add_library(repro_preload MODULE attach/loader.cpp attach/preload.cpp)
+add_library(repro_preload MODULE libtorch/preload/loader.cpp libtorch/preload/preload.cpp)
 repro_guest_library(repro_preload ${REPRO_SUPPORT_DIR})
 target_compile_options(repro_preload PRIVATE -fno-exceptions -fasynchronous-unwind-tables)
 target_link_options(repro_preload PRIVATE -static-libstdc++ LINKER:--gc-sections)
@@ -67,31 +58,17 @@ target_link_libraries(repro_preload PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 
 # What `repro setup` compiles for another LibTorch.
 file(GLOB setup_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-  attach/* torch/* trace/* common/*.hpp digest/*.hpp log/*.hpp record/*.hpp)
+  libtorch/*/* common/*.hpp digest/*.hpp log/*.hpp record/*.hpp)
 repro_copy_files(repro_setup_sources ${CMAKE_CURRENT_SOURCE_DIR} ${REPRO_SUPPORT_DIR}/source ${setup_sources})
 repro_copy_files(repro_setup_headers ${PROJECT_SOURCE_DIR}/include ${REPRO_SUPPORT_DIR}/source repro/error.hpp)
 
-repro_layer(repro_compare
-  SOURCES compare/aftermath.cpp compare/align.cpp compare/chart.cpp compare/diff.cpp compare/draws.cpp
-          compare/elements.cpp compare/excerpt.cpp compare/health.cpp compare/ignore.cpp compare/inspection.cpp
-          compare/lining.cpp compare/measure.cpp compare/model_names.cpp compare/origin.cpp compare/overview.cpp
-          compare/pairing.cpp compare/precision.cpp compare/records.cpp compare/replicas.cpp compare/rounding.cpp
-          compare/seams.cpp compare/sides.cpp compare/split.cpp compare/streams.cpp compare/timeline.cpp
-          compare/trace.cpp compare/trials.cpp compare/twins.cpp compare/verdict.cpp
-  LINKS repro_log fmt::fmt)
+repro_layer(repro_compare FOLDER compare LINKS repro_log fmt::fmt)
 repro_compile_together(repro_compare)
 
-repro_layer(repro_diagnose
-  SOURCES diagnose/arithmetic.cpp diagnose/batches.cpp diagnose/case.cpp diagnose/data.cpp diagnose/distributed.cpp
-          diagnose/examine.cpp diagnose/random.cpp diagnose/resume.cpp diagnose/rules.cpp diagnose/settings.cpp
-          diagnose/start.cpp diagnose/unknown.cpp diagnose/warnings.cpp
-  LINKS repro_compare fmt::fmt)
+repro_layer(repro_diagnose FOLDER diagnose LINKS repro_compare fmt::fmt)
 repro_compile_together(repro_diagnose)
 
-repro_layer(repro_report
-  SOURCES report/closeness.cpp report/html.cpp report/json.cpp report/junit.cpp report/markdown.cpp report/origin.cpp
-          report/overview.cpp report/page.cpp report/phrases.cpp report/sections.cpp report/text.cpp
-  LINKS repro_diagnose fmt::fmt nlohmann_json::nlohmann_json)
+repro_layer(repro_report FOLDER report LINKS repro_diagnose fmt::fmt nlohmann_json::nlohmann_json)
 repro_compile_together(repro_report)
 # The page is joined while configuring, so that the linters find it without a build.
 file(GLOB page_files CONFIGURE_DEPENDS report/html/*)
@@ -99,20 +76,16 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_files})
 repro_embed_page(${CMAKE_CURRENT_SOURCE_DIR}/report/html ${CMAKE_CURRENT_BINARY_DIR}/generated/html_page.hpp)
 target_include_directories(repro_report SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
-repro_layer(repro_launch
-  SOURCES launch/changes.cpp launch/check.cpp launch/child.cpp launch/destination.cpp launch/experiments.cpp
-          launch/explain.cpp launch/injection.cpp launch/judging.cpp launch/keeper.cpp launch/laboratory.cpp
-          launch/mistakes.cpp launch/recording.cpp launch/setup.cpp launch/support.cpp launch/watcher.cpp
-          launch/witness.cpp launch/workspace.cpp
-  LINKS repro_record repro_diagnose fmt::fmt)
-repro_compile_together(repro_launch)
+repro_layer(repro_process FOLDER process LINKS repro_common fmt::fmt)
+repro_layer(repro_commands FOLDER commands LINKS repro_process repro_record repro_diagnose fmt::fmt)
+repro_compile_together(repro_process repro_commands)
 file(RELATIVE_PATH support_from_bin /${CMAKE_INSTALL_BINDIR} /${REPRO_SUPPORT_DIR})
 file(RELATIVE_PATH package_from_bin /${CMAKE_INSTALL_BINDIR} /${REPRO_PACKAGE_DIR})
-target_compile_definitions(repro_launch PRIVATE
+target_compile_definitions(repro_commands PRIVATE
   REPRO_SUPPORT_FOLDER="${support_from_bin}" REPRO_PACKAGE_FOLDER="${package_from_bin}")
 
 # The comparison that programs call, which is done by `repro-diff`.
-repro_layer(repro_library SOURCES library/diff.cpp LINKS repro_common fmt::fmt ${CMAKE_DL_LIBS})
+repro_layer(repro_library FOLDER library LINKS repro_common fmt::fmt ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH bin_from_library /${CMAKE_INSTALL_LIBDIR} /${CMAKE_INSTALL_BINDIR})
 file(RELATIVE_PATH bin_from_package /${REPRO_PACKAGE_DIR} /${CMAKE_INSTALL_BINDIR})
 target_compile_definitions(repro_library PRIVATE
@@ -135,14 +108,11 @@ if(NOT Torch_FOUND)
   return()
 endif()
 
-repro_layer(repro_torch
-  SOURCES torch/imposed.cpp torch/models.cpp torch/operators.cpp torch/optimizers.cpp torch/outline.cpp
-          torch/runtime.cpp torch/session.cpp torch/tensors.cpp torch/turn.cpp
-  LINKS repro_core ${CMAKE_DL_LIBS})
+repro_layer(repro_torch FOLDER libtorch/adapter LINKS repro_core ${CMAKE_DL_LIBS})
 repro_use_torch(repro_torch)
 
 # repro::recorder, for include/repro/recorder.hpp. A program links it beside its own LibTorch.
-add_library(repro_recorder SHARED torch/recorder.cpp torch/update_finder.cpp)
+add_library(repro_recorder SHARED libtorch/recorder/recorder.cpp libtorch/recorder/update_finder.cpp)
 add_library(repro::recorder ALIAS repro_recorder)
 repro_guest_library(repro_recorder ${CMAKE_INSTALL_LIBDIR})
 repro_use_torch(repro_recorder)
@@ -150,12 +120,12 @@ target_link_libraries(repro_recorder PRIVATE repro_torch PUBLIC repro_core)
 target_include_directories(repro_recorder PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 set_target_properties(repro_recorder PROPERTIES EXPORT_NAME recorder)
 
-add_library(repro_attach MODULE attach/attach.cpp attach/catalog.cpp attach/tracker.cpp)
+add_library(repro_attach MODULE libtorch/attach/attach.cpp libtorch/attach/catalog.cpp libtorch/attach/forward_finder.cpp)
 repro_guest_library(repro_attach ${REPRO_SUPPORT_DIR}/torch-${Torch_VERSION})
 repro_use_torch(repro_attach)
 target_link_libraries(repro_attach PRIVATE repro_torch)
 
-add_library(repro_trace MODULE trace/tracer.cpp)
+add_library(repro_trace MODULE libtorch/trace/tracer.cpp)
 repro_guest_library(repro_trace ${REPRO_SUPPORT_DIR}/torch-${Torch_VERSION})
 repro_use_torch(repro_trace)
 target_link_libraries(repro_trace PRIVATE ${CMAKE_DL_LIBS})

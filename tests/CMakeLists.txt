@@ -14,6 +14,10 @@ add_library(fixture_hostile_system MODULE ${PROJECT_SOURCE_DIR}/fixtures/hostile
 repro_compile_options(fixture_hostile_system)
 target_link_libraries(fixture_hostile_system PRIVATE ${CMAKE_DL_LIBS})
 
+# Runs the kernel's code on the CPU.
+repro_cuda_library(repro_cuda_on_cpu tests digest/cuda_on_cpu.cpp)
+target_include_directories(repro_cuda_on_cpu PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+
 repro_layer(repro_test_support SOURCES support/logs.cpp support/process.cpp LINKS repro_record repro_diagnose repro_library)
 target_include_directories(repro_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(repro_test_support PUBLIC
@@ -45,7 +49,8 @@ endfunction()
 repro_tests(core
   SOURCES common/text_test.cpp compare/resume_test.cpp compare/tolerance_test.cpp compare/verdict_test.cpp
           diagnose/causes_test.cpp digest/device_test.cpp digest/digest_test.cpp record/late_test.cpp
-          digest/sketch_test.cpp launch/record_test.cpp launch/replacing_test.cpp log/damage_test.cpp
+          record/training_test.cpp
+          digest/sketch_test.cpp commands/record_test.cpp commands/replacing_test.cpp log/damage_test.cpp
           log/hardship_test.cpp log/redaction_test.cpp log/survival_test.cpp report/report_test.cpp
           tools/tools_test.cpp tools/typing_test.cpp
   LINKS nlohmann_json::nlohmann_json)
@@ -87,11 +92,11 @@ if(NOT TARGET repro_recorder)
   return()
 endif()
 
-repro_tests(libtorch SOURCES torch/recorder_test.cpp torch/tensors_test.cpp torch/updates_test.cpp
+repro_tests(libtorch SOURCES libtorch/recorder_test.cpp libtorch/tensors_test.cpp libtorch/updates_test.cpp
   LINKS repro::recorder)
 repro_use_torch(libtorch)
 
-repro_tests(attach SOURCES attach/attach_test.cpp launch/check_test.cpp launch/explain_test.cpp trace/trace_test.cpp
+repro_tests(attach SOURCES libtorch/attach_test.cpp commands/check_test.cpp commands/explain_test.cpp libtorch/trace_test.cpp
   LINKS nlohmann_json::nlohmann_json)
 add_dependencies(attach fixture_train example_train example_with_recorder)
 target_compile_definitions(attach PRIVATE

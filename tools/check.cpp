@@ -1,4 +1,4 @@
-#include "launch/check.hpp"
+#include "commands/check.hpp"
 
 #include "options.hpp"
 #include "verbs.hpp"
@@ -7,7 +7,7 @@ namespace repro::tools {
 
 Action define_check(CLI::App& command) {
   struct Arguments {
-    launch::CheckRequest request;
+    commands::CheckRequest request;
     Output output;
   };
   const auto arguments = std::make_shared<Arguments>();
@@ -38,7 +38,7 @@ Action define_check(CLI::App& command) {
   command.add_flag("--update", request.update, "Rewrite the baseline, once two runs agree")->needs(baseline);
   command
       .add_option_function<std::string>(
-          "--resume", [&](const std::string& line) { request.resume = launch::Command::from_shell_line(line); },
+          "--resume", [&](const std::string& line) { request.resume = commands::Command::from_shell_line(line); },
           "Check that this shell command, in a copy of the first run's folder, rejoins that run")
       ->type_name("'COMMAND'");
   command.add_flag("--vary", request.vary,
@@ -52,7 +52,7 @@ Action define_check(CLI::App& command) {
     auto& [request, output] = *arguments;
     request.command = {trailing_command(command)};
     request.options.shows_output = true;
-    return output.emit(launch::check(request));
+    return output.emit(commands::check(request));
   };
 }
 

@@ -1,4 +1,4 @@
-#include "launch/explain.hpp"
+#include "commands/explain.hpp"
 
 #include "options.hpp"
 #include "verbs.hpp"
@@ -9,7 +9,7 @@ Action define_explain(CLI::App& command) {
   struct Arguments {
     std::string a;
     std::string b;
-    launch::ExplainRequest request;
+    commands::ExplainRequest request;
     Output output;
   };
   const auto arguments = std::make_shared<Arguments>();
@@ -35,9 +35,9 @@ Action define_explain(CLI::App& command) {
 
   return [arguments] {
     auto& [a, b, request, output] = *arguments;
-    request.a = launch::Command::from_shell_line(a);
-    if (!b.empty()) request.b = launch::Command::from_shell_line(b);
-    return output.emit(launch::explain(request));
+    request.a = commands::Command::from_shell_line(a);
+    if (!b.empty()) request.b = commands::Command::from_shell_line(b);
+    return output.emit(commands::explain(request));
   };
 }
 

@@ -6,7 +6,7 @@
 
 #include "common/system.hpp"
 #include "common/text.hpp"
-#include "compare/diff.hpp"
+#include "compare/diff/runs.hpp"
 #include "log/pattern.hpp"
 #include "log/replacing.hpp"
 #include "terminal.hpp"
@@ -22,6 +22,44 @@ CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<st
   return command.add_option_function<std::vector<std::string>>(name, read, description)
       ->allow_extra_args(false)
       ->type_name("PATTERN");
+}
+
+/// "90", "5m" or "1h30m", as seconds.
+const CLI::Validator duration(
+    [](std::string& text) {
+      const std::map<std::string, double> units{{"", 1},     {"ms", 1e-3}, {"s", 1},    {"m", 60},
+                                                {"min", 60}, {"h", 3600},  {"d", 86400}};
+      double seconds = 0;
+      for (std::string_view rest = trimmed(text); !rest.empty();) {
+        double number = 0;
+        const auto [end, error] = std::from_chars(rest.begin(), rest.end(), number);
+        const auto* next = std::find_if(end, rest.end(), is_digit);
+        const auto unit = units.find(lowered(trimmed({end, next})));
+        if (error != std::errc() || unit == units.end())
+          return fmt::format("\"{}\" is no time, such as 90, 5m or 1h30m", text);
+        seconds += number * unit->second;
+        rest = {next, rest.end()};
+      }
+      text = fmt::to_string(seconds);
+      return std::string();
+    },
+    "");
+
+/// A script, a checkpoint or a log may not. A file with no ending may be a CI system's page of results.
+bool may_take_report(const std::filesystem::path& path) {
+  const auto start = log::has_content(path) ? read_file(path, 16) : "";
+  const auto is_its = [&](std::string_view word) {
+    return start.starts_with(word) || lowered(path.extension().string()) == word;
+  };
+  return start.empty() || (!start.starts_with("\x89HDF") &&
+                           !start.starts_with("\x7f"
+                                              "ELF") &&
+                           !start.starts_with("#!") &&
+                           (!path.has_extension() ||
+                            std::ranges::any_of(std::array{".txt", ".log", ".json", ".xml", ".md", ".markdown", ".htm",
+                                                           ".html", "IDENTICAL", "CLOSE", "DIVERGED", "INCONCLUSIVE",
+                                                           "{\n  \"schema\"", "<?xml", "<!", "### "},
+                                                is_its)));
 }
 
 }  // namespace
@@ -89,7 +127,7 @@ void add_tolerance_options(CLI::App& command, DiffOptions& options) {
       ->type_name("N");
 }
 
-void add_rerun_options(CLI::App& command, launch::RerunOptions& options) {
+void add_rerun_options(CLI::App& command, commands::RerunOptions& options) {
   command.add_option("--steps", options.recording.steps, "End each run after N steps")
       ->transform(decimal)
       ->check(positive)
@@ -98,10 +136,7 @@ void add_rerun_options(CLI::App& command, launch::RerunOptions& options) {
       .add_option_function<double>(
           "--timeout", [&](double seconds) { options.timeout = std::chrono::duration<double>(seconds); },
           "Stop a run that takes longer, which is never a pass; also as 5m or 2h")
-      ->transform(CLI::AsNumberWithUnit(
-                      std::map<std::string, double>{
-                          {"ms", 1e-3}, {"s", 1}, {"sec", 1}, {"m", 60}, {"min", 60}, {"h", 3600}, {"d", 86400}})
-                      .description(""))
+      ->transform(duration)
       ->check(CLI::Range(1e-3, 1e9, ""))
       ->type_name("SECONDS");
   command
@@ -126,9 +161,8 @@ void Output::add_to(CLI::App& command) {
   // Checked before any run is spent. `-o` names the log in `repro record`, and the report here.
   const auto read_file = [this](const std::string& path) {
     if (path == "-") return;
-    if (log::is_hdf5(path))
-      throw Error(
-          fmt::format("{} is a log or other HDF5 file, and the report would replace it. Give -o another path.", path));
+    if (!may_take_report(path))
+      throw Error(fmt::format("{} is no report, and the report would replace it. Give -o another path.", path));
     if (!is_directory(std::filesystem::absolute(path).parent_path()))
       throw Error(fmt::format("cannot write the report to {}: there is no such folder. Make it first.", path));
     file = path;

@@ -3,7 +3,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "launch/workspace.hpp"
+#include "commands/workspace.hpp"
 #include "report/render.hpp"
 
 namespace repro::tools {
@@ -24,7 +24,7 @@ void add_pair_option(CLI::App& command, const std::string& name,
 void add_tolerance_options(CLI::App& command, DiffOptions& options);
 
 /// --steps, --timeout and --logs, beside the recording options and --ignore.
-void add_rerun_options(CLI::App& command, launch::RerunOptions& options);
+void add_rerun_options(CLI::App& command, commands::RerunOptions& options);
 
 /// --format and -o.
 struct Output {

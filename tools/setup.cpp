@@ -1,4 +1,4 @@
-#include "launch/setup.hpp"
+#include "commands/setup.hpp"
 
 #include "common/system.hpp"
 #include "verbs.hpp"
@@ -6,7 +6,7 @@
 namespace repro::tools {
 
 Action define_setup(CLI::App& command) {
-  const auto request = std::make_shared<launch::SetupRequest>();
+  const auto request = std::make_shared<commands::SetupRequest>();
   request->say = warn;
   command.description("Build the operator tracer for your own torch, once for each version.");
   command.footer("Examples:\n  repro setup\n  repro setup --libtorch /opt/libtorch");
@@ -26,7 +26,7 @@ Action define_setup(CLI::App& command) {
       ->type_name("PATH");
   command.add_flag("-f,--force", request->force, "Build it even if it is there");
   return [request] {
-    launch::set_up(*request);
+    commands::set_up(*request);
     return 0;
   };
 }

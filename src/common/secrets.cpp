@@ -12,11 +12,14 @@ namespace {
 using Words = std::initializer_list<std::string_view>;
 constexpr auto nowhere = std::string_view::npos;
 
-/// The runs of letters, in lower case.
+/// The runs of letters, also within camelCase, in lower case.
 std::vector<std::string> words_of(std::string_view name) {
-  auto spaced = lowered(name);
-  std::ranges::replace_if(spaced, [](char c) { return !is_lower(c); }, ' ');
-  auto words = split(spaced, ' ');
+  std::string spaced;
+  for (const char c : name) {
+    if (is_upper(c) && !spaced.empty() && is_lower(spaced.back())) spaced += ' ';
+    spaced += is_upper(c) || is_lower(c) ? c : ' ';
+  }
+  auto words = split(lowered(spaced), ' ');
   std::erase(words, "");
   return words;
 }
@@ -65,7 +68,7 @@ std::string url_without_secrets(std::string url) {
   // A password may hold a slash, so a colon before the first one shows that the `@` ends the credentials.
   if (const auto at = url.rfind('@'); at != nowhere && url.find_first_of(":@") < url.find('/'))
     url.replace(0, at, secret_mark);
-  if (const auto path = url.find('/'); path != nowhere && url.find("hook") != nowhere)
+  if (const auto path = url.find('/'); path != nowhere && (url.starts_with("hooks.") || url.find("webhook") != nowhere))
     url.replace(path + 1, nowhere, secret_mark);
   return url;
 }
@@ -84,12 +87,24 @@ std::string without_secrets_in_urls(std::string_view text) {
 }  // namespace
 
 bool names_secret(std::string_view name) {
-  const auto words = words_of(name);
-  return join(words, "").ends_with("apikeys") || std::ranges::any_of(words, [](const std::string& word) {
-           return means_password(word) || is_among(word, {"pat", "sig", "signature", "sas", "jwt", "creds"}) ||
-                  ends_with_any(word, {"token", "key", "pass", "auth", "authorization", "credential", "credentials",
-                                       "bearer", "dsn", "cookie", "webhook"});
-         });
+  return std::ranges::any_of(split(name, '.'), [](const std::string& part) {
+    auto words = words_of(part);
+    const auto is_sure = [](const std::string& word) {
+      return means_password(word) || is_among(word, {"jwt", "creds", "dsn", "bearer"}) ||
+             ends_with_any(word, {"authorization", "credential", "credentials", "cookie", "webhook"});
+    };
+    if (std::ranges::any_of(words, is_sure) || join(words, "").ends_with("apikeys")) return true;
+    while (!words.empty() && is_among(words.back(), {"id", "value", "str", "string", "header"})) words.pop_back();
+    // Models and data sets have tokens and keys too.
+    const bool is_of_the_data =
+        words.size() > 1 &&
+        is_among(words[words.size() - 2],
+                 {"bos",   "eos",  "pad",   "unk",    "sep",    "cls",  "mask",  "stop",   "max",     "label",
+                  "image", "text", "input", "output", "target", "sort", "cache", "metric", "forward", "backward"});
+    return !words.empty() && !is_of_the_data &&
+           (is_among(words.back(), {"pass", "pat", "sig", "signature", "sas"}) ||
+            ends_with_any(words.back(), {"token", "key", "auth"}));
+  });
 }
 
 bool names_secret_number(std::string_view name) {
@@ -106,8 +121,9 @@ std::string without_secrets(std::string_view text) {
     result += looks_like_key(word) ? secret_mark : word;
     // As in `token=x`, `"token": "x"`, `--token x` and `Bearer x`.
     const auto gap = rest.substr(0, rest.find_first_not_of("\"' =:"));
-    const bool assigns =
-        gap.find_first_of("=:") != nowhere || (!gap.empty() && (word.starts_with('-') || word == "Bearer"));
+    const bool assigns = gap.find('=') != nowhere || gap.starts_with("\":") || gap.starts_with("':") ||
+                         (!gap.empty() && (word.starts_with('-') || is_among(word, {"Bearer", "Authorization"}) ||
+                                           names_secret_number(word)));
     if (assigns && names_secret(word)) {
       result.append(gap).append(secret_mark);
       const auto* ends = word.starts_with('-') ? " \n" : "\"',;&\n";

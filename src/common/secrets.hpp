@@ -8,10 +8,10 @@ namespace repro {
 
 inline constexpr std::string_view secret_mark = "***";
 
-/// Whether text under this name is one. `--api-key` and `HF_TOKEN` say so; `--max-tokens` and `--tokenizer` don't.
+/// Whether text under this name is one. `--api-key` and `HF_TOKEN` say so; `--max-tokens` and `eos_token` don't.
 bool names_secret(std::string_view name);
 
-/// Whether even a number under this name is one. `password` says so; `pad_token` doesn't.
+/// Whether even a number under this name is one. `password` says so; `token` doesn't.
 bool names_secret_number(std::string_view name);
 
 /// With the mark in place of the credentials in a URL, what follows a secret's name, and words that look like keys.

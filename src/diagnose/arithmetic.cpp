@@ -111,10 +111,10 @@ std::optional<std::string> other_strides(const log::Record& a, const log::Record
   };
   std::map<std::uint64_t, const log::Key*> in_a;
   for (const auto& entry : a.entries) {
-    if (is_input(entry)) in_a.emplace(entry.key->identity, entry.key);
+    if (is_input(entry)) in_a.emplace(entry.key->traits.identity, entry.key);
   }
   for (const auto& entry : b.entries) {
-    const auto twin = is_input(entry) ? in_a.find(entry.key->identity) : in_a.end();
+    const auto twin = is_input(entry) ? in_a.find(entry.key->traits.identity) : in_a.end();
     if (twin != in_a.end() && strides(*twin->second) != strides(*entry.key))
       return fmt::format("`{}` has {} against {}", entry.key->name, strides(*twin->second), strides(*entry.key));
   }

@@ -1,7 +1,7 @@
 #include "diagnose/case.hpp"
 
 #include "common/text.hpp"
-#include "compare/measure.hpp"
+#include "compare/diff/measure.hpp"
 
 namespace repro::diagnose {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <initializer_list>
 
-#include "compare/verdict.hpp"
+#include "compare/diff/verdict.hpp"
 
 namespace repro::diagnose {
 

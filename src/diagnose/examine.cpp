@@ -1,7 +1,7 @@
 #include "diagnose/examine.hpp"
 
-#include "compare/diff.hpp"
-#include "compare/inspection.hpp"
+#include "compare/diff/inspection.hpp"
+#include "compare/diff/runs.hpp"
 #include "diagnose/rules.hpp"
 #include "diagnose/warnings.hpp"
 
@@ -47,10 +47,10 @@ Examination examine(const Source& a, const std::optional<Source>& b, const DiffO
   if (b && options.models) throw Error("--model compares two models of one run. Give one log.");
   const auto run_a = read(a);
   const auto run_b = b ? read(*b) : log::Run();
-  const auto twins = options.models ? std::optional(compare::separate_models(run_a, options)) : std::nullopt;
-  auto result = b       ? compare::compare_runs(run_a, run_b, options)
-                : twins ? compare::compare_twins(*twins, options)
-                        : compare::compare_within(run_a, options);
+  const auto models = options.models ? std::optional(compare::separate_models(run_a, options)) : std::nullopt;
+  auto result = b        ? compare::compare_runs(run_a, run_b, options)
+                : models ? compare::compare_models(*models, options)
+                         : compare::compare_within(run_a, options);
   add_warnings(result);
   add_causes(result, options);
   auto chart = with == With::chart ? compare::chart_of(result, options) : compare::Chart();

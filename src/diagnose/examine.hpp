@@ -1,8 +1,8 @@
 // From logs to a whole report: the comparison, its causes, and warnings about each run.
 #pragma once
 
-#include "compare/chart.hpp"
-#include "compare/overview.hpp"
+#include "compare/diff/chart.hpp"
+#include "compare/diff/overview.hpp"
 
 namespace repro::diagnose {
 

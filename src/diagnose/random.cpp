@@ -1,6 +1,6 @@
 // Runs that are seeded alike, and draw other numbers all the same.
 #include "common/text.hpp"
-#include "compare/measure.hpp"
+#include "compare/diff/measure.hpp"
 #include "diagnose/rules.hpp"
 
 namespace repro::diagnose {

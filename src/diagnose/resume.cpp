@@ -2,7 +2,7 @@
 #include <map>
 
 #include "common/text.hpp"
-#include "compare/measure.hpp"
+#include "compare/diff/measure.hpp"
 #include "diagnose/batches.hpp"
 #include "diagnose/rules.hpp"
 

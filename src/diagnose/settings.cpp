@@ -1,12 +1,13 @@
 // Runs that are set up differently.
 #include "diagnose/rules.hpp"
+#include "log/model_names.hpp"
 
 namespace repro::diagnose {
 namespace {
 
 std::string_view plain_name(const Case& it) { return std::string_view(it.at.name).substr(0, it.at.name.find('#')); }
 
-bool is_mode(const Case& it) { return plain_name(it) == "mode" || plain_name(it).ends_with("/mode"); }
+bool is_mode(const Case& it) { return log::is_mode(it.channel, plain_name(it)); }
 
 std::string setting_values(const Case& it) {
   return fmt::format("{}, `{}` is {}{}", it.when(), plain_name(it), it.values(),

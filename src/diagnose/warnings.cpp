@@ -4,8 +4,8 @@
 #include <map>
 
 #include "common/text.hpp"
-#include "compare/health.hpp"
-#include "compare/measure.hpp"
+#include "compare/diff/health.hpp"
+#include "compare/diff/measure.hpp"
 #include "diagnose/case.hpp"
 
 namespace repro::diagnose {
@@ -42,7 +42,7 @@ bool draws_within(const Timeline& stream, std::int64_t step) {
   });
 }
 
-/// A restart that loses the generator is a broken seam, and a second training may well be seeded like the first.
+/// A restart that loses the generator is a broken restart, and a second training may well be seeded like the first.
 /// Neither is a fault of the loop.
 bool starts_anew(const Timeline& stream, std::int64_t step) {
   if (step < 2 || step > stream.last_step()) return false;

@@ -1,7 +1,7 @@
 // Faults that show in one run by itself. They are found in the commits alone, so a long run costs little.
 #pragma once
 
-#include "compare/timeline.hpp"
+#include "compare/source/timeline.hpp"
 #include "repro/compare.hpp"
 
 namespace repro::diagnose {

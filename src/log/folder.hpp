@@ -4,8 +4,6 @@
 //   launch-ID.json    the command, and its exit status once it has one
 //   launch-ID.whole   empty; a process that cannot even write a note removes it, which works on a full disk
 //   launch-ID.waiting   empty; the launch is to replace earlier ones, and a process removes this at its first step
-//   launch-ID.expected  under `repro check`, the steps of the run that this one is held to
-//   launch-ID.doubt     empty; a process has left those steps, and waits until this is removed
 //   gap-ID-*.txt      notes: training that could not be recorded
 //   hint-ID-*.txt     notes: why a process may have left no steps
 //   aside-ID-*.txt    notes: what was not recorded, and need not be for a verdict
@@ -28,8 +26,6 @@ struct LaunchFolder {
   [[nodiscard]] std::filesystem::path launch_file() const { return path / ("launch-" + launch + ".json"); }
   [[nodiscard]] std::filesystem::path whole_marker() const { return path / ("launch-" + launch + ".whole"); }
   [[nodiscard]] std::filesystem::path waiting_marker() const { return path / ("launch-" + launch + ".waiting"); }
-  [[nodiscard]] std::filesystem::path expected_file() const { return path / ("launch-" + launch + ".expected"); }
-  [[nodiscard]] std::filesystem::path doubt_file() const { return path / ("launch-" + launch + ".doubt"); }
   [[nodiscard]] std::string note_prefix(Note note) const;
 
   void leave(Note note, std::string_view text) const noexcept;

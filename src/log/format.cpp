@@ -32,13 +32,27 @@ std::uint64_t identity_of(const Key& key) {
   return hash;
 }
 
-void sum_up(CommitRow& commit, const Key& key, std::uint64_t identity, bool drifts, std::uint64_t value) {
-  if (key.kind == Kind::non_finite) commit.exact = fold(commit.exact, identity);
+KeyTraits traits_of(const Key& key) {
+  KeyTraits traits{identity_of(key), 0, key.channel, key.lead, can_drift(key), key.kind == Kind::non_finite};
+  if (key.channel == Channel::environment || key.kind == Kind::drawn) traits.flags |= has_notes;
+  if (traits.is_non_finite && is_result(key.channel) && key.channel != Channel::buffer) traits.flags |= has_non_finite;
+  if (key.channel == Channel::op) traits.flags |= has_operators;
+  if (!key.lead && key.kind == Kind::unhashed) traits.flags |= has_unhashed;
+  if (!key.lead && key.frozen) traits.flags |= has_frozen;
+  return traits;
+}
+
+void sum_up(CommitRow& commit, const KeyTraits& key, std::uint64_t value) {
+  commit.flags |= key.flags;
+  if (key.is_non_finite) commit.exact = fold(commit.exact, key.identity);
   if (key.lead) return;
-  const auto term = fold(identity, value);
+  const auto term = fold(key.identity, value);
   commit.summary = fold(commit.summary, term);
-  commit.exact = fold(commit.exact, drifts ? identity : term);
+  commit.exact = fold(commit.exact, key.can_drift ? key.identity : term);
   if (key.channel == Channel::batch) commit.batch = fold(commit.batch, term);
+  if (key.channel == Channel::rng && commit.generator == 0) commit.generator = value;
+  commit.channels |= 1U << static_cast<unsigned>(key.channel);
+  ++commit.compared;
 }
 
 std::uint64_t checksum_of(const CommitRow& row, std::uint64_t previous) {

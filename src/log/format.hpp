@@ -177,8 +177,20 @@ struct CommitRow {
 static_assert(sizeof(KeyRow) == 32 && sizeof(EntryRow) == 12 && sizeof(SketchRow) == 96 && sizeof(CommitRow) == 128,
               "rows have no padding, since checksums cover their bytes");
 
-/// Adds an entry to the hashes of a record's entries: `summary`, `exact` and `batch`.
-void sum_up(CommitRow& commit, const Key& key, std::uint64_t identity, bool drifts, std::uint64_t value);
+/// What a commit needs to know of an entry's key.
+struct KeyTraits {
+  std::uint64_t identity = 0;
+  std::uint16_t flags = 0;  // that it gives its record
+  Channel channel = Channel::rng;
+  bool lead = false;
+  bool can_drift = false;
+  bool is_non_finite = false;
+};
+
+KeyTraits traits_of(const Key& key);
+
+/// Adds an entry to all that a commit says of its record's entries.
+void sum_up(CommitRow& commit, const KeyTraits& key, std::uint64_t value);
 
 std::uint64_t checksum_of(const CommitRow& row, std::uint64_t previous);
 std::uint64_t checksum_of(std::span<const KeyRow> keys, std::string_view text);

@@ -9,6 +9,7 @@
 #include "common/system.hpp"
 #include "digest/digest.hpp"
 #include "digest/mix.hpp"
+#include "log/segment_file.hpp"
 #include "log/table.hpp"
 #include "repro/error.hpp"
 
@@ -132,7 +133,7 @@ FileContents read_log_file(const std::filesystem::path& path, const Progress& pr
     throw Error(fmt::format("{} has log format {}, and this repro-audit reads up to format {}. Upgrade repro-audit.",
                             path.string(), *version, format_version));
   }
-  for (auto& one : tables) contents.segments.push_back(std::make_shared<Segment>(path, std::move(one), progress));
+  for (auto& one : tables) contents.segments.push_back(std::make_shared<SegmentFile>(path, std::move(one), progress));
   return contents;
 }
 

@@ -8,6 +8,7 @@
 #include "log/input_file.hpp"
 #include "log/output_file.hpp"
 #include "log/replacing.hpp"
+#include "log/segment_file.hpp"
 #include "log/table.hpp"
 #include "log/writer.hpp"
 #include "repro/error.hpp"
@@ -30,7 +31,7 @@ void copy_rows(const Table<Row>& from, Table<Row>& to, std::uint64_t count, cons
 void copy_segment(const Segment& segment, hid_t group, const Progress& progress) {
   const auto last = segment.last_step() + (segment.has_end_record() ? 1 : 0);
   const auto end = segment.commit(last);
-  const auto& from = segment.tables();
+  const auto& from = dynamic_cast<const SegmentFile&>(segment).tables();
   Tables to(group, packed);
   copy_rows(from.text, to.text, end.text_end);
   copy_rows(from.keys, to.keys, end.keys_end);

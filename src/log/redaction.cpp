@@ -10,6 +10,7 @@
 #include "common/text.hpp"
 #include "digest/digest.hpp"
 #include "log/command_text.hpp"
+#include "log/model_names.hpp"
 
 namespace repro::log {
 namespace {
@@ -17,6 +18,8 @@ namespace {
 // A longer number in a name is more likely an id than a place in a list.
 constexpr std::size_t most_digits_in_a_name = 4;
 constexpr std::size_t hashed_part_size = secret_mark.size() + 16;
+
+std::string hashed(std::string_view part) { return fmt::format("{}{:016x}", secret_mark, digest::hash_text(part)); }
 
 bool is_floating(const Key& key) {
   const auto dtype = digest::find_dtype(key.dtype);
@@ -31,7 +34,7 @@ bool is_seen_output(const Key& key) {
 bool is_chosen_setting(const Key& key) {
   const bool is_class =
       key.name == "optimizer" || (key.name.starts_with("scheduler") && key.name.find('.') == std::string_view::npos);
-  const bool is_ours = key.name == "autocast" || key.name == "mode" || key.name.ends_with("/mode");
+  const bool is_ours = key.name == "autocast" || is_mode(key.channel, key.name);
   return key.channel == Channel::setting && key.kind == Kind::text && !key.lead && !is_class && !is_ours;
 }
 
@@ -65,6 +68,7 @@ Redacted::Redacted(const Key& given) : key(given) {
     hide_name();
   } else if ((key.channel == Channel::config && !key.lead) || is_chosen_setting(key)) {
     hide_choice();
+    hide_secrets_in_name();
   } else if (key.lead && key.name.starts_with(unread_lead)) {
     hide_name();
   } else if (key.channel == Channel::environment && key.name == "command") {
@@ -79,9 +83,20 @@ void Redacted::hide_name() {
   auto parts = split(key.name, '.');
   if (std::ranges::all_of(parts, is_plain_part)) return;
   for (auto& part : parts) {
-    if (!is_plain_part(part)) part = fmt::format("{}{:016x}", secret_mark, digest::hash_text(part));
+    if (!is_plain_part(part)) part = hashed(part);
   }
   key.name = name_ = join(parts, ".");
+}
+
+// The program has chosen this name, unless part of it is the key of a dict.
+void Redacted::hide_secrets_in_name() {
+  if (key.channel != Channel::config) return;
+  name_ = without_secrets(key.name);
+  if (const auto at = name_.find('@'); at != std::string::npos) {
+    const auto start = name_.find('.') < at ? name_.find('.') + 1 : 0;
+    name_.replace(start, std::string::npos, hashed(name_.substr(start)));
+  }
+  key.name = name_;
 }
 
 void Redacted::hide_data() {
@@ -97,7 +112,8 @@ void Redacted::hide_data() {
 
 void Redacted::hide_choice() {
   const bool is_text = key.kind == Kind::text || (key.kind == Kind::digest && key.dtype == digest::uint8.name);
-  if (is_text ? names_secret(key.name) : key.dtype == digest::int64.name && names_secret_number(key.name)) {
+  if (is_text ? names_secret(key.name)
+              : key.kind == Kind::value && key.dtype != digest::boolean.name && names_secret_number(key.name)) {
     hide_secret();
   } else if (key.kind == Kind::text && !may_keep(key.text)) {
     const auto rest = without_secrets(key.text);
@@ -118,6 +134,10 @@ bool may_keep(std::string_view text) {
   constexpr std::string_view list_length = "a list of ";
   return text.starts_with(list_length) ? std::ranges::all_of(text.substr(list_length.size()), is_digit)
                                        : is_harmless(text);
+}
+
+bool is_secret(const Key& key, std::uint64_t value) {
+  return holds_secret(key) && value == digest::hash_text(secret_mark);
 }
 
 bool holds_secret(const Key& key) { return key.kind == Kind::text && !key.lead && key.text == secret_mark; }

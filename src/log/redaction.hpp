@@ -34,6 +34,7 @@ class Redacted {
 
  private:
   void hide_name();
+  void hide_secrets_in_name();
   void hide_data();
   void hide_choice();
   void hide_secret();
@@ -47,5 +48,7 @@ bool may_keep(std::string_view text);
 
 /// Whether part or all of this entry's value was taken for a secret, and so is not compared.
 bool holds_secret(const Key& key);
+/// Whether all of it was.
+bool is_secret(const Key& key, std::uint64_t value);
 
 }  // namespace repro::log

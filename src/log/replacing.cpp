@@ -25,7 +25,8 @@ int open_to_lock(const std::filesystem::path& file) {
 /// Not through HDF5, which may have the file open for the program already, and cannot open a log that was cut short.
 bool is_log(const std::filesystem::path& path) {
   constexpr std::size_t root_group_lies_within = 16 << 10;
-  return is_hdf5(path) && read_file(path, root_group_lies_within).find(format_attribute) != std::string::npos;
+  const auto start = read_file(path, root_group_lies_within);
+  return start.starts_with("\x89HDF") && start.find(format_attribute) != std::string::npos;
 }
 
 }  // namespace
@@ -59,8 +60,6 @@ bool is_in_use(const std::filesystem::path& file) {
 void throw_in_use(const std::filesystem::path& output) {
   throw Error(fmt::format("a recording to {} is still running. Wait for it, or choose another path.", output.string()));
 }
-
-bool is_hdf5(const std::filesystem::path& path) { return has_content(path) && read_file(path, 4) == "\x89HDF"; }
 
 bool has_content(const std::filesystem::path& path) {
   std::error_code ignored;

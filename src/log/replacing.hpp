@@ -27,8 +27,6 @@ bool is_in_use(const std::filesystem::path& file);
 /// Throws that a recording to `output` is still running.
 [[noreturn]] void throw_in_use(const std::filesystem::path& output);
 
-bool is_hdf5(const std::filesystem::path& path);
-
 /// Whether there is a file that holds anything.
 bool has_content(const std::filesystem::path& path);
 

@@ -10,13 +10,13 @@
 #include "common/system.hpp"
 #include "log/folder.hpp"
 #include "log/input_file.hpp"
+#include "log/segment_file.hpp"
 #include "repro/error.hpp"
 
 namespace repro::log {
 namespace {
 
 namespace fs = std::filesystem;
-using SegmentPtr = std::shared_ptr<const Segment>;
 
 /// Every file of a run stays open, and there may be more than a process may open by default.
 void make_room_for(std::size_t files) {

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <deque>
-#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
@@ -14,20 +13,16 @@
 #include <vector>
 
 #include "log/format.hpp"
-#include "log/redaction.hpp"
 
 namespace repro::log {
-
-struct Tables;
 
 /// Told how far a long task has come, from 0 to 1.
 using Progress = std::function<void(std::string_view task, double fraction)>;
 using Properties = std::map<std::string, std::string, std::less<>>;
 
 struct StoredKey : Key {
-  std::uint64_t identity = 0;
-  std::uint64_t place = 0;  // stands for the channel and name
-  bool can_drift = false;
+  KeyTraits traits;
+  std::uint64_t place = 0;           // stands for the channel and name
   std::uint32_t* counter = nullptr;  // the segment's scratch space, for numbering the repeats at this place
 };
 
@@ -62,12 +57,11 @@ struct EnvironmentChange {
   std::string_view value;
 };
 
-/// One stream as one process wrote it, up to its last intact record. Steps are read when asked for.
+/// One stream as one process recorded it: the one source of records, be it a file or a view of another.
 class Segment {
  public:
-  /// The file must stay open. Throws where not even the header is intact.
-  Segment(std::filesystem::path file, std::unique_ptr<Tables> tables, const Progress& progress);
-  ~Segment();
+  Segment() = default;
+  virtual ~Segment() = default;
   Segment(const Segment&) = delete;
   Segment& operator=(const Segment&) = delete;
 
@@ -81,8 +75,8 @@ class Segment {
   [[nodiscard]] bool has_end_record() const { return ending_ == Ending::ok || ending_ == Ending::failed; }
 
   /// The header is step -1, and the end record follows the last step.
-  [[nodiscard]] CommitRow commit(std::int64_t step) const;
-  [[nodiscard]] Record record(std::int64_t step) const;
+  [[nodiscard]] virtual CommitRow commit(std::int64_t step) const { return record(step).commit; }
+  [[nodiscard]] virtual Record record(std::int64_t step) const = 0;
 
   [[nodiscard]] Properties environment_at(std::int64_t step) const;
   [[nodiscard]] const std::vector<EnvironmentChange>& environment_changes() const { return changes_; }
@@ -91,33 +85,28 @@ class Segment {
   [[nodiscard]] const std::deque<StoredKey>& keys() const { return keys_; }
   /// What follows this start in the names of its leads, as after `unread_lead`.
   [[nodiscard]] std::set<std::string_view> names_after(std::string_view lead) const;
-  [[nodiscard]] const Tables& tables() const { return *tables_; }
 
- private:
-  void scan(const Progress& progress);
-  bool accept(const CommitRow& row, const CommitRow& previous, std::uint64_t index);
-  bool load_keys(const CommitRow& row, const CommitRow& previous);
-  void add_key(const Key& stored);
-  [[nodiscard]] CommitRow stored_commit(std::int64_t step) const;
-  void take_notes(std::int64_t step);
+ protected:
+  /// Takes over all but the keys and the records. The source must outlive this.
+  void copy_facts(const Segment& source);
+  const StoredKey& add_key(Key key);
+  /// Fills in each entry's index and repeat.
+  static void number_entries(Record& record);
+  /// Likewise, and makes the commit sum up these entries and no others.
+  static void sum_up_entries(Record& record);
 
-  std::filesystem::path file_;
-  std::unique_ptr<Tables> tables_;
-  std::unordered_set<std::string> texts_;
-  std::deque<StoredKey> keys_;
-  std::unordered_map<std::uint32_t, ValueRule> redactions_;  // by key, where the file holds more than a log now does
-  bool sums_are_stale_ = false;                              // and so its commits sum up other entries than we give
-  std::unordered_map<std::uint64_t, std::uint32_t> counters_;
   Properties header_;
   std::vector<EnvironmentChange> changes_;
   std::set<std::string_view> drawn_;
   std::int64_t last_step_ = -1;
   Ending ending_ = Ending::unfinished;
-  mutable std::uint64_t cached_from_ = 0;
-  mutable std::vector<CommitRow> cached_;
+
+ private:
+  std::unordered_set<std::string> texts_;
+  std::deque<StoredKey> keys_;
+  std::unordered_map<std::uint64_t, std::uint32_t> counters_;
 };
 
-/// The message for a log that cannot be trusted.
-[[noreturn]] void throw_damaged(const std::filesystem::path& file, std::string_view cause);
+using SegmentPtr = std::shared_ptr<const Segment>;
 
 }  // namespace repro::log

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "digest/digest.hpp"
 #include "log/output_file.hpp"
 #include "log/table.hpp"
 #include "repro/error.hpp"
@@ -14,7 +13,6 @@ namespace {
 // Past this, known keys are forgotten and stored again when they recur, so that memory stays flat.
 constexpr std::size_t most_known_bytes = 8 << 20;
 constexpr std::size_t bytes_per_known_key = 96;
-constexpr std::size_t most_recent_keys = 1 << 14;
 
 std::uint32_t size_of(std::string_view text) { return static_cast<std::uint32_t>(text.size()); }
 
@@ -30,7 +28,7 @@ struct Writer::Live {
 Writer::Writer() = default;
 Writer::~Writer() = default;
 
-Writer::Known Writer::intern(const Key& key, std::size_t position) {
+Writer::StoredKey Writer::store(const Key& key) {
   KeyRow row{.text_offset = 0,
              .name_size = size_of(key.name),
              .dtype_size = size_of(key.dtype),
@@ -43,16 +41,6 @@ Writer::Known Writer::intern(const Key& key, std::size_t position) {
              .frozen = key.frozen};
   scratch_.assign(reinterpret_cast<const char*>(&row), sizeof row);
   for (const auto part : {key.name, key.dtype, key.shape, key.layout, key.text}) scratch_ += part;
-  if (position >= most_recent_keys) return find_or_store(key, row);
-
-  // Steps repeat their keys in order, and training has pushed the map's scattered nodes out of the cache.
-  if (position >= recent_.size()) recent_.resize(position + 1);
-  auto& recent = recent_[position];
-  if (const auto hash = digest::hash_text(scratch_); hash != recent.hash) recent = {hash, find_or_store(key, row)};
-  return recent.known;
-}
-
-Writer::Known Writer::find_or_store(const Key& key, KeyRow row) {
   if (const auto found = known_.find(scratch_); found != known_.end()) return found->second;
 
   const auto index = last_.keys_end + new_keys_.size();
@@ -67,24 +55,12 @@ Writer::Known Writer::find_or_store(const Key& key, KeyRow row) {
     known_.clear();
     known_bytes_ = 0;
   }
-  return known_[scratch_] = {static_cast<std::uint32_t>(index), identity_of(key), can_drift(key)};
+  return known_[scratch_] = {static_cast<std::uint32_t>(index), traits_of(key)};
 }
 
-void Writer::add(Draft& draft, const Key& key, std::uint64_t value) {
-  const auto [index, identity, drifts] = intern(key, draft.entries.size());
-  draft.entries.push_back({index, value});
-  auto& commit = draft.commit;
-  if (key.channel == Channel::environment || key.kind == Kind::drawn) commit.flags |= has_notes;
-  if (key.kind == Kind::non_finite && is_result(key.channel) && key.channel != Channel::buffer)
-    commit.flags |= has_non_finite;
-  sum_up(commit, key, identity, drifts, value);
-  if (key.channel == Channel::op) commit.flags |= has_operators;
-  if (key.lead) return;
-  if (key.kind == Kind::unhashed) commit.flags |= has_unhashed;
-  if (key.frozen) commit.flags |= has_frozen;
-  if (key.channel == Channel::rng && commit.generator == 0) commit.generator = value;
-  commit.channels |= 1U << static_cast<unsigned>(key.channel);
-  ++commit.compared;
+void Writer::add(Draft& draft, const StoredKey& key, std::uint64_t value) {
+  draft.entries.push_back({key.index, value});
+  sum_up(draft.commit, key.traits, value);
 }
 
 void Writer::open(const std::filesystem::path& path, std::string_view role, Draft& header) {

@@ -27,7 +27,15 @@ class Writer {
   Writer(const Writer&) = delete;
   Writer& operator=(const Writer&) = delete;
 
-  void add(Draft& draft, const Key& key, std::uint64_t value);
+  struct StoredKey {
+    std::uint32_t index;
+    KeyTraits traits;
+  };
+
+  /// For a key that many entries will have.
+  StoredKey store(const Key& key);
+  static void add(Draft& draft, const StoredKey& key, std::uint64_t value);
+  void add(Draft& draft, const Key& key, std::uint64_t value) { add(draft, store(key), value); }
 
   /// Creates the file with its header, under a temporary name beside `path`.
   void open(const std::filesystem::path& path, std::string_view role, Draft& header);
@@ -38,24 +46,9 @@ class Writer {
   void close();
 
  private:
-  struct Known {
-    std::uint32_t index;
-    std::uint64_t identity;
-    bool can_drift;
-  };
   struct Live;
 
-  struct Recent {
-    std::uint64_t hash = 0;
-    Known known{};
-  };
-
-  Known intern(const Key& key, std::size_t position);
-  /// Of the key that `scratch_` spells out.
-  Known find_or_store(const Key& key, KeyRow row);
-
-  std::unordered_map<std::string, Known> known_;
-  std::vector<Recent> recent_;  // the key that was last at each position of a record
+  std::unordered_map<std::string, StoredKey> known_;
   std::size_t known_bytes_ = 0;
   std::string scratch_;
   std::vector<KeyRow> new_keys_;

@@ -1,22 +1,24 @@
 // The core, for Python. It links no LibTorch: Python finds the tensors, and hands over where their values lie.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
-#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <atomic>
-#include <cstdlib>
 
 #include "common/secrets.hpp"
-#include "compare/diff.hpp"
+#include "compare/diff/runs.hpp"
 #include "digest/mix.hpp"
+#include "log/model_names.hpp"
 #include "python/callbacks.hpp"
 #include "python/tensors.hpp"
-#include "record/stream.hpp"
+#include "python/training.hpp"
+#include "record/overrides.hpp"
+#include "record/process.hpp"
 #include "record/trace.hpp"
 #include "repro/compare.hpp"
 
@@ -26,7 +28,6 @@ namespace {
 using log::Channel;
 using record::Role;
 using record::Step;
-using record::Stream;
 using Strings = std::vector<std::string>;
 
 std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
@@ -39,33 +40,29 @@ void restore_interrupt(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
+void record_tensor(Step& step, Channel channel, std::string_view name, nb::handle tensor) {
+  record::Tensor described;
+  try {
+    const auto values = contiguous(tensor);
+    described = values ? record::host_tensor(*values) : describe(tensor);
+  } catch (const Error& error) {
+    step.unhashed(channel, name, error.what());
+    return;
+  }
+  step.tensor(channel, name, described);
+}
+
 void bind_step(nb::module_& module) {
   nb::enum_<Channel> channels(module, "Channel");
   for (std::size_t i = 0; i < log::compared_channels; ++i)
     channels.value(std::string(log::channel_names[i]).c_str(), static_cast<Channel>(i));
-  nb::enum_<Role>(module, "Role")
-      .value("compared", Role::compared)
-      .value("frozen", Role::frozen)
-      .value("frozen_final", Role::frozen_final)
-      .value("lead", Role::lead)
-      .value("count", Role::count);
+  nb::enum_<Role>(module, "Role").value("compared", Role::compared).value("lead", Role::lead);
 
   using Name = std::string_view;
   nb::class_<Step>(module, "Step")
-      .def("tensor", [](Step& step, Channel channel, Name name, const nb::tuple& tensor,
-                        Role role) { step.tensor(channel, name, tensor_of(tensor), role); })
-      .def("plain_tensor",
-           [](Step& step, Channel channel, Name name, nb::handle tensor, Role role) {
-             const auto plain = plain_tensor(tensor);
-             if (plain) step.tensor(channel, name, *plain, role);
-             return plain.has_value();
-           })
-      .def("device_tensor",
-           [](Step& step, Channel channel, Name name, const nb::tuple& tensor, Role role, const nb::tuple& place) {
-             auto described = tensor_of(tensor);
-             described.place = place_of(place);
-             step.tensor(channel, name, described, role);
-           })
+      .def("array", [](Step& step, Channel channel, Name name,
+                       const nb::tuple& array) { step.tensor(channel, name, tensor_of(array)); })
+      .def("tensor", record_tensor)
       .def("real", [](Step& step, Channel channel, Name name, double value) { step.real(channel, name, value); })
       .def("integer",
            [](Step& step, Channel channel, Name name, std::int64_t value) { step.integer(channel, name, value); })
@@ -92,60 +89,6 @@ void bind_step(nb::module_& module) {
       });
 }
 
-/// A stream that can outlive the interpreter, since only exit() knows the exit status.
-struct SharedStream {
-  std::shared_ptr<Stream> stream;
-};
-
-void end_at_exit(const SharedStream& shared) {
-  const auto end = [](int status, void* stream) { (*static_cast<std::shared_ptr<Stream>*>(stream))->end(status == 0); };
-  on_exit(end, new std::shared_ptr<Stream>(shared.stream));
-}
-
-void construct(SharedStream* self, std::string role, std::string method, std::filesystem::path path, bool overwrite,
-               bool full_detail, std::int64_t every, const Strings& include, const Strings& exclude) {
-  const bool takes_operators = role != "driver";
-  record::Setup setup{
-      std::move(role), std::move(method), record::find_wrapper(),
-      std::move(path), overwrite,         {full_detail, every, log::patterns_in(include), log::patterns_in(exclude)},
-      takes_operators};
-  new (self) SharedStream{std::make_shared<Stream>(std::move(setup))};
-}
-
-void bind_stream(nb::module_& module) {
-  using Self = const SharedStream&;
-  nb::class_<SharedStream>(module, "Stream")
-      .def("__init__", construct)
-      .def_prop_ro("recording", [](Self self) { return self.stream->recording(); })
-      .def_prop_ro("is_open", [](Self self) { return self.stream->is_open(); })
-      .def_prop_ro("begun", [](Self self) { return self.stream->begun(); })
-      .def_prop_ro("is_at_limit", [](Self self) { return self.stream->is_at_limit(); })
-      .def_prop_ro("steps", [](Self self) { return self.stream->steps(); })
-      .def_prop_ro("full_detail", [](Self self) { return self.stream->setup().options.full_detail; })
-      .def("suggest_role", [](Self self, std::string role) { self.stream->suggest_role(std::move(role)); })
-      .def("open", [](Self self) { self.stream->open(); })
-      .def("open_or_stop", [](Self self) { self.stream->open_or_stop(); })
-      .def(
-          "initial", [](Self self) { return &self.stream->initial(); }, nb::rv_policy::reference_internal)
-      .def(
-          "current", [](Self self) { return &self.stream->current(); }, nb::rv_policy::reference_internal)
-      .def("mark", [](Self self) { self.stream->mark(); })
-      .def("rewind", [](Self self) { return self.stream->rewind(); })
-      .def("begin", [](Self self) { self.stream->begin(); })
-      .def("launch", [](Self self) { self.stream->launch(); })
-      .def("settle", [](Self self) { self.stream->settle(); })
-      .def("begin_update", [](Self self, std::int64_t count) { return self.stream->begin_update(count); })
-      .def("commit",
-           [](Self self, std::uint32_t optimizer, std::int64_t count) { self.stream->commit({optimizer, count}); })
-      .def("forget_weight", [](Self self, std::string_view name) { self.stream->forget_weight(name); })
-      .def("keep_for_end", [](Self self, Channel channel, std::string_view name, const nb::tuple& tensor,
-                              Role role) { self.stream->keep_for_end(channel, name, tensor_of(tensor), role); })
-      .def("end", [](Self self, bool ok) { self.stream->end(ok); })
-      .def("end_at_exit", end_at_exit)
-      .def("stop", [](Self self, std::string_view cause) { self.stream->stop(cause); })
-      .def("discard", [](Self self) { self.stream->discard(); });
-}
-
 std::uint64_t structure_of(std::string_view layout, const std::vector<nb::tuple>& parts) {
   auto structure = digest::hash_text(layout);
   for (const auto& part : parts) structure = digest::fold(structure, record::digest_of(tensor_of(part)));
@@ -163,13 +106,6 @@ std::pair<std::string, std::string> diff_runs(const std::filesystem::path& a,
   const nb::gil_scoped_release others_go_on;
   const auto report = b ? diff(a, *b, options) : self_diff(a, options);
   return {to_text(report), to_json(report)};
-}
-
-/// Of the fields that an object of a built-in class holds in place, past the header with its count of references.
-std::uint64_t hash_fields(nb::handle object) {
-  const std::span whole(reinterpret_cast<const std::byte*>(object.ptr()),
-                        nb::cast<std::size_t>(object.type().attr("__basicsize__")));
-  return digest::hash_bytes(whole.subspan(sizeof(PyObject)));
 }
 
 void leave_note(log::Note note, std::string_view text) {
@@ -219,7 +155,10 @@ void bind_functions(nb::module_& module) {
   module.def("describe_strides",
              [](const Sizes& shape, const Sizes& strides) { return record::describe_strides(shape, strides); });
   module.def("structure_of", structure_of);
-  module.def("hash_fields", hash_fields, nb::arg().none());
+  module.def("use_torch", use_torch);
+  module.def("device_generator", log::device_generator);
+  module.def("overrides", record::overrides);
+  module.def("names_secret", names_secret);
   module.def("without_secrets", without_secrets);
   module.def("diff", diff_runs, nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(),
              nb::arg().none(), nb::arg(), nb::arg().none());
@@ -229,13 +168,13 @@ void bind_functions(nb::module_& module) {
 }  // namespace repro::python
 
 NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
-  // Hooks keep sessions alive to the end on purpose, and the program's output must not hear of that.
+  // Hooks keep recordings alive to the end on purpose, and the program's output must not hear of that.
   nanobind::set_leak_warnings(false);
   const nanobind::exception<repro::Error> error(module, "Error", PyExc_RuntimeError);
   error.attr("__module__") = "repro_audit";
   nanobind::register_exception_translator(repro::python::restore_interrupt);
   repro::python::bind_step(module);
-  repro::python::bind_stream(module);
+  repro::python::bind_training(module);
   repro::python::bind_trace(module);
   repro::python::bind_callbacks(module);
   repro::python::bind_functions(module);

@@ -6,53 +6,62 @@
 
 #include <algorithm>
 
+#include "python/dlpack.hpp"
 #include "repro/error.hpp"
 
 namespace repro::python {
 namespace {
 
-/// Made once torch is imported, and never destroyed.
 struct Torch {
-  Torch() {
-    for (const char* name : {"float32", "bfloat16", "float16", "float64", "int64", "int32", "bool", "uint8"}) {
-      if (const auto dtype = digest::find_dtype(name)) dtypes.emplace_back(module.attr(name), *dtype);
+  struct DType {
+    digest::DType ours;
+    nb::object torchs;
+    dlpack::Kind kind;
+  };
+
+  Torch(nb::tuple its_plain_types, nb::object its_describe)
+      : plain_types(std::move(its_plain_types)), describe(std::move(its_describe)) {
+    using enum dlpack::Kind;
+    for (const auto& [name, kind] : {std::pair{"float32", real},
+                                     {"bfloat16", brain},
+                                     {"float16", real},
+                                     {"float64", real},
+                                     {"int64", integer},
+                                     {"int32", integer},
+                                     {"bool", boolean},
+                                     {"uint8", natural}}) {
+      if (const auto found = digest::find_dtype(name)) dtypes.push_back({*found, module.attr(name), kind});
     }
   }
 
-  static nb::str interned(const char* name) { return nb::steal<nb::str>(PyUnicode_InternFromString(name)); }
+  [[nodiscard]] bool has_plain_type(nb::handle it) const {
+    for (const nb::handle type : plain_types) {
+      if (it.type().is(type)) return true;
+    }
+    return false;
+  }
 
+  [[nodiscard]] bool is_strided(nb::handle it) const {
+    return it.attr(layout).is(strided) && it.attr(is_nested).is(Py_False);
+  }
+
+  nb::tuple plain_types;
+  nb::object describe;
   nb::module_ module = nb::module_::import_("torch");
   nb::object tensor = module.attr("Tensor");
-  nb::object parameter = module.attr("nn").attr("Parameter");
   nb::object strided = module.attr("strided");
-  std::vector<std::pair<nb::object, digest::DType>> dtypes;
-  nb::str dtype = interned("dtype"), is_cpu = interned("is_cpu"), layout = interned("layout"),
-          is_nested = interned("is_nested"), is_neg = interned("is_neg"), is_contiguous = interned("is_contiguous"),
-          storage_offset = interned("storage_offset"), data_ptr = interned("data_ptr"), shape = interned("shape");
+  dlpack::Look look = dlpack::look_of(tensor);
+  std::vector<DType> dtypes;
+  nb::handle dtype = interned("dtype"), is_cpu = interned("is_cpu"), layout = interned("layout"),
+             is_nested = interned("is_nested"), is_neg = interned("is_neg"), is_contiguous = interned("is_contiguous"),
+             storage_offset = interned("storage_offset"), data_ptr = interned("data_ptr"), shape = interned("shape"),
+             is_leaf = interned("is_leaf"), retains_grad = interned("retains_grad"), grad = interned("grad"),
+             requires_grad = interned("requires_grad"), is_inference = interned("is_inference"),
+             version = interned("_version");
 };
 
-}  // namespace
-
-const void* address_of(nb::handle number) {
-  return reinterpret_cast<const void*>(nb::cast<std::uintptr_t>(number));  // NOLINT(performance-no-int-to-ptr)
-}
-
-record::Tensor tensor_of(const nb::tuple& parts) {
-  const auto name = nb::cast<std::string_view>(parts[0]);
-  const auto feed = [pieces = nb::object(parts[5])](digest::Hasher& hasher) {
-    try {
-      for (const nb::handle piece : pieces)
-        hasher.add(address_of(piece[0]), nb::cast<Sizes>(piece[1]), nb::cast<Sizes>(piece[2]));
-    } catch (nb::python_error& error) {
-      // What a signal raises must reach the program, and the core takes any std::exception for an unreadable tensor.
-      if (nb::module_::import_("repro_audit._process").attr("is_interruption")(error.value()).is(Py_True))
-        throw std::make_shared<nb::python_error>(std::move(error));
-      throw Error(nb::str(error.value()).c_str());
-    }
-  };
-  return {digest::find_dtype(name).value_or(digest::DType{name, nb::cast<std::size_t>(parts[1])}),
-          nb::cast<Sizes>(parts[2]), nb::cast<std::string>(parts[3]), nb::cast<std::uint64_t>(parts[4]), feed};
-}
+// Never destroyed, since slots point to its dtypes.
+const Torch* torch = nullptr;
 
 record::DevicePlace place_of(const nb::tuple& parts) {
   // A stream that has stopped may hold on to it until after the interpreter is gone.
@@ -66,27 +75,104 @@ record::DevicePlace place_of(const nb::tuple& parts) {
           {nb::object(parts[4]).release().ptr(), release}};
 }
 
-std::optional<record::Tensor> plain_tensor(nb::handle tensor) try {
-  static const Torch& torch = *new Torch;
-  if (!tensor.type().is(torch.tensor) && !tensor.type().is(torch.parameter)) return std::nullopt;
-  const nb::object dtype = tensor.attr(torch.dtype);
-  const auto known = std::ranges::find_if(torch.dtypes, [&](const auto& item) { return item.first.is(dtype); });
-  if (known == torch.dtypes.end() || !tensor.attr(torch.is_cpu).is(Py_True) ||
-      !tensor.attr(torch.layout).is(torch.strided) || !tensor.attr(torch.is_nested).is(Py_False) ||
-      !tensor.attr(torch.is_neg)().is(Py_False) || !tensor.attr(torch.is_contiguous)().is(Py_True)) {
+std::optional<record::Contiguous> through_dlpack(nb::handle tensor) {
+  dlpack::View view{};
+  if (torch->look(tensor.ptr(), &view) != 0) throw nb::python_error();
+  const auto known = std::ranges::find_if(
+      torch->dtypes, [&](const auto& it) { return it.kind == view.kind && it.ours.size * 8 == view.bits; });
+  if (known == torch->dtypes.end() || view.lanes != 1 || view.device_type != dlpack::on_cpu || view.byte_offset != 0)
     return std::nullopt;
+  const digest::Shape shape(view.shape, static_cast<std::size_t>(view.dimensions));
+  std::int64_t expected = 1;
+  for (auto i = shape.size(); i-- > 0; expected *= shape[i]) {
+    if (shape[i] != 1 && view.strides[i] != expected) return std::nullopt;
   }
-  // A storage that has been freed has no address, which an offset would hide.
-  const auto* data = static_cast<const std::byte*>(address_of(tensor.attr(torch.data_ptr)()));
-  if (!data || nb::cast<std::int64_t>(tensor.attr(torch.storage_offset)()) != 0) return std::nullopt;
-  record::Tensor plain{known->second, nb::cast<Sizes>(tensor.attr(torch.shape)), {}, 0, {}};
-  auto size = plain.dtype.size;
-  for (const auto length : plain.shape) size *= static_cast<std::size_t>(length);
-  plain.feed = [data, size](digest::Hasher& hasher) { hasher.add({data, size}); };
-  return plain;
+  return record::Contiguous{&known->ours, shape, view.data};
+}
+
+std::optional<record::Contiguous> through_attributes(nb::handle tensor) {
+  const nb::object dtype = tensor.attr(torch->dtype);
+  const auto known = std::ranges::find_if(torch->dtypes, [&](const auto& it) { return it.torchs.is(dtype); });
+  if (known == torch->dtypes.end() || !tensor.attr(torch->is_cpu).is(Py_True) || !torch->is_strided(tensor) ||
+      !tensor.attr(torch->is_contiguous)().is(Py_True))
+    return std::nullopt;
+  thread_local Sizes shape;
+  shape = nb::cast<Sizes>(tensor.attr(torch->shape));
+  return record::Contiguous{&known->ours, shape, address_of(tensor.attr(torch->data_ptr)())};
+}
+
+}  // namespace
+
+nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
+
+const void* address_of(nb::handle number) {
+  return reinterpret_cast<const void*>(nb::cast<std::uintptr_t>(number));  // NOLINT(performance-no-int-to-ptr)
+}
+
+record::Tensor tensor_of(const nb::tuple& parts) {
+  const auto name = nb::cast<std::string_view>(parts[0]);
+  const auto feed = [parts](digest::Hasher& hasher) {
+    try {
+      for (const nb::handle piece : nb::object(parts[5]))
+        hasher.add(address_of(piece[0]), nb::cast<Sizes>(piece[1]), nb::cast<Sizes>(piece[2]));
+    } catch (nb::python_error& error) {
+      // What a signal raises must reach the program, and the core takes any std::exception for an unreadable tensor.
+      if (nb::module_::import_("repro_audit._core.process").attr("is_interruption")(error.value()).is(Py_True))
+        throw std::make_shared<nb::python_error>(std::move(error));
+      throw Error(nb::str(error.value()).c_str());
+    }
+  };
+  return {digest::find_dtype(name).value_or(digest::DType{name, nb::cast<std::size_t>(parts[1])}),
+          nb::cast<Sizes>(parts[2]), nb::cast<std::string>(parts[3]), nb::cast<std::uint64_t>(parts[4]), feed};
+}
+
+void use_torch(nb::tuple plain_types, nb::object describe) {
+  torch = new Torch(std::move(plain_types), std::move(describe));
+}
+
+bool is_tensor(nb::handle value) {
+  return PyType_IsSubtype(Py_TYPE(value.ptr()), reinterpret_cast<PyTypeObject*>(torch->tensor.ptr())) != 0;
+}
+
+bool is_lazy(nb::handle tensor) {
+  return torch->module.attr("nn").attr("parameter").attr("is_lazy")(tensor).is(Py_True);
+}
+
+std::optional<record::Contiguous> contiguous(nb::handle tensor) try {
+  if (!torch || !torch->has_plain_type(tensor)) return std::nullopt;
+  const auto values = torch->look ? through_dlpack(tensor) : through_attributes(tensor);
+  // A storage that has been freed has no address, so what looks like a low one may be only the offset.
+  constexpr std::uintptr_t above_any_offset = std::uintptr_t{1} << 40U;
+  const bool is_whole = values && values->data &&
+                        (reinterpret_cast<std::uintptr_t>(values->data) > above_any_offset ||
+                         nb::cast<std::int64_t>(tensor.attr(torch->storage_offset)()) == 0);
+  return is_whole && tensor.attr(torch->is_neg)().is(Py_False) ? values : std::nullopt;
 } catch (const nb::python_error& error) {
   if (!error.matches(PyExc_Exception)) throw;
   return std::nullopt;
 }
+
+record::Tensor describe(nb::handle tensor) {
+  if (!torch) throw Error("the recorder has not attached to this torch");
+  const auto found = torch->describe(tensor);
+  if (nb::isinstance<nb::str>(found)) throw Error(nb::cast<std::string>(found));
+  auto described = tensor_of(nb::cast<nb::tuple>(found[0]));
+  if (!found[1].is_none()) described.place = place_of(nb::cast<nb::tuple>(found[1]));
+  return described;
+}
+
+std::optional<record::Framework::Version> version_of(nb::handle tensor) {
+  if (!torch->has_plain_type(tensor) || !torch->is_strided(tensor) || tensor.attr(torch->is_inference)().is(Py_True))
+    return std::nullopt;
+  return std::pair{nb::cast<std::uint64_t>(tensor.attr(torch->version)), address_of(tensor.attr(torch->data_ptr)())};
+}
+
+nb::object gradient_of(nb::handle tensor) {
+  if (tensor.attr(torch->is_leaf).is(Py_True) || tensor.attr(torch->retains_grad).is(Py_True))
+    return tensor.attr(torch->grad);
+  return nb::none();
+}
+
+bool requires_gradient(nb::handle tensor) { return tensor.attr(torch->requires_grad).is(Py_True); }
 
 }  // namespace repro::python

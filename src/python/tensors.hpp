@@ -3,23 +3,34 @@
 
 #include <nanobind/nanobind.h>
 
-#include "record/step.hpp"
+#include "record/framework.hpp"
 
 namespace repro::python {
 
 namespace nb = nanobind;
 using Sizes = std::vector<std::int64_t>;
 
+/// Looking an attribute up by one of these is quickest.
+nb::handle interned(const char* name);
+
 const void* address_of(nb::handle number);
 
-/// From the tuple that _native.pyi calls _Tensor, which must outlive the result.
+/// From the tuple that _native.pyi calls _Tensor.
 record::Tensor tensor_of(const nb::tuple& parts);
 
-/// From the tuple that _native.pyi calls _Place.
-record::DevicePlace place_of(const nb::tuple& parts);
+/// Comes before all that follows. `describe` is asked for every tensor that is not `contiguous`.
+void use_torch(nb::tuple plain_types, nb::object describe);
 
-/// Nearly every tensor is contiguous, real and in host memory. Asking that here takes a fraction of the time that
-/// describing it in Python does. Nothing for any other.
-std::optional<record::Tensor> plain_tensor(nb::handle tensor);
+bool is_tensor(nb::handle value);
+bool is_lazy(nb::handle tensor);
+/// Nearly every tensor is real and in host memory too. The result is valid until the next call, or the tensor's next
+/// change.
+std::optional<record::Contiguous> contiguous(nb::handle tensor);
+/// Throws an Error, with the reason, where it cannot be read.
+record::Tensor describe(nb::handle tensor);
+std::optional<record::Framework::Version> version_of(nb::handle tensor);
+/// Unlike `tensor.grad`, this never warns.
+nb::object gradient_of(nb::handle tensor);
+bool requires_gradient(nb::handle tensor);
 
 }  // namespace repro::python

@@ -1,8 +1,12 @@
 #include "record/step.hpp"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <exception>
 #include <numeric>
 #include <utility>
@@ -56,12 +60,21 @@ void hash_on_host(const Tensor& tensor, const digest::Extras& extras, Measured& 
   }
 }
 
-std::optional<std::int64_t> as_count(const Measured& tensor) {
-  const auto dtype = tensor.role == Role::count ? digest::find_dtype(tensor.dtype) : std::nullopt;
-  const auto number = dtype && tensor.summary.value ? digest::as_number(*dtype, *tensor.summary.value) : std::nullopt;
+std::optional<std::int64_t> as_count(const digest::DType& dtype, std::uint64_t bits) {
+  const auto number = digest::as_number(dtype, bits);
   return number && std::abs(*number) < 0x1p62 && *number == std::floor(*number)
              ? std::optional(static_cast<std::int64_t>(*number))
              : std::nullopt;
+}
+
+std::optional<std::int64_t> as_count(const Measured& tensor) {
+  const auto dtype = tensor.role == Role::count ? digest::find_dtype(tensor.dtype) : std::nullopt;
+  return dtype && tensor.summary.value ? as_count(*dtype, *tensor.summary.value) : std::nullopt;
+}
+
+/// Stands for a tensor among those that a sketch sums up.
+std::uint64_t member_of(std::uint64_t sketch_key, std::string_view shape, std::uint64_t structure) {
+  return fold(fold(sketch_key, hash_text(shape)), structure);
 }
 
 /// Steps 0, 1, 2, 4, 8 and so on, and then at a fixed interval.
@@ -71,14 +84,7 @@ bool keeps_whole_state(std::int64_t step) {
 
 }  // namespace
 
-std::string join_numbers(digest::Shape numbers) {
-  std::string text;
-  for (const auto number : numbers) {
-    if (!text.empty()) text += ',';
-    text += std::to_string(number);
-  }
-  return text;
-}
+std::string join_numbers(digest::Shape numbers) { return fmt::format("{}", fmt::join(numbers, ",")); }
 
 std::string describe_strides(digest::Shape shape, digest::Shape strides) {
   std::int64_t expected = 1;
@@ -91,6 +97,17 @@ std::string describe_strides(digest::Shape shape, digest::Shape strides) {
 Tensor host_tensor(const digest::DType& dtype, const void* data, digest::Shape shape, digest::Shape strides) {
   return {dtype, {shape.begin(), shape.end()}, describe_strides(shape, strides), 0, [=](digest::Hasher& hasher) {
             hasher.add(data, shape, strides);
+          }};
+}
+
+std::size_t Contiguous::size() const {
+  return std::reduce(shape.begin(), shape.end(), dtype->size, std::multiplies<>());
+}
+
+Tensor host_tensor(const Contiguous& tensor) {
+  const std::span values(static_cast<const std::byte*>(tensor.data), tensor.size());
+  return {*tensor.dtype, {tensor.shape.begin(), tensor.shape.end()}, {}, 0, [=](digest::Hasher& hasher) {
+            hasher.add(values);
           }};
 }
 
@@ -144,6 +161,50 @@ void Step::tensor(Channel channel, std::string_view name, const Tensor& tensor, 
   add(measured);
 }
 
+void Step::describe(Slot& slot, const Contiguous& tensor, Role role) {
+  slot.role = role;
+  slot.dtype = tensor.dtype;
+  slot.shape.assign(tensor.shape.begin(), tensor.shape.end());
+  slot.log_id = history_->log_id;
+  slot.size = tensor.size();
+  slot.name_hash = hash_text(slot.name);
+  const auto shape = join_numbers(tensor.shape);
+  slot.members = member_of(slot.name_hash, shape, 0);
+  const bool is_value = slot.size == tensor.dtype->size && slot.size <= sizeof(std::uint64_t);
+  auto key = make_key(slot.channel, is_value ? Kind::value : Kind::digest, slot.name, role);
+  key.dtype = role == Role::count ? digest::int64.name : tensor.dtype->name;
+  key.shape = role == Role::count ? "" : std::string_view(shape);
+  slot.key = history_->writer.store(key);
+}
+
+void Step::tensor(Slot& slot, const Contiguous& tensor, Role role) {
+  std::optional<std::int64_t> count;
+  if (std::uint64_t bits = 0; role == Role::count && tensor.shape.empty() && tensor.dtype->size <= sizeof bits) {
+    std::memcpy(&bits, tensor.data, tensor.dtype->size);
+    count = as_count(*tensor.dtype, bits);
+  }
+  if ((role != Role::compared && !count) || history_->defers || draft_.entries.size() >= most_entries) {
+    this->tensor(slot.channel, slot.name, host_tensor(tensor), role);
+    return;
+  }
+  if (slot.dtype != tensor.dtype || slot.role != role || slot.log_id != history_->log_id ||
+      !std::ranges::equal(slot.shape, tensor.shape))
+    describe(slot, tensor, role);
+  given_ |= 1U << static_cast<unsigned>(slot.channel);
+  if (count) {
+    log::Writer::add(draft_, slot.key, static_cast<std::uint64_t>(*count));
+    return;
+  }
+  digest::Hasher hasher(*tensor.dtype, tensor.shape, {digest::mix(slot.name_hash), false, has(Channel::gradient)});
+  hasher.add({static_cast<const std::byte*>(tensor.data), slot.size});
+  const auto summary = hasher.finish();
+  if (slot.channel == Channel::weight) note_weight(slot.name_hash, summary.digest);
+  log::Writer::add(draft_, slot.key, summary.value.value_or(summary.digest));
+  add_sketch(slot.channel, role, slot.name_hash, slot.members, summary);
+  if (summary.sketch && summary.sketch->non_finite > 0)
+    add(make_key(slot.channel, Kind::non_finite, slot.name, Role::lead), summary.sketch->non_finite);
+}
+
 Measured Step::measure(Channel channel, std::string_view name, const Tensor& tensor, Role role) {
   digest::Extras extras;
   auto measured = describe(channel, name, tensor, role, extras);
@@ -193,7 +254,7 @@ Measured Step::describe(Channel channel, std::string_view name, const Tensor& te
   result.sketch_shows_data = channel == Channel::batch && !history_->options.full_detail &&
                              std::reduce(tensor.shape.begin(), tensor.shape.end(), std::int64_t{1}, std::multiplies()) <
                                  fewest_sketched_inputs;
-  result.members = fold(fold(sketch_key, hash_text(result.shape)), tensor.structure);
+  result.members = member_of(sketch_key, result.shape, tensor.structure);
   return result;
 }
 
@@ -222,31 +283,33 @@ void Step::add(const Measured& tensor) {
   key.shape = shape;
   key.layout = layout;
   add(key, summary.value.value_or(summary.digest));
-  if (summary.sketch && !sketch_shows_data) add_sketch(tensor, *summary.sketch);
+  if (!sketch_shows_data) add_sketch(channel, role, hash_text(name), members, summary);
   if (summary.sketch && summary.sketch->non_finite > 0)
     add(make_key(channel, Kind::non_finite, name, Role::lead), summary.sketch->non_finite);
   if (summary.samples) add(make_key(channel, Kind::samples, name, Role::lead), *summary.samples);
 }
 
-void Step::add_sketch(const Measured& tensor, const digest::Sketch& sketch) {
-  const auto channel = tensor.channel;
+void Step::add_sketch(Channel channel, Role role, std::uint64_t name_hash, std::uint64_t members,
+                      const digest::Summary& summary) {
+  if (!summary.sketch) return;
+  const auto& sketch = *summary.sketch;
   const auto index = static_cast<std::uint32_t>(channel);
   // Inputs and the user's own tensors are few and unrelated, and in a total, one large mask would hide the others.
   bool own_sketch = history_->options.full_detail || log::is_optional(channel) || channel == Channel::batch;
   bool rests = false;
   if (channel == Channel::buffer) {
-    const auto [last, is_new] = history_->buffers.try_emplace(hash_text(tensor.name));
-    rests = std::exchange(last->second, tensor.summary.digest) == tensor.summary.digest;
+    const auto [last, is_new] = history_->buffers.try_emplace(name_hash);
+    rests = std::exchange(last->second, summary.digest) == summary.digest;
     own_sketch = own_sketch || is_new;
   }
   if (own_sketch && draft_.sketches.size() < most_sketches && draft_.entries.size() < most_entries) {
-    draft_.sketches.push_back({sketch, tensor.members, static_cast<std::uint32_t>(draft_.entries.size() - 1), index});
+    draft_.sketches.push_back({sketch, members, static_cast<std::uint32_t>(draft_.entries.size() - 1), index});
   }
-  if (tensor.role != Role::compared || !log::is_bulky(channel)) return;
+  if (role != Role::compared || !log::is_bulky(channel)) return;
   const digest::PlainArithmetic guard;
   auto& total = rests ? resting_buffers_ : totals_[index];
   total.sketch += sketch;
-  total.members += tensor.members;
+  total.members += members;
   total.entry = rests ? log::resting_buffers : log::whole_channel;
   total.channel = index;
 }

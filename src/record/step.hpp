@@ -49,6 +49,34 @@ enum class Role : std::uint8_t {
   count,  // a tensor of one whole number, which is recorded as an integer whatever its dtype
 };
 
+/// A tensor whose values follow one another in this process's memory.
+struct Contiguous {
+  const digest::DType* dtype;  // which must live as long as the process
+  digest::Shape shape;
+  const void* data;
+
+  [[nodiscard]] std::size_t size() const;  // in bytes
+};
+
+Tensor host_tensor(const Contiguous& tensor);
+
+/// A name that is recorded step after step, with all that need be worked out for it only once.
+struct Slot {
+  Slot(Channel its_channel, std::string its_name) : channel(its_channel), name(std::move(its_name)) {}
+
+  Channel channel;
+  // These hold for as long as the tensor has the same dtype, shape and role, and goes into the same log.
+  Role role = Role::compared;
+  const digest::DType* dtype = nullptr;
+  std::uint64_t log_id = 0;
+  std::uint64_t name_hash = 0;
+  std::uint64_t members = 0;
+  std::size_t size = 0;
+  log::Writer::StoredKey key{};
+  std::vector<std::int64_t> shape{};
+  std::string name;
+};
+
 /// A tensor that has been hashed, and can be added to a step later.
 struct Measured {
   Channel channel;
@@ -95,6 +123,7 @@ struct History {
     bool drawn = false;
   };
 
+  std::uint64_t log_id = 0;  // no other in this process has the same
   Options options;
   Selection selection;
   log::Writer writer;
@@ -113,6 +142,9 @@ class Step {
   explicit Step(History& history) : history_(&history) {}
 
   void tensor(Channel channel, std::string_view name, const Tensor& tensor, Role role = Role::compared);
+  /// The same entries, in a fraction of the time. Ask `takes` first.
+  void tensor(Slot& slot, const Contiguous& tensor, Role role);
+  bool takes(const Slot& slot) { return history_->selection.takes(slot.channel, slot.name); }
   /// Hashes it at once, on the host.
   Measured measure(Channel channel, std::string_view name, const Tensor& tensor, Role role);
   void add(const Measured& tensor);
@@ -158,7 +190,9 @@ class Step {
   void add(const log::Key& key, std::uint64_t value);
   void store(const log::Key& key, std::uint64_t value);
   void scalar(Channel channel, std::string_view name, const digest::DType& dtype, std::uint64_t bits, Role role);
-  void add_sketch(const Measured& tensor, const digest::Sketch& sketch);
+  void describe(Slot& slot, const Contiguous& tensor, Role role);
+  void add_sketch(Channel channel, Role role, std::uint64_t name_hash, std::uint64_t members,
+                  const digest::Summary& summary);
   bool note_weight(std::uint64_t name_hash, std::uint64_t digest);
 
   History* history_;

@@ -14,9 +14,9 @@
 #include "common/system.hpp"
 #include "common/text.hpp"
 #include "digest/mix.hpp"
-#include "record/kept.hpp"
 #include "record/step.hpp"
-#include "trace/host.hpp"
+#include "record/tensor_dump.hpp"
+#include "record/tracer_interface.hpp"
 
 namespace repro::record::trace {
 namespace {
@@ -38,7 +38,7 @@ struct Traced {
 struct Trace {
   Wrapper wrapper;
   Origin (*locate)() = nullptr;
-  Keeper keeper{};
+  TensorDump dump{};
   std::mutex mutex{};
   std::deque<Traced> operators{};
   std::size_t entries = 0;
@@ -90,7 +90,7 @@ void add_value(Side side, const repro::trace::Value* value) noexcept try {
   hasher.add(value->data, shape, strides);
   seen.summary = hasher.finish();
   if (side == Side::output && !(seen.summary->value && dtype.is_floating()))
-    state->keeper.keep(open_call->call.name, seen.summary->digest, value->data, shape, strides, dtype.size);
+    state->dump.keep(open_call->call.name, seen.summary->digest, value->data, shape, strides, dtype.size);
 } catch (const std::exception&) {
   give_up();
 }

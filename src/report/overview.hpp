@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "compare/overview.hpp"
+#include "compare/diff/overview.hpp"
 
 namespace repro::report {
 

@@ -12,8 +12,8 @@
 #include <cstring>
 #include <random>
 
-#include "digest/cuda/controls.hpp"
 #include "digest/cuda/table.hpp"
+#include "digest/cuda_controls.hpp"
 #include "digest/mix.hpp"
 #include "repro/error.hpp"
 #include "support/testing.hpp"

@@ -10,6 +10,7 @@
 #include "common/system.hpp"
 #include "log/output_file.hpp"
 #include "log/run.hpp"
+#include "log/segment_file.hpp"
 #include "log/table.hpp"
 #include "report/overview.hpp"
 #include "report/render.hpp"
@@ -46,7 +47,7 @@ std::vector<std::pair<fs::path, Rows>> real_logs() {
   std::vector<std::pair<fs::path, Rows>> logs;
   for (const auto& item : fs::directory_iterator("logs")) {
     const auto run = log::read_run(item.path());
-    const auto& tables = run.streams.at(0).segments.at(0)->tables();
+    const auto& tables = dynamic_cast<const log::SegmentFile&>(*run.streams.at(0).segments.at(0)).tables();
     const auto all = [](const auto& table) { return table.read(0, table.size()); };
     logs.emplace_back(item.path(), Rows{all(tables.commits), all(tables.text), all(tables.keys), all(tables.entries),
                                         all(tables.sketches)});

@@ -64,7 +64,9 @@ TEST_CASE("a secret in a config is neither stored nor a difference, and is liste
   const Scratch scratch;
   const auto [name, before, after] = GENERATE(table<std::string, std::string, std::string>({
       {"hf_token", "", ""},
-      {"secrets.tracker", "", ""},
+      {"secrets.finder", "", ""},
+      {"tokenValue", "", ""},
+      {"passwordHash", "", ""},
       {"database", "postgres://me:a/", "@db.example/x"},
       {"data", "https://store.example/d?expires=", "&X-Signature=1"},
       {"notify", "https://hooks.example/services/", ""},
@@ -87,6 +89,13 @@ TEST_CASE("any other change in a config is a difference, though its text may be 
   const auto report = diff(configured("x", start + "1").write("a.h5"), configured("x", start + "2").write("b.h5"));
   CHECK(outcome(report) == "0 config x");
   CHECK_THAT(to_json(report) + read_file("a.h5"), !ContainsSubstring(start.substr(0, 15)));
+}
+
+TEST_CASE("the tokens and keys of a model or a data set are no secrets") {
+  const Scratch scratch;
+  const std::string name = GENERATE("eos_token", "label_key", "token_pooling", "key_metric", "lowpass");
+  CHECK(outcome(diff(configured(name, "one").write("a.h5"), configured(name, "two").write("b.h5"))) ==
+        "0 config " + name);
 }
 
 TEST_CASE("a small input has a sketch, from which its values follow, only in full detail") {

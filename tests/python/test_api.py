@@ -296,6 +296,28 @@ def test_what_a_signal_handler_raises_while_a_tensor_is_taken_reaches_the_progra
     signal.signal(signal.SIGUSR1, before)
 
 
+def test_a_torch_without_dlpacks_table_gives_the_same_log():
+    from repro_audit._torch.tensors import PLAIN_TYPES, for_the_core
+
+    def record_to(log):
+        with Recorder(log) as recorder:
+            train(*start(), 2)
+            square = torch.arange(16.0).view(4, 4)
+            negated = torch.ones(1, dtype=torch.complex64).add(1j).conj().imag
+            recorder.record("x", [square.t(), square[1:], square.bfloat16(), square > 3, square.to_sparse(), negated])
+
+    record_to("with.h5")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.Tensor, "__dlpack_c_exchange_api__", None, raising=False)
+        repro_audit._native.use_torch(PLAIN_TYPES, for_the_core)
+    try:
+        record_to("without.h5")
+    finally:
+        repro_audit._native.use_torch(PLAIN_TYPES, for_the_core)
+    assert outcome("with.h5", "without.h5") == "identical"
+    assert entries("with.h5", 3, "metric")["x.5"] == "-1"
+
+
 def test_an_exception_or_a_recorder_left_open_is_a_failed_run():
     with pytest.raises(ZeroDivisionError), Recorder("a.h5"):
         train(*start(), 2)

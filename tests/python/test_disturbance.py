@@ -23,7 +23,9 @@ from torch import nn
 from torch.nn import functional
 
 import repro_audit
-from repro_audit import Recorder, _model
+from repro_audit import Recorder
+from repro_audit._torch import hooks, optimizer_hooks, wrapping
+from repro_audit._torch.model import Model
 
 CALLS = []
 
@@ -103,6 +105,31 @@ def test_none_of_an_arguments_code_is_run(make, holder):
     assert outcome("a.h5", "a.h5") == "identical"
 
 
+def test_keys_that_python_itself_prints_keep_their_names():
+    part = enum.Enum("Part", {"image": "image"}, type=str)
+    pair = collections.namedtuple("Pair", "a b")
+    with Recorder("a.h5"):
+        train_with({part.image: torch.ones(2), pair(1, 2): torch.ones(2)})
+    assert "unread" not in ids(repro_audit.diff("a.h5", "a.h5").left_out)
+    assert "input.1.Part.image" in entries("a.h5", 1, "batch")
+
+
+def test_objects_that_all_refer_to_one_another_are_not_walked_on_every_path():
+    nodes = [types.SimpleNamespace() for _ in range(20)]
+    for node in nodes:
+        vars(node).update({f"peer{number}": peer for number, peer in enumerate(nodes)})
+    with Recorder("a.h5"):
+        train_with(nodes[0])
+    assert "unread" in ids(repro_audit.diff("a.h5", "a.h5").left_out)
+
+
+def test_a_collection_finds_no_garbage_of_ours():
+    with Recorder("a.h5"):
+        model, optimizer = start()
+        train(model, optimizer, 1)
+        assert [gc.collect() for _ in range(4)][-1] == 0
+
+
 def test_data_sets_in_files_are_not_read_and_the_report_says_so(monkeypatch):
     np.save("x.npy", np.ones(64))
     mapped = np.load("x.npy", mmap_mode="r")
@@ -163,14 +190,13 @@ def test_a_forward_with_a_loss_can_be_traced(trace):
 
 @pytest.mark.parametrize("name", ["is_pretending", "_take_target", "_enter_step", "_leave_step", "_is_within"])
 def test_a_fault_of_ours_stops_the_recording_and_not_the_program(name, monkeypatch, capfd):
-    from repro_audit import _torch_hooks
-
+    owner = next(module for module in (wrapping, hooks, optimizer_hooks) if name in vars(module))
     model, optimizer = start()
     with Recorder("a.h5"):
         train(model, optimizer, 1)
         with pytest.raises(TypeError):
             optimizer.step(1)
-        monkeypatch.setattr(_torch_hooks, name, lambda *_: 1 / 0)
+        monkeypatch.setattr(owner, name, lambda *_: 1 / 0)
         functional.mse_loss(model(torch.ones(4)), torch.ones(1)).backward()
         optimizer.step()
     assert capfd.readouterr().err.count("ZeroDivisionError") == 1
@@ -346,7 +372,7 @@ def test_a_whole_model_is_not_walked_for_each_part_that_is_wrapped_or_called(mon
     with Recorder("a.h5", model := Net(Masked(4, 4) for _ in range(40))):
         optimizer = torch.optim.SGD(model.parameters())
         train(model.forward, optimizer, 1)
-        walks, modes = counted(monkeypatch, _model.Model, "look"), counted(monkeypatch, _model, "_mode_text")
+        walks, modes = counted(monkeypatch, Model, "look"), counted(monkeypatch, Model, "_read_flags")
         for layer in model:
             layer.adapter = nn.Linear(1, 1)
         model[30].eval()

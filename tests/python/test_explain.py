@@ -104,7 +104,7 @@ def test_a_race_is_found_in_the_backward_pass_and_deterministic_algorithms_end_i
     assert (origin["backward_of"], origin["weight"]) == ("aten::index", "table")
     assert 0 < origin["elements"]["differing"] <= origin["elements"]["total"] == 64
     for log in ("a.h5", "b.h5"):
-        record(log, FAULTS, "racy", REPRO_RECORD_IMPOSE="deterministic=on")
+        record(log, FAULTS, "racy", REPRO_RECORD_OVERRIDES="deterministic=on")
     assert repro_audit.diff("a.h5", "b.h5").identical
 
 

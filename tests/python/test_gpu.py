@@ -19,10 +19,11 @@ def test_pythons_way_to_the_device_gives_the_hosts_log():
     """Tensors on the CPU pass for CUDA ones, and the stand-in runs the kernel's code on them."""
     program = script(f"""
         import runpy, torch
-        from repro_audit import _native, _tensors
-        _tensors._is_on_gpu = lambda tensor: True
-        _tensors._current_stream = lambda tensor: (0, 0)
-        _native.Step.plain_tensor = lambda *arguments: False
+        from repro_audit import _native
+        from repro_audit._torch import tensors
+        tensors._is_on_gpu = lambda tensor: True
+        tensors._current_stream = lambda tensor: (0, 0)
+        _native.use_torch((), tensors.for_the_core)
         runpy.run_path({str(LOOPS)!r}, run_name="__main__")
         assert "librepro_cuda_on_cpu" in open("/proc/self/maps").read()
     """)
@@ -69,7 +70,7 @@ def test_a_libtorch_program_is_recorded_on_the_stream_that_it_uses(on_device, de
 @needs_gpu
 def test_the_gpus_digests_are_those_of_a_copy_on_the_host():
     arguments = TRAIN, "--device", "cuda"
-    imposed = {"REPRO_RECORD_IMPOSE": "deterministic=on", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+    imposed = {"REPRO_RECORD_OVERRIDES": "deterministic=on", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
     assert "copied to the host" not in record("kernel.h5", *arguments, **imposed).stderr
     assert "copied to the host" in record("copy.h5", *arguments, REPRO_CUDA_LIBRARY="none", **imposed).stderr
     assert repro_audit.diff("kernel.h5", "copy.h5").identical

@@ -159,7 +159,7 @@ def test_heads_on_a_shared_backbone_are_let_go():
         for _ in range(4):
             model = nn.Sequential(backbone, nn.Linear(4, 1))
             train(model, torch.optim.SGD(model[1].parameters()), 1)
-        assert len(repro_audit._process.current().training.models.all) == 2
+        assert len(repro_audit._core.process.current().adapter.models.all) == 2
 
 
 def test_bare_tensors_are_let_go_and_their_final_state_counts():

@@ -1,6 +1,7 @@
 """What a log and a report keep of the user's data and secrets."""
 
 import struct
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -77,3 +78,22 @@ def test_a_trace_keeps_no_whole_number_that_a_tensor_holds():
     record("a.h5", "-c", "import torch; (torch.tensor([987654321]) + 1).item()", options=["--ops", "0:"])
     assert leaks(stored("a.h5")) == []
     assert repro_audit.diff("a.h5", "a.h5").data["streams"][0]["operators_compared"] > 1
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        lambda secret: ["train.py", "--password", secret],
+        lambda secret: ["train.py", *["-v"] * 20, "--api-key", secret],
+        lambda secret: [("password", secret)],
+        lambda secret: [{"name": "DB_PASSWORD", "value": secret}],
+        lambda secret: {f"postgres://me:{secret}@db.example/x": 1},
+    ],
+)
+def test_a_secret_that_stands_beside_its_name_or_in_a_key_is_neither_stored_nor_a_difference(config):
+    for log, secret in ("a.h5", "hunter"), ("b.h5", "letmein"):
+        with repro_audit.Recorder(log) as recorder, recorder.step():
+            recorder.config("options", config(secret))
+    assert outcome("a.h5", "b.h5") == "identical"
+    assert b"hunter" not in Path("a.h5").read_bytes()
+    assert "hunter" not in run("repro", "show", "a.h5", "--step", 1).stdout

@@ -12,7 +12,7 @@ namespace {
 std::int64_t write_mixed_run(const std::string& path, bool on_device) {
   record::Setup setup;
   setup.path = path;
-  record::Stream stream(setup);
+  record::StreamWriter stream(setup);
   std::vector<float> memory(10'000);
   const auto give = [&](Channel channel, const char* name, float value, record::Role role = record::Role::compared,
                         std::int64_t count = 5000) {

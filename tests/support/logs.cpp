@@ -30,7 +30,7 @@ std::string MadeRun::write(const std::string& path) const {
   setup.overwrite = true;
   setup.options = options;
   setup.wrapper = wrapper;
-  record::Stream stream(setup);
+  record::StreamWriter stream(setup);
   stream.open();
 
   const auto tensor = [&](int step, int age, Channel channel, const std::string& name) {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "record/stream.hpp"
+#include "record/stream_writer.hpp"
 #include "repro/compare.hpp"
 
 namespace repro::test {

@@ -28,10 +28,19 @@ TEST_CASE("other spellings of an option mean the same") {
   CHECK_FALSE(fs::exists("-"));
 }
 
+TEST_CASE("a report replaces an earlier report, and no log") {
+  const Scratch scratch;
+  MadeRun{}.write("a.h5");
+  const auto log = read_file("a.h5");
+  CHECK_THAT(shell("repro-diff a.h5 a.h5 -o a.h5").err, ContainsSubstring("a.h5 is no report"));
+  CHECK(read_file("a.h5") == log);
+  CHECK(shell("repro-diff a.h5 a.h5 -o r.json && repro-diff a.h5 a.h5 -o r.json").status == 0);
+}
+
 TEST_CASE("counts and patterns reach the recorded command as they were meant") {
   const Scratch scratch;
   const auto result = shell(
-      "repro check --steps 010 --every 09 --exclude 'rng, loss' --timeout 5m -- "
+      "repro check --steps 010 --every 09 --exclude 'rng, loss' --timeout 1h30m -- "
       "sh -c 'echo $REPRO_RECORD_STEPS $REPRO_RECORD_EVERY $REPRO_RECORD_EXCLUDE'");
   CHECK_THAT(result.err, ContainsSubstring("\n10 9 rng,loss\n"));
   CHECK_THAT(shell("repro check --timeout 50ms -- sleep 600").out, ContainsSubstring("ran out of time"));

@@ -5,11 +5,15 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from repro_audit import _generators, _native, _options, _process, _values
+from repro_audit import _native, _options
+from repro_audit._core import generators, process, values
+from repro_audit._core.recording import Recording
 from repro_audit._native import Channel
-from repro_audit._session import Session
+
+if TYPE_CHECKING:
+    from repro_audit._torch.adapter import Adapter
 
 
 class Recorder:
@@ -39,41 +43,37 @@ class Recorder:
             raise ValueError(f"every must be 1 or more, not {every}")
         for thing in watched:
             _check_watchable(thing)
-        _process.follow_process()
-        if "torch" in sys.modules:
-            from repro_audit import _torch_hooks
-
-            _torch_hooks.install()
-
-        claimed = _process.claimed()
+        process.follow_process()
+        _has_torch()
+        claimed = process.claimed()
         # Inside a trial, the trial's stream is the one to add to.
-        self._owns_session = claimed is None or not _native.under_wrapper()
-        if claimed is not None and not self._owns_session:
-            self._session = claimed
+        self._owns_recording = claimed is None or not _native.under_wrapper()
+        if claimed is not None and not self._owns_recording:
+            self._recording = claimed
         else:
             options = force, full_detail, every, _options.texts(include), _options.texts(exclude)
-            self._session = Session(_native.Stream(stream, "recorder", path, *options), os.path.realpath(path))
+            self._recording = Recording(stream, path, options)
             self._open(force)
         self._generators = 0
         for thing in watched:
             self.watch(thing)
 
     def _open(self, force: bool) -> None:
-        if "torch" in sys.modules:
-            from repro_audit._runtime import rank_and_world
+        if _has_torch():
+            from repro_audit._torch.runtime import rank_and_world
 
             if place := rank_and_world():
-                self._session.stream.suggest_role(f"rank{place[0]}")
+                self._recording.writer.suggest_role(f"rank{place[0]}")
         # In a notebook, the last Recorder may never have been closed. Nothing shows that its run was whole.
-        unclosed = _process.claimed()
-        if unclosed is not None and force and unclosed.path == self._session.path:
-            _process.finish(unclosed, ok=False)
+        unclosed = process.claimed()
+        if unclosed is not None and force and unclosed.path == self._recording.path:
+            process.finish(unclosed, ok=False)
         if _native.under_wrapper():
-            self._session.stream.open_or_stop()
+            self._recording.writer.open_or_stop()
         else:
-            self._session.stream.open()
-        _process.finish(_process.claimed(), ok=False)
-        _process.claim(self._session)
+            self._recording.writer.open()
+        process.finish(process.claimed(), ok=False)
+        process.claim(self._recording)
 
     def watch(self, thing: object, name: str | None = None) -> None:
         """Adds a module, a tensor, an optimizer, a scheduler, or a generator of torch, NumPy or Python.
@@ -82,22 +82,23 @@ class Recorder:
         "NAME/".
         """
         _check_watchable(thing)
-        if reader := _generators.reader_for(thing):
-            self._session.generators[name or f"generator{self._generators}"] = reader
+        if reader := generators.reader_for(thing):
+            self._recording.generators[name or f"generator{self._generators}"] = reader
             self._generators += name is None
-        else:
-            _process.attempt(lambda session: _watch_torch(session, thing, name), self._session)
+        elif _has_torch():
+            process.attempt(lambda recording: _watch_torch(recording, thing, name), self._recording)
 
     @contextlib.contextmanager
     def step(self, *batch: object, **named: object) -> Iterator[None]:
         """Names the batch of the pass inside. Where no optimizer is in use, the pass is also one step."""
-        _process.attempt(lambda session: _enter_pass(session, batch, named), self._session)
+        _has_torch()
+        process.attempt(lambda recording: _enter_pass(recording, batch, named), self._recording)
         completed = False
         try:
             yield
             completed = True
         finally:
-            _process.attempt(lambda session: _leave_pass(session, completed), self._session)
+            process.attempt(lambda recording: _leave_pass(recording, completed), self._recording)
 
     def record(self, name: str, value: object) -> None:
         """Records a number, text, tensor, array or bytes, or lists and dicts of them. Repeats are numbered."""
@@ -112,14 +113,15 @@ class Recorder:
         self._add(Channel.output, name, value)
 
     def _add(self, channel: Channel, name: str, value: object) -> None:
-        _process.attempt(
-            lambda session: _values.record_value(session.stream.current(), channel, name, value), self._session
+        _has_torch()
+        process.attempt(
+            lambda recording: values.record_value(recording.writer.current(), channel, name, value), self._recording
         )
 
     def close(self, succeeded: bool = True) -> None:
         """Records the final state, and ends the log. Later calls record nothing."""
-        if self._owns_session:
-            _process.finish(self._session, ok=succeeded)
+        if self._owns_recording:
+            process.finish(self._recording, ok=succeeded)
 
     def __enter__(self) -> "Recorder":
         return self
@@ -133,41 +135,57 @@ def _check_watchable(thing: object) -> None:
         kinds = torch.nn.Module, torch.Tensor, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler
         if isinstance(thing, kinds):
             return
-    if _generators.reader_for(thing) is None:
+    if generators.reader_for(thing) is None:
         raise TypeError(
             f"cannot watch a {type(thing).__name__}: give a module, tensor, optimizer, scheduler or generator"
         )
 
 
-def _watch_torch(session: Session, thing: Any, name: str | None) -> None:
+def _has_torch() -> bool:
+    """Attaches to torch as soon as the program has imported it. A program without it never gets it from us."""
+    if "torch" not in sys.modules:
+        return False
+    from repro_audit._torch import hooks
+
+    hooks.install()
+    return True
+
+
+def _adapter_of(recording: Recording) -> "Adapter":
+    from repro_audit._torch.adapter import adapter_of
+
+    return adapter_of(recording)
+
+
+def _watch_torch(recording: Recording, thing: Any, name: str | None) -> None:
     import torch
 
-    from repro_audit._torch_hooks import add_scheduler
+    from repro_audit._torch.optimizer_hooks import add_scheduler
 
     if isinstance(thing, torch.optim.Optimizer):
-        session.training.add_optimizer(thing)
+        _adapter_of(recording).add_optimizer(thing)
     elif isinstance(thing, torch.optim.lr_scheduler.LRScheduler):
-        add_scheduler(session.training, thing)
+        add_scheduler(_adapter_of(recording), thing)
     else:
-        session.training.watch(thing, name)
+        _adapter_of(recording).watch(thing, name)
 
 
-def _enter_pass(session: Session, batch: tuple[object, ...], named: dict[str, object]) -> None:
-    if "torch" in sys.modules:
-        session.training.enter_pass()
-        session.training.record_batch(_values.batch_leaves(batch, named), len(batch))
-        session.training.explicit_batch = True
+def _enter_pass(recording: Recording, batch: tuple[object, ...], named: dict[str, object]) -> None:
+    if _has_torch():
+        adapter = _adapter_of(recording)
+        adapter.enter_pass()
+        adapter.inputs.record(values.batch_leaves(batch, named), len(batch))
+        adapter.inputs.are_named = True
     else:
-        session.stream.begin()
-        for name, value in _values.batch_leaves(batch, named):
-            _values.record_seen(session.stream.current(), Channel.batch, name, value)
+        recording.writer.begin()
+        for name, value in values.batch_leaves(batch, named):
+            values.record_seen(recording.writer.current(), Channel.batch, name, value)
 
 
-def _leave_pass(session: Session, completed: bool) -> None:
-    if "torch" not in sys.modules:
-        if completed:
-            session.report(Channel.metric, {})
-        return
-    session.training.explicit_batch = False
-    if completed and not session.has_optimizer:
-        session.training.update_by_hand()
+def _leave_pass(recording: Recording, completed: bool) -> None:
+    if _has_torch():
+        _adapter_of(recording).inputs.are_named = False
+        if completed and not recording.has_optimizer:
+            _adapter_of(recording).update_by_hand()
+    elif completed:
+        recording.report(Channel.metric, {})

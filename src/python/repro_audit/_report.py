@@ -100,9 +100,9 @@ def diff(
     Raises `Error` where a log cannot be read.
     """
     pair = None if streams is None else _options.name_pair(streams)
-    twins = None if models is None else _options.name_pair(models)
+    model_pair = None if models is None else _options.name_pair(models)
     limits = None if tolerance is None else _options.tolerance_text(tolerance)
-    text, encoded = _native.diff(a, b, _options.texts(ignore), offset, common_steps, pair, limits, horizon, twins)
+    text, encoded = _native.diff(a, b, _options.texts(ignore), offset, common_steps, pair, limits, horizon, model_pair)
     data = json.loads(encoded)
     return Report(
         verdict=data["verdict"],

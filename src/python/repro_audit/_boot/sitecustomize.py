@@ -13,13 +13,13 @@ _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 # The modules that we wait for, and which of ours attaches to each.
 _ATTACHERS = {
-    "torch": "repro_audit._torch_hooks",
-    "ray.tune.trainable.trainable": "repro_audit._ray_hooks",
-    "ray.tune.experiment.trial": "repro_audit._ray_hooks",
-    "ray.tune.execution.tune_controller": "repro_audit._ray_hooks",
-    "ray.tune.tune": "repro_audit._ray_hooks",
-    "ray.train.v2._internal.execution.context": "repro_audit._ray_hooks",
-    "ray.train.v2._internal.execution.worker_group.thread_runner": "repro_audit._ray_hooks",
+    "torch": "repro_audit._launchers.script",
+    "ray.tune.trainable.trainable": "repro_audit._launchers.ray",
+    "ray.tune.experiment.trial": "repro_audit._launchers.ray",
+    "ray.tune.execution.tune_controller": "repro_audit._launchers.ray",
+    "ray.tune.tune": "repro_audit._launchers.ray",
+    "ray.train.v2._internal.execution.context": "repro_audit._launchers.ray",
+    "ray.train.v2._internal.execution.worker_group.thread_runner": "repro_audit._launchers.ray",
 }
 _reported = False
 
@@ -115,10 +115,10 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
 
 sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]
-if "_seed=" in os.environ.get("REPRO_RECORD_IMPOSE", ""):
-    _ATTACHERS["numpy.random"] = "repro_audit._imposed"
+if "_seed=" in os.environ.get("REPRO_RECORD_OVERRIDES", ""):
+    _ATTACHERS["numpy.random"] = "repro_audit._core.overrides"
     try:
-        importlib.import_module("repro_audit._imposed").on_start()
+        importlib.import_module("repro_audit._core.overrides").on_start()
     except ImportError as problem:
         _report("random", problem)
 _run_the_hidden_sitecustomize()

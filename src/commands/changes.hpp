@@ -1,0 +1,33 @@
+// What an experiment can change inside a training process.
+#pragma once
+
+#include "diagnose/examine.hpp"
+#include "process/child.hpp"
+
+namespace repro::commands {
+
+using process::Variables;
+
+struct Change {
+  std::string cause;
+  std::string label;                     // "2 threads"
+  std::vector<std::string> settings{};   // of torch and the generators: "threads=2"
+  std::vector<std::string> variables{};  // "NAME=VALUE", or "NAME" to unset it
+  std::string fix{};                     // for where the logs did not suggest the cause
+  bool suggested = false;                // by the logs
+};
+
+using Changes = std::vector<Change>;
+
+/// Where two changes set one thing, the later one holds.
+Variables variables_for(const Changes& changes);
+
+std::string label_of(const Changes& changes);
+
+/// One thing at a time that another machine might do differently, given the environment of a run.
+Changes variations(const std::vector<EnvironmentDifference>& environment);
+
+/// What might make two runs equal if both were given it, most promising first.
+Changes suspects(const diagnose::Examination& examination);
+
+}  // namespace repro::commands

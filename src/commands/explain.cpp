@@ -1,0 +1,177 @@
+#include "commands/explain.hpp"
+
+#include <fmt/format.h>
+
+#include "commands/experiments.hpp"
+#include "commands/judging.hpp"
+#include "commands/mistakes.hpp"
+#include "compare/diff/elements.hpp"
+#include "record/tensor_dump.hpp"
+
+namespace repro::commands {
+namespace {
+
+using compare::record_of;
+using diagnose::Examination;
+
+// A race need not show in every rerun, nor at the same step.
+constexpr int most_traced_pairs = 3;
+constexpr std::int64_t most_steps_traced_for_a_race = 8;
+
+bool has_optimizer(const Rerun& run) {
+  const auto log = log::read_run(run.log);
+  return std::ranges::any_of(log.streams, [](const log::Stream& stream) {
+    const auto& segment = *stream.segments.back();
+    return segment.last_step() > 0 && segment.commit(0).weights != 0;
+  });
+}
+
+bool has_failed(const Rerun& run) {
+  return run.timed_out || std::ranges::any_of(log::read_run(run.log).launches, &log::Launch::failed);
+}
+
+class Explanation {
+ public:
+  explicit Explanation(const ExplainRequest& request)
+      : request_(&request), rerunner_(request), tensors_(absolute(rerunner_.workspace().path() / "tensors")) {
+    reruns_.title = request.a.shown() + (request.b ? " against " + request.b->shown() : "");
+    std::filesystem::create_directory(tensors_);
+  }
+
+  Examination run() {
+    auto result = investigate();
+    std::error_code ignored;
+    std::filesystem::remove_all(tensors_, ignored);
+    reruns_.runs = rerunner_.workspace().runs();
+    if (exit_code(result.report.verdict) != 0) {
+      rerunner_.workspace().keep();
+      reruns_.logs = rerunner_.workspace().path().string();
+    }
+    result.reruns = std::move(reruns_);
+    return result;
+  }
+
+ private:
+  [[nodiscard]] Variables keeping(const std::string& only = {}) const {
+    return {{"REPRO_RECORD_KEEP", tensors_}, {"REPRO_RECORD_KEEP_ONLY", only}};
+  }
+
+  [[nodiscard]] bool is_one_command() const { return !request_->b || request_->b->arguments == request_->a.arguments; }
+
+  Examination investigate() {
+    auto runs = rerunner_.run({"as it is"});
+    if (!has_optimizer(runs.a) && !has_optimizer(runs.b) && !has_failed(runs.a) && rerunner_.can_afford(1)) {
+      rerunner_.trace_whole();
+      runs = rerunner_.run({"with every operator traced, since it has no optimizer", 0, std::nullopt, keeping()});
+    }
+    if (has_failed(runs.a) && !has_optimizer(runs.a))
+      return flaw_of(runs.a, request_->options.comparing).value_or(Examination());
+    auto result = rerunner_.compare(runs, /*whole=*/true);
+    auto& report = result.report;
+    if (is_one_command() && !request_->resume && !rerunner_.has_one_run() && has_optimizer(runs.a) &&
+        resumed_by_itself(report))
+      return {report};
+    if (report.verdict == Verdict::inconclusive) return result;
+    rerunner_.learn_from(report);
+    if (auto problem = control(runs.a, report)) return {std::move(*problem)};
+    if (!report.first || report.verdict != Verdict::diverged) return result;
+
+    const bool recurs = rerunner_.traces_whole() || trace(*report.first);
+    if (report.first->op) add_elements(*report.first->op);
+    if (recurs) test_suspects(rerunner_, result, reruns_, agreed_unchanged_ ? 5 : by_chance_ ? 3 : 1);
+    return result;
+  }
+
+  /// Returns a report that replaces all else, where A's second run shows that the first pair cannot be trusted.
+  std::optional<Report> control(const Rerun& first, const Report& report) {
+    by_chance_ = is_one_command() && !rerunner_.has_one_run() && !request_->resume;
+    if ((by_chance_ && report.first) || report.streams.empty()) return std::nullopt;
+    if (rerunner_.workspace().runs() >= request_->budget) {
+      reruns_.unsettled.emplace_back("no run was left for a control; raise --budget");
+      return std::nullopt;
+    }
+    const auto again =
+        rerunner_.run_a({"again, as a control",
+                         report.first && report.first->moment != Difference::Moment::end ? report.first->step + 1 : 0});
+    auto repeated = rerunner_.compare_with_itself(first, again, report.streams.front().a);
+    if (!rerunner_.traces_whole() && resumed_by_itself(repeated)) return repeated;
+    reruns_.experiments.push_back(control_of("A against itself, as far as the control goes", repeated, again, report,
+                                             request_->options.comparing));
+    by_chance_ = repeated.first.has_value();
+    return by_chance_ && !report.first ? std::optional(repeated) : std::nullopt;
+  }
+
+  /// Returns whether the runs differ again, without which no experiment would show anything.
+  bool trace(Difference& first) {
+    record::StepRange steps{record_of(first), record_of(first)};
+    if (by_chance_ && steps.to > 1 && steps.to <= most_steps_traced_for_a_race) steps.from = 1;
+    bool differs = false;
+    for (int pairs = 0; pairs < most_traced_pairs; ++pairs) {
+      if (!rerunner_.can_afford(1)) {
+        reruns_.unsettled.emplace_back("the budget of runs ran out before the operator was found; raise --budget");
+        return false;
+      }
+      traced_ = {fmt::format(
+                     "with the operators of step {} traced",
+                     steps.from == steps.to ? std::to_string(steps.to) : fmt::format("{} to {}", steps.from, steps.to)),
+                 first.moment == Difference::Moment::end ? 0 : std::max<std::int64_t>(steps.to, 1), steps, keeping()};
+      const auto report = rerunner_.compare(rerunner_.run(traced_), false).report;
+      reruns_.experiments.push_back(experiment_of("both " + traced_.purpose, report));
+      differs = differs || (report.first && report.first->channel != "op");
+      if (const auto missing = std::ranges::find(report.left_out, "no-trace", &Remark::id);
+          missing != report.left_out.end()) {
+        reruns_.unsettled.push_back("it could not trace " + missing->message);
+        break;
+      }
+      agreed_unchanged_ = agreed_unchanged_ || !report.first;
+      if (!report.first || report.first->channel == "op") continue;
+      if (report.first->op) first.op = report.first->op;
+      // A value that no traced operator made may come from an earlier step, and so may a race.
+      const bool look_earlier = record_of(*report.first) < steps.from ||
+                                (first.op && first.op->kind == Origin::Kind::input && first.channel != "batch");
+      if (!look_earlier || steps.from == 0) break;
+      steps.from = 0;
+    }
+    if (!first.op && reruns_.unsettled.empty()) {
+      reruns_.unsettled.emplace_back(
+          differs ? "no traced operator differs: the difference is made outside torch's operators"
+                  : "the difference did not come again, so it is rare, and no experiment could show its cause");
+    }
+    return differs;
+  }
+
+  void add_elements(Origin& origin) {
+    if (origin.kind != Origin::Kind::output || !origin.a || !origin.b) return;
+    const auto compare_kept = [&](const Origin& it) -> std::optional<Origin::Elements> {
+      if (!it.a || !it.b || it.a->shape != it.b->shape || it.a->dtype != it.b->dtype) return std::nullopt;
+      if (!it.a->digest || !it.b->digest) return Origin::Elements{1, 1, it.ulps, {}, {}};
+      return compare::compare_elements(record::dumped_tensor(tensors_, *it.a->digest),
+                                       record::dumped_tensor(tensors_, *it.b->digest), *it.a);
+    };
+    origin.elements = compare_kept(origin);
+    if (origin.elements || origin.a->shape != origin.b->shape || !rerunner_.can_afford(2)) return;
+    // There was no room for all of the step's tensors.
+    traced_.purpose = fmt::format("keeping the outputs of {}", origin.name);
+    traced_.variables = keeping(origin.name);
+    const auto again = rerunner_.compare(rerunner_.run(traced_), false).report.first;
+    if (again && again->op && again->op->name == origin.name) origin.elements = compare_kept(*again->op);
+  }
+
+  const ExplainRequest* request_;
+  Rerunner rerunner_;
+  std::filesystem::path tensors_;
+  diagnose::Reruns reruns_;
+  Conditions traced_;
+  bool by_chance_ = false;         // a command differs from itself
+  bool agreed_unchanged_ = false;  // and not even every time
+};
+
+}  // namespace
+
+Examination explain(const ExplainRequest& request) {
+  if (request.resume && !request.b) throw Error("--resume needs a second command: the one that resumes.");
+  check_shell_lines(request.a.arguments.front(), request.b ? request.b->arguments.front() : "");
+  return Explanation(request).run();
+}
+
+}  // namespace repro::commands

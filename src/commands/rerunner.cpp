@@ -1,0 +1,65 @@
+#include "commands/rerunner.hpp"
+
+#include <fmt/format.h>
+
+#include "commands/judging.hpp"
+#include "compare/diff/health.hpp"
+
+namespace repro::commands {
+
+void Rerunner::learn_from(const Report& report) {
+  for (const auto& pair : report.streams) {
+    if (!report.first || pair.a != report.first->stream) continue;
+    offset_ = pair.offset;
+    if (!report.reasons.empty()) sound_steps_ = std::min(pair.steps_a, pair.steps_b + pair.offset);
+  }
+  const bool are_ranks =
+      std::ranges::all_of(report.streams, [](const StreamPair& pair) { return compare::is_rank(pair.a); });
+  can_cut_ = !traces_whole_ && !request_->options.comparing.streams && (report.streams.size() == 1 || are_ranks);
+}
+
+Plan Rerunner::plan(const Conditions& conditions, bool is_b) const {
+  const auto shift = is_b ? offset_ : 0;
+  Plan plan{has_one_run() ? conditions.purpose : fmt::format("{}, {}", is_b ? "B" : "A", conditions.purpose),
+            is_b ? request_->b.value_or(request_->a) : request_->a, request_->options.recording, conditions.variables};
+  if (!has_one_run()) plan.name = is_b ? "b" : "a";
+  auto& recording = plan.recording;
+  const auto steps = conditions.steps == 0 ? sound_steps_ : conditions.steps;
+  if (can_cut_ && steps > shift && (recording.steps == 0 || steps - shift < recording.steps))
+    recording.steps = steps - shift;
+  if (const auto& range = conditions.operators) {
+    const auto [earlier, later] = std::minmax({shift, has_one_run() ? offset_ : shift});
+    recording.operators = {std::max<std::int64_t>(range->from - later, 0),
+                           std::max<std::int64_t>(range->to - earlier, 0)};
+  }
+  if (traces_whole_) recording.operators = record::StepRange();
+  return plan;
+}
+
+Rerun Rerunner::run_a(const Conditions& conditions) { return workspace_.run(plan(conditions, false)); }
+
+RunPair Rerunner::run(const Conditions& conditions) {
+  const auto a = run_a(conditions);
+  if (has_one_run()) return {a, a};
+  auto second = plan(conditions, true);
+  if (request_->resume) second.inherits = &a;
+  return {a, workspace_.run(second)};
+}
+
+diagnose::Examination Rerunner::compare(const RunPair& runs, bool whole) const {
+  auto options = request_->options.comparing;
+  options.common_steps = options.common_steps || !whole;
+  auto examination = judge(runs.a.log, runs.b, options, diagnose::With::chart);
+  if (runs.a.timed_out && !has_one_run())
+    withhold_pass(examination.report, {"timeout", fmt::format("the command of {} ran out of time, and was stopped",
+                                                              runs.a.log.filename().string())});
+  return examination;
+}
+
+Report Rerunner::compare_with_itself(const Rerun& earlier, const Rerun& later, const std::string& stream) const {
+  DiffOptions options{request_->options.comparing.ignore, std::nullopt, true};
+  if (request_->options.comparing.streams) options.streams = {stream, stream};
+  return judge(earlier.log, later, options).report;
+}
+
+}  // namespace repro::commands

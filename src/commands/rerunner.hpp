@@ -1,0 +1,57 @@
+// Running the two sides of `repro explain` under given conditions, within a budget.
+#pragma once
+
+#include "commands/explain.hpp"
+
+namespace repro::commands {
+
+/// Steps are run A's.
+struct Conditions {
+  std::string purpose;
+  std::int64_t steps = 0;  // 0 for all
+  std::optional<record::StepRange> operators{};
+  Variables variables{};
+};
+
+struct RunPair {
+  Rerun a;
+  Rerun b;  // the same as `a` where both sides are streams of one run
+};
+
+class Rerunner {
+ public:
+  explicit Rerunner(const ExplainRequest& request) : request_(&request), workspace_("explain", request.options) {}
+
+  [[nodiscard]] bool has_one_run() const { return !request_->b && request_->options.comparing.streams; }
+  [[nodiscard]] bool can_afford(int pairs) const {
+    return workspace_.runs() + pairs * (has_one_run() ? 1 : 2) <= request_->budget;
+  }
+
+  RunPair run(const Conditions& conditions);
+  Rerun run_a(const Conditions& conditions);
+
+  /// Runs that end early are compared as far as both go.
+  [[nodiscard]] diagnose::Examination compare(const RunPair& runs, bool whole) const;
+  /// One side's rerun against its first run.
+  [[nodiscard]] Report compare_with_itself(const Rerun& earlier, const Rerun& later, const std::string& stream) const;
+
+  /// From now on, every operator of every run is traced: the program has no steps to compare.
+  void trace_whole() { traces_whole_ = true; }
+  [[nodiscard]] bool traces_whole() const { return traces_whole_; }
+  /// What later runs can be cut by: how far B is into A, and whether ending one stream leaves the others whole.
+  void learn_from(const Report& report);
+
+  Workspace& workspace() { return workspace_; }
+
+ private:
+  [[nodiscard]] Plan plan(const Conditions& conditions, bool is_b) const;
+
+  const ExplainRequest* request_;
+  Workspace workspace_;
+  std::int64_t offset_ = 0;
+  std::int64_t sound_steps_ = 0;  // where a command fails later on, as far as both get
+  bool can_cut_ = false;
+  bool traces_whole_ = false;
+};
+
+}  // namespace repro::commands

@@ -1,0 +1,69 @@
+// The folder in which `repro check` and `repro explain` run a command again and again.
+#pragma once
+
+#include <chrono>
+
+#include "commands/changes.hpp"
+#include "record/options.hpp"
+
+namespace repro::commands {
+
+/// In any argument, `{run_dir}` stands for the run's own folder.
+struct Command {
+  std::vector<std::string> arguments;
+  bool is_shell_line = false;
+
+  static Command from_shell_line(std::string line) { return {{std::move(line)}, true}; }
+  /// As one line for a shell, with all but its harmless values masked.
+  [[nodiscard]] std::string shown() const;
+};
+
+struct RerunOptions {
+  std::filesystem::path logs = "repro-logs";
+  std::optional<std::chrono::duration<double>> timeout{};  // of each run
+  record::Options recording{};
+  DiffOptions comparing{};
+  bool shows_output = false;
+  std::function<void(std::string_view)> say = [](std::string_view) {};
+};
+
+struct Rerun {
+  std::filesystem::path log;
+  std::filesystem::path folder;
+  std::filesystem::path output;  // empty where it was shown
+  bool timed_out = false;
+  bool stopped = false;  // at its first difference
+};
+
+struct Plan {
+  std::string purpose;
+  Command command;
+  record::Options recording;
+  Variables variables{};
+  const Rerun* inherits = nullptr;  // its folder starts as a copy of that run's
+  std::filesystem::path held_to{};  // it is stopped where it leaves this log
+  std::string_view name = "run";    // of its log and folder, before its number
+};
+
+class Workspace {
+ public:
+  Workspace(std::string_view verb, RerunOptions options);
+  /// Removes everything, unless `keep` was called.
+  ~Workspace();
+  Workspace(const Workspace&) = delete;
+  Workspace& operator=(const Workspace&) = delete;
+
+  Rerun run(const Plan& plan);
+  void keep() { kept_ = true; }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] int runs() const { return runs_; }
+
+ private:
+  RerunOptions options_;
+  std::filesystem::path path_;
+  int runs_ = 0;
+  bool kept_ = false;
+};
+
+}  // namespace repro::commands

@@ -1,0 +1,60 @@
+#include "compare/diff/elements.hpp"
+
+#include <fstream>
+#include <ranges>
+
+#include "common/text.hpp"
+#include "digest/dtype.hpp"
+
+namespace repro::compare {
+namespace {
+
+/// Orders floats as integers, so that neighbours are 1 apart, across zero too.
+std::uint64_t ordered(std::uint64_t bits, std::size_t size) {
+  const auto sign = std::uint64_t{1} << (8 * size - 1);
+  return bits & sign ? sign - (bits & (sign - 1)) : sign + bits;
+}
+
+std::vector<std::int64_t> index_of(std::int64_t position, const std::vector<std::int64_t>& shape) {
+  std::vector<std::int64_t> index(shape.size());
+  for (std::size_t i = shape.size(); i-- > 0; position /= shape[i]) index[i] = position % shape[i];
+  return index;
+}
+
+}  // namespace
+
+std::optional<Origin::Elements> compare_elements(const std::filesystem::path& a, const std::filesystem::path& b,
+                                                 const Observation& type) {
+  const auto dtype = digest::find_dtype(type.dtype);
+  std::ifstream in_a(a, std::ios::binary);
+  std::ifstream in_b(b, std::ios::binary);
+  if (!dtype || !in_a || !in_b) return std::nullopt;
+  std::vector<std::int64_t> shape;
+  Origin::Elements elements;
+  elements.total = 1;
+  for (const auto& size : split(type.shape, ','))
+    elements.total *= shape.emplace_back(std::strtoll(size.c_str(), nullptr, 10));
+
+  const auto size = dtype->size / dtype->parts;
+  for (std::int64_t position = 0; position < elements.total; ++position) {
+    bool differs = false;
+    for (std::size_t part = 0; part < dtype->parts; ++part) {
+      std::uint64_t x = 0;
+      std::uint64_t y = 0;
+      if (!in_a.read(reinterpret_cast<char*>(&x), static_cast<std::streamsize>(size)) ||
+          !in_b.read(reinterpret_cast<char*>(&y), static_cast<std::streamsize>(size)))
+        return std::nullopt;
+      if (x == y) continue;
+      differs = true;
+      if (!dtype->is_floating()) continue;
+      const auto [low, high] = std::minmax({ordered(x, size), ordered(y, size)});
+      elements.most_ulps = std::max(elements.most_ulps.value_or(0), high - low);
+    }
+    if (!differs) continue;
+    elements.last = index_of(position, shape);
+    if (++elements.differing == 1) elements.first = elements.last;
+  }
+  return elements;
+}
+
+}  // namespace repro::compare

@@ -1,0 +1,281 @@
+#include "compare/diff/runs.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "common/text.hpp"
+#include "compare/diff/batch_split.hpp"
+#include "compare/diff/health.hpp"
+#include "compare/diff/inspection.hpp"
+#include "compare/diff/later_steps.hpp"
+#include "compare/match/models.hpp"
+#include "compare/match/streams.hpp"
+#include "log/pattern.hpp"
+
+namespace repro::compare {
+namespace {
+
+class Comparison {
+ public:
+  Comparison(const log::Run& a, const log::Run& b, const DiffOptions& options)
+      : a_(&a), b_(&b), options_(&options), context_{IgnoreList(options.ignore), {}, options.progress}, report_(a, b) {}
+
+  Result run() {
+    const auto pairing = pair_streams(*a_, *b_, *options_);
+    for (const auto* run : {a_, b_}) report_.reason(emptiness(*run));
+    const bool either_is_empty = report_.has_reasons();
+
+    // What a run's own restarts leave out has no bearing on this comparison.
+    Context own{IgnoreList(options_->ignore)};
+    const Inspection a(*a_, own);
+    const Inspection b(*b_, own);
+    for (const auto& [in_a, in_b] : pairing.pairs) {
+      compare_pair(a.joined(*in_a).timeline, b.joined(*in_b).timeline);
+      check_restarts(*a_, a.joined(*in_a));
+      check_restarts(*b_, b.joined(*in_b));
+    }
+    if (!either_is_empty) {
+      note_unpaired(pairing.only_in_a, *a_);
+      note_unpaired(pairing.only_in_b, *b_);
+    }
+    for (const auto* inspection : {&a, &b}) {
+      report_.check_run(inspection->run());
+      if (!options_->streams) report_.reason(missing_workers(inspection->run()));
+      for (auto& warning : inspection->warnings()) report_.warning(std::move(warning));
+    }
+    if (options_->streams) report_.left_out({{"other-streams", "all but the two streams that --stream names"}});
+    if (!any_difference_ && report_.steps_compared() == 0 && !any_operators_ && !report_.has_reasons()) {
+      report_.reason({{"nothing-compared", "no step was left to compare"}});
+    }
+    auto result = report_.finish(context_);
+    result.streams = {a.timelines(), b.timelines()};
+    result.out_of_sync = {a.out_of_sync(), b.out_of_sync()};
+    if (result.report.first) result.report.split = find_split(result);
+    return result;
+  }
+
+ private:
+  void compare_pair(const Timeline& a, const Timeline& as_recorded) {
+    const auto alignment =
+        options_->offset ? Alignment{*options_->offset, StreamPair::Alignment::given} : align(a, as_recorded);
+    const auto renamings = pair_models(a, as_recorded, alignment.offset);
+    const auto b = as_recorded.renamed(renamings);
+    note_renamings(renamings);
+    auto result = diff_streams(a, b, alignment, context_);
+    look_past_onset(result, context_, options_->tolerance);
+    if (a_->path != b_->path || a.name() == b.name()) {
+      result.pair.side_a = a_->path.string();
+      result.pair.side_b = b_->path.string();
+    }
+    any_difference_ = any_difference_ || result.first;
+    any_operators_ = any_operators_ || result.pair.operators_compared > 0;
+    check_recordings(a, b);
+    report_.reason(result.unsettled_restore);
+    note_trace(a, b, result);
+    check_lengths(a, b, result.pair);
+    const auto step = result.first ? result.first->step : std::max<std::int64_t>(alignment.offset, 0) + 1;
+    if (report_.add(std::move(result)))
+      report_.set_environments(a.environment_at(step), b.environment_at(step - alignment.offset));
+  }
+
+  void note_renamings(const std::vector<Renaming>& renamings) {
+    std::vector<std::string> pairs;
+    for (const auto& it : renamings)
+      pairs.push_back(fmt::format("`{}{}*` as `{}*`", log::prefix_of(it.model), it.path, it.prefix));
+    if (pairs.empty()) return;
+    report_.warning(
+        {{"other-names", fmt::format("{} met its models in another order or shape, so this report names its {}",
+                                     b_->path.string(), join_some(pairs, 4))}});
+  }
+
+  void note_trace(const Timeline& a, const Timeline& b, const StreamDiff& result) {
+    const auto in_a = a.last().header("ops");
+    const auto in_b = b.last().header("ops");
+    if (in_a.empty() != in_b.empty()) {
+      report_.left_out({{"one-trace", "operators, which only one run traced"}});
+    } else if (result.first && !in_a.empty() && result.pair.operators_compared == 0 && !result.first->op &&
+               !a.is_traced(result.first->step)) {
+      report_.left_out({{"late-trace", fmt::format("the operators of step {0}; record both runs with --ops {0}",
+                                                   result.first->step)}});
+    } else if (!in_a.empty() && (in_a != "0:" || in_b != "0:") && !result.first) {
+      report_.left_out({{"other-operators", fmt::format("operators, but for --ops {}", in_a)}});
+    }
+  }
+
+  void check_restarts(const log::Run& run, const Joined& stream) {
+    for (const auto& restart : stream.restarts) {
+      report_.left_out(
+          {{"before-restart",
+            fmt::format("in {}, all that came between the step that a restart begins from and that restart",
+                        run.path.string())}});
+      if (!restart.loses_steps) continue;
+      report_.reason({{"replaced-steps", fmt::format("in {}, {} replaces steps that it does not repeat, and they were "
+                                                     "not compared; record different programs into different folders",
+                                                     run.path.string(), restart.diff.pair.b)}});
+    }
+  }
+
+  void check_recordings(const Timeline& a, const Timeline& b) {
+    report_.reason(ending_problem(*a_, a));
+    report_.reason(ending_problem(*b_, b));
+    if (const auto unlike = unlike_options(a, b); !unlike.empty()) {
+      const bool at_restarts = !unlike_options(a, a).empty() || !unlike_options(b, b).empty();
+      report_.reason(
+          {{"unlike-options", fmt::format("{} were recorded with different {}",
+                                          at_restarts ? "a run and its restart" : "the runs", join(unlike))}});
+    }
+    report_.note_unrecorded(a);
+    report_.note_unrecorded(b);
+    if (a.last().header("id") == b.last().header("id")) {
+      report_.warning({{"same-recording", "both sides are one recording, so this shows nothing about a second run"}});
+    }
+  }
+
+  void check_lengths(const Timeline& a, const Timeline& b, const StreamPair& pair) {
+    const auto name_a = subject(*a_, a.name());
+    const auto name_b = subject(*b_, b.name());
+    if (pair.offset != 0) {
+      report_.left_out(
+          {{"before-resume", fmt::format("up to step {} of {}, which the other run starts after", std::abs(pair.offset),
+                                         pair.offset > 0 ? pair.side_a : pair.side_b)}});
+    }
+    const auto end_b = pair.steps_b + pair.offset;
+    const auto common_end = std::min(pair.steps_a, end_b);
+    if (pair.steps_a == 0 && pair.steps_b == 0 && pair.offset == 0) {
+      if (a_->streams.size() > 1 && pair.operators_compared == 0)
+        report_.warning({{"no-updates", fmt::format("{} took no step in either run", a.name())}});
+    } else if (common_end <= std::max<std::int64_t>(pair.offset, 0) && pair.operators_compared == 0) {
+      report_.reason({{"no-common-steps", fmt::format("{} and {} have no step in common", name_a, name_b)}});
+    } else if (pair.steps_a != end_b && options_->common_steps) {
+      report_.left_out(
+          {{"after-common-steps", fmt::format("what follows step {} of {}, and the final state", common_end, name_a)}});
+    } else if (pair.steps_a != end_b && (pair.steps_a < end_b ? a : b).last().ending() == log::Ending::ok) {
+      report_.reason(
+          {{"lengths", fmt::format("{} ends at step {}, and {} at step {}; --common-steps compares only what both have",
+                                   name_a, pair.steps_a, name_b, end_b)}});
+    }
+  }
+
+  void note_unpaired(const std::vector<std::string>& names, const log::Run& run) {
+    if (names.empty()) return;
+    const bool trials = std::ranges::any_of(names, [](const std::string& name) { return name.starts_with("trial"); });
+    const auto* example = !trials      ? "A:B pairs by hand"
+                          : &run == a_ ? "match:main finds a trial by its settings"
+                                       : "main:match finds a trial by its settings";
+    report_.reason({{"missing-stream", fmt::format("only {} has the stream{} {}; --stream {}", run.path.string(),
+                                                   names.size() > 1 ? "s" : "", join_some(names, 5), example)}});
+  }
+
+  const log::Run* a_;
+  const log::Run* b_;
+  const DiffOptions* options_;
+  Context context_;
+  ReportBuilder report_;
+  bool any_difference_ = false;
+  bool any_operators_ = false;
+};
+
+Result inspect(const log::Run& run, const DiffOptions& options) {
+  Context context{IgnoreList(options.ignore), {}, options.progress};
+  const Inspection inspection(run, context);
+  ReportBuilder report(run, run);
+  report.reason(emptiness(run));
+  bool has_pairs = !inspection.replicas().empty();
+  for (const auto& [timeline, restarts] : inspection.streams()) {
+    for (const auto& restart : restarts) {
+      has_pairs = true;
+      if (report.add(restart.diff)) report.set_environments(restart.environment_before, restart.environment_after);
+      report.reason(restart.diff.first ? std::nullopt : restart.doubt);
+      report.left_out(restart.unchecked);
+    }
+    report.reason(ending_problem(run, timeline));
+    report.note_unrecorded(timeline);
+  }
+  for (const auto& replica : inspection.replicas()) {
+    report.add(replica);
+    report.left_out({{"replica-data", "all but the weights of replicas, since each has its own data"}});
+    if (replica.pair.steps_a == replica.pair.steps_b) continue;
+    report.reason({{"lengths", fmt::format("{} ends at step {}, and {} at step {}", replica.pair.a,
+                                           replica.pair.steps_a, replica.pair.b, replica.pair.steps_b)}});
+  }
+  report.left_out(inspection.lone_ranks());
+  report.check_run(run);
+  report.reason(missing_workers(run));
+  if (!has_pairs) {
+    report.reason({{"nothing-compared",
+                    fmt::format("{} has no replicas and no restarts. Give a second log, --stream A:B or --model A:B",
+                                run.path.string())}});
+  }
+  auto result = report.finish(context);
+  result.streams[0] = inspection.timelines();
+  result.out_of_sync[0] = inspection.out_of_sync();
+  return result;
+}
+
+void check_options(const DiffOptions& options) {
+  if (options.offset && (*options.offset > log::most_steps || *options.offset < -log::most_steps)) {
+    throw Error(
+        fmt::format("no run has {} steps. Give as the offset the step of A that B starts from.", *options.offset));
+  }
+  if (!options.tolerance) return;
+  if (options.tolerance->horizon < 1) throw Error("a horizon of no steps would compare no floats. Give 1 or more.");
+  const auto check = [](double limit) {
+    if (!(limit >= 0 && limit < 1))
+      throw Error(fmt::format("{} is no tolerance. Give a relative distance from 0 to below 1, such as 1e-4.", limit));
+  };
+  check(options.tolerance->relative);
+  for (const auto& [name, limit] : options.tolerance->channels) {
+    check(limit);
+    if (const auto channel = log::find_channel(name);
+        !channel || !(log::is_result(*channel) || channel == log::Channel::batch)) {
+      throw Error(
+          fmt::format("\"{}\" is no channel of floats. Give a tolerance for batch, loss, gradient, weight, buffer, "
+                      "optimizer, output or metric.",
+                      name));
+    }
+  }
+}
+
+}  // namespace
+
+void read_tolerance(std::string_view text, Tolerance& tolerance) {
+  for (const auto& part : text.empty() ? std::vector<std::string>(1) : log::patterns_in({std::string(text)})) {
+    const auto equals = part.find('=');
+    // Not strtod, which follows the program's locale.
+    std::istringstream number(part.substr(equals + 1));
+    number.imbue(std::locale::classic());
+    double value = 0;
+    if (!(number >> value) || !(number >> std::ws).eof())
+      throw Error(
+          fmt::format("\"{}\" is no tolerance. Give a relative distance, as in 1e-4 or 1e-4,weight=1e-2.", part));
+    (equals == std::string::npos ? tolerance.relative : tolerance.channels[lowered(trimmed(part.substr(0, equals)))]) =
+        value;
+  }
+}
+
+Result compare_runs(const log::Run& a, const log::Run& b, const DiffOptions& options) {
+  check_options(options);
+  return Comparison(a, b, options).run();
+}
+
+Result compare_within(const log::Run& run, const DiffOptions& options) {
+  if (options.streams) return compare_runs(run, run, options);
+  if (options.offset || options.tolerance) {
+    throw Error(fmt::format("{} needs two sides. Give a second log, or --stream A:B.",
+                            options.offset ? "an offset" : "a tolerance"));
+  }
+  return inspect(run, options);
+}
+
+Result compare_models(const TwoModels& models, DiffOptions options) {
+  // Their steps were paired when they were separated.
+  options.offset = 0;
+  auto result = compare_runs(models.runs[0], models.runs[1], options);
+  auto& left_out = result.report.left_out;
+  left_out.insert(left_out.end(), models.left_out.begin(), models.left_out.end());
+  return result;
+}
+
+}  // namespace repro::compare

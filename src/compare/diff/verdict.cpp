@@ -1,0 +1,215 @@
+#include "compare/diff/verdict.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "common/text.hpp"
+#include "compare/diff/health.hpp"
+#include "compare/diff/measure.hpp"
+#include "log/redaction.hpp"
+
+namespace repro {
+namespace compare {
+namespace {
+
+constexpr std::size_t most_names_in_a_remark = 5;
+
+template <typename Names>
+std::string some_of(const Names& names) {
+  return join_some({names.begin(), names.end()}, most_names_in_a_remark);
+}
+
+bool comes_earlier(const Difference& a, const std::optional<Difference>& b) {
+  const auto time = [](const Difference& at) {
+    return std::tuple(at.step, at.moment == Difference::Moment::end, at.moment != Difference::Moment::restored,
+                      at.channel != "config", log::find_channel(at.channel));
+  };
+  return !b || time(a) < time(*b);
+}
+
+}  // namespace
+
+ReportBuilder::ReportBuilder(const log::Run& a, const log::Run& b) {
+  report_.path_a = a.path.string();
+  report_.path_b = b.path.string();
+}
+
+void ReportBuilder::note(std::vector<Remark>& remarks, std::optional<Remark> remark) {
+  if (remark && std::ranges::count(remarks, *remark) == 0) remarks.push_back(std::move(*remark));
+}
+
+bool ReportBuilder::add(StreamDiff result) {
+  pairs_.push_back(result);
+  report_.streams.push_back(result.pair);
+  report_.steps_compared = std::max(report_.steps_compared, result.pair.steps_compared);
+  report_.values_compared += result.values;
+  report_.leads.insert(report_.leads.end(), result.leads.begin(), result.leads.end());
+  channels_ |= result.channels;
+  if (const auto& lead = result.harmless_restore) {
+    warning({{"restored-state",
+              fmt::format("the resumed run starts with another {} {}, but the step taken from there agrees wholly",
+                          lead->channel, lead->name)}});
+  }
+  if (result.first_tensor && comes_earlier(*result.first_tensor, report_.first_tensor))
+    report_.first_tensor = std::move(result.first_tensor);
+  if (!result.first || !comes_earlier(*result.first, report_.first)) return report_.streams.size() == 1;
+  first_ = pairs_.size() - 1;
+  report_.first = std::move(result.first);
+  report_.state_before = std::move(result.state_before);
+  report_.first_step = std::move(result.first_step);
+  report_.drift = std::move(result.drift);
+  return true;
+}
+
+std::vector<EnvironmentDifference> side_by_side(const log::Properties& a, const log::Properties& b) {
+  std::map<std::string, EnvironmentDifference> all;
+  for (const auto& [key, value] : a) all[key].a = value;
+  for (const auto& [key, value] : b) all[key].b = value;
+  std::vector<EnvironmentDifference> rows;
+  for (const auto& [key, values] : all) rows.push_back({key, values.a, values.b});
+  // Those that bear on arithmetic come first.
+  std::ranges::stable_sort(rows, {}, [](const EnvironmentDifference& difference) {
+    const auto& key = difference.key;
+    return key == "command" || key == "host" || key == "cores" ? 2 : key.starts_with('$') ? 1 : 0;
+  });
+  return rows;
+}
+
+void ReportBuilder::set_environments(const log::Properties& a, const log::Properties& b) {
+  report_.environment = side_by_side(a, b);
+  std::erase_if(report_.environment, [](const EnvironmentDifference& row) { return row.a == row.b; });
+}
+
+void ReportBuilder::check_run(const log::Run& run) {
+  for (auto& problem : launch_problems(run)) reason(std::move(problem));
+  reason(unused_include(run));
+  for (const auto& launch : run.launches) {
+    for (const auto& aside : launch.asides)
+      left_out({{aside.starts_with("operators") ? "no-trace" : "no-training", aside}});
+  }
+  if (run.launches.empty() || run.launches.back().finished()) return;
+  warning({{"status-unknown", fmt::format("the exit status of the command of {} is not known", run.path.string())}});
+}
+
+void ReportBuilder::note_unrecorded(const Timeline& stream) {
+  const auto& segment = stream.last();
+  if (segment.has_end_record() && (stream.commit(stream.last_record()).flags & log::is_cut)) {
+    left_out({{"steps", fmt::format("what follows step {0} (--steps {0})", segment.last_step())}});
+  }
+  const auto end = segment.has_end_record() ? stream.record(stream.last_record()) : log::Record();
+  if (const auto* models = end.lead(log::Channel::setting, "unrecorded_models")) {
+    left_out(
+        {{"other-models", fmt::format("the weights of {}, which no optimizer trains; a Recorder's `watch` adds them",
+                                      models->key->text)}});
+  }
+  if (end.lead(log::Channel::setting, log::partial_model_lead)) {
+    left_out({{"partial-model", "any buffers and untrained weights of a model that was not seen as a whole module"}});
+  }
+  std::vector<std::string> borrowed;
+  for (const auto& entry : end.entries) {
+    if (entry.key->lead && entry.key->name.starts_with(log::borrowed_lead))
+      borrowed.emplace_back(entry.key->name.substr(log::borrowed_lead.size()));
+  }
+  if (!borrowed.empty())
+    left_out({{"borrowed-memory",
+               fmt::format("the final state of {}, whose memory torch does not own", some_of(borrowed))}});
+  std::set<std::string> secrets;
+  for (const auto& key : segment.keys()) {
+    if (log::holds_secret(key)) secrets.insert(fmt::format("{} {}", log::name_of(key.channel), key.name));
+  }
+  if (!secrets.empty()) left_out({{"secrets", fmt::format("what looks like a secret in {}", some_of(secrets))}});
+  if (const auto unread = segment.names_after(log::unread_lead); !unread.empty()) {
+    left_out({{"unread",
+               fmt::format("what {} would give if asked, since asking runs the program's code", some_of(unread))}});
+  }
+  if (const auto every = segment.header_number("every"); every > 1) {
+    left_out({{"every", fmt::format("gradients and state, except at multiples of {0} updates (--every {0})", every)}});
+  }
+  if (const auto patterns = segment.header("include"); !patterns.empty()) {
+    left_out({{"include", fmt::format("gradients and state, except for --include {}", patterns)}});
+  }
+  if (const auto patterns = segment.header("exclude"); !patterns.empty())
+    left_out({{"exclude", "--exclude " + patterns}});
+}
+
+void ReportBuilder::note_omissions(const Context& context) {
+  const auto& [ignore, omissions, progress] = context;
+  if (const auto used = ignore.patterns(true); !used.empty()) left_out({{"ignored", "--ignore " + join(used)}});
+  if (const auto unused = ignore.patterns(false); !unused.empty()) {
+    warning({{"unused-pattern", fmt::format("--ignore {} matched nothing", join(unused))}});
+  }
+  for (std::size_t side = 0; side < 2 && !report_.streams.empty(); ++side) {
+    if (omissions.only_in[side].empty()) continue;
+    const auto& pair = report_.streams.front();
+    left_out({{"one-sided", fmt::format("{}, in steps where only {} has it", some_of(omissions.only_in[side]),
+                                        side == 0 ? pair.side_a : pair.side_b)}});
+  }
+  if (omissions.later_forwards)
+    left_out(
+        {{"later-forwards", "the generators between the forwards of one pass, which in C++ count as one forward"}});
+  if (omissions.modes)
+    left_out({{"modes", "whether each model is in training mode, which the two logs do not note alike"}});
+  if (!omissions.idle_generators.empty()) {
+    left_out({{"idle-generator", fmt::format("{}, which differs, but which neither run draws from",
+                                             some_of(omissions.idle_generators))}});
+  }
+  std::map<std::string, std::vector<std::string>> by_cause;
+  for (const auto& [name, cause] : omissions.unhashed) by_cause[cause].push_back(name);
+  for (const auto& [cause, names] : by_cause) {
+    reason({{"unhashed", fmt::format("{} could not be hashed ({}); --ignore leaves it out", some_of(names), cause)}});
+  }
+}
+
+void ReportBuilder::take_later_steps() {
+  for (const auto& pair : pairs_) {
+    if (!pair.closeness) continue;
+    const auto& own = *pair.closeness;
+    auto& all = report_.closeness ? *report_.closeness : report_.closeness.emplace(Closeness{own.from, own.to, {}, {}});
+    all.from = std::min(all.from, own.from);
+    all.to = std::min(all.to, own.to);
+    for (const auto& distance : own.distances) keep_largest(all.distances, distance);
+    if (auto found = own.exceeded; found && comes_earlier(*found, all.exceeded)) all.exceeded = std::move(found);
+  }
+  auto rounding = report_.first ? pairs_[first_].rounding : std::nullopt;
+  if (!rounding) return;
+  for (std::size_t i = 0; i < pairs_.size() && rounding->answer != Rounding::Answer::no; ++i) {
+    const auto& real = pairs_[i].real;
+    if (!real || !comes_earlier(real->difference, report_.later)) continue;
+    report_.later = real->difference;
+    later_ = i;
+  }
+  if (report_.later && rounding->answer == Rounding::Answer::yes) rounding->answer = Rounding::Answer::at_first;
+  report_.rounding = std::move(rounding);
+}
+
+Result ReportBuilder::finish(const Context& context) {
+  take_later_steps();
+  note_omissions(context);
+  for (std::size_t i = 0; i < log::compared_channels; ++i) {
+    if (channels_ & (1U << i)) report_.channels_compared.emplace_back(log::channel_names[i]);
+  }
+  if (std::ranges::any_of(report_.streams, [](const StreamPair& pair) { return pair.operators_compared > 0; }))
+    report_.channels_compared.emplace_back(log::name_of(log::Channel::op));
+  if (report_.values_compared == 0 && report_.reasons.empty() && !report_.first)
+    reason({{"nothing-compared", "nothing was left to compare"}});
+  const auto excused = [&](const StreamDiff& pair) {
+    return !pair.first || (pair.closeness && !pair.closeness->exceeded);
+  };
+  report_.verdict = !std::ranges::all_of(pairs_, excused) ? Verdict::diverged
+                    : !report_.reasons.empty()            ? Verdict::inconclusive
+                    : report_.first                       ? Verdict::close
+                                                          : Verdict::identical;
+  return {std::move(report_), std::move(pairs_), first_, later_};
+}
+
+}  // namespace compare
+
+std::string_view name_of(Verdict verdict) {
+  return std::array{"identical", "close", "diverged", "inconclusive"}.at(static_cast<std::size_t>(verdict));
+}
+
+int exit_code(Verdict verdict) { return verdict == Verdict::diverged ? 1 : verdict == Verdict::inconclusive ? 2 : 0; }
+
+}  // namespace repro

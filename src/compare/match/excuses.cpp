@@ -1,0 +1,90 @@
+#include "compare/match/excuses.hpp"
+
+#include <algorithm>
+
+namespace repro::compare {
+namespace {
+
+using log::Channel;
+
+/// `input.0.image` is within `input.0`.
+bool is_within(std::string_view name, const std::set<std::string_view>& names) {
+  for (; !names.empty() && !names.contains(name); name = name.substr(0, name.rfind('.'))) {
+    if (name.find('.') == std::string_view::npos) return false;
+  }
+  return !names.empty();
+}
+
+bool is_of_a_model(const log::Key& key) {
+  return !key.lead && (key.channel == Channel::weight || key.channel == Channel::buffer);
+}
+
+void add_models(std::set<std::string_view>& models, const Timeline& stream, const log::Record& record) {
+  for (const auto& entry : record.entries) {
+    if (const auto place = entry.key->lead ? std::nullopt : stream.place_of(*entry.key)) models.insert(place->model);
+  }
+}
+
+}  // namespace
+
+Excuses::Excuses(const Timeline& a, const Timeline& b, std::int64_t offset)
+    : sides_{Side{&a, b.last_start() + offset}, Side{&b, a.last_start() - offset}} {
+  const auto is_older = [](const Timeline& stream) { return stream.last().header("format").empty(); };
+  if (is_older(a) == is_older(b)) return;
+  older_ = is_older(a) ? &a : &b;
+  const auto& newer = (is_older(a) ? b : a).last();
+  unread_ = newer.names_after(log::unread_lead);
+  dropped_ = newer.names_after(log::dropped_lead);
+  older_is_cpp_ = older_->environment_at(older_->last_step())["language"] == "c++";
+  older_has_more_modes_ = older_is_cpp_ && older_->last().header("method") == "attached" && older_->models().size() > 1;
+}
+
+bool Excuses::passes_over(const log::Key& key) const {
+  return older_ && (is_within(key.name, unread_) || (older_has_more_modes_ && log::is_mode(key.channel, key.name)));
+}
+
+// A model whose parts live on in another is recorded with them until Python's collector finds it dead.
+bool Excuses::is_final_state_of_other(const log::Entry& entry, bool in_a) {
+  auto& other = sides_[in_a ? 1 : 0];
+  if (!is_of_a_model(*entry.key) || !other.stream->last().has_end_record()) return false;
+  if (!other.final_state) {
+    other.final_state.emplace();
+    for (const auto& last : other.stream->record(other.stream->last_record()).entries)
+      other.final_state->emplace(last.key->traits.identity, last.value);
+  }
+  const auto found = other.final_state->find(entry.key->traits.identity);
+  return found != other.final_state->end() && found->second == entry.value;
+}
+
+bool Excuses::is_done_with(Side& side, std::string_view model) {
+  if (side.other_starts <= 0) return false;
+  if (!side.used_since) {
+    side.used_since.emplace();
+    for (auto step = side.other_starts + 1; step <= side.stream->last_step(); ++step)
+      add_models(*side.used_since, *side.stream, side.stream->record(step));
+  }
+  return !side.used_since->contains(model);
+}
+
+bool Excuses::leaves_out(const log::Entry& entry, bool in_a, const log::Record& other) {
+  auto& side = sides_[in_a ? 0 : 1];
+  const auto place = side.stream->place_of(*entry.key);
+  if (!place || !log::is_state(entry.key->channel)) return false;
+  const bool at_end = other.commit.kind > log::RecordKind::step;
+  if (older_ && is_within(entry.key->name, dropped_)) return true;
+  // What an optimizer still holds of a part that its model has lost.
+  if (older_ && log::is_numbered_tensor(place->model) && other.commit.kind != log::RecordKind::start &&
+      !side.stream->trained_models().contains(place->model))
+    return true;
+  if (!is_of_a_model(*entry.key) || !(at_end || older_is_cpp_) || other.commit.kind == log::RecordKind::start)
+    return false;
+  const auto& others = *sides_[in_a ? 1 : 0].stream;
+  const bool other_has_the_model = std::ranges::any_of(other.entries, [&](const log::Entry& it) {
+    const auto its_place = is_of_a_model(*it.key) ? others.place_of(*it.key) : std::nullopt;
+    return its_place && its_place->model == place->model;
+  });
+  if (other_has_the_model) return false;
+  return (older_is_cpp_ && (side.stream == older_) != at_end) || (at_end && is_done_with(side, place->model));
+}
+
+}  // namespace repro::compare

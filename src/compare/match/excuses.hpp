@@ -1,0 +1,44 @@
+// When an entry that only one of two streams has is no difference between the runs, but between their recordings.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "compare/source/timeline.hpp"
+
+namespace repro::compare {
+
+class Excuses {
+ public:
+  /// Step N of B is step N + offset of A.
+  Excuses(const Timeline& a, const Timeline& b, std::int64_t offset);
+
+  /// Whether the two recorders see such entries so differently that none is compared.
+  [[nodiscard]] bool passes_over(const log::Key& key) const;
+  /// Whether the other stream had let go of this weight or buffer, with just this value, and this one not yet.
+  bool is_final_state_of_other(const log::Entry& entry, bool in_a);
+  /// Whether it is to be listed as left out. `other` is the record that lacks it.
+  bool leaves_out(const log::Entry& entry, bool in_a, const log::Record& other);
+
+ private:
+  struct Side {
+    const Timeline* stream;
+    std::int64_t other_starts = 0;  // the step of this one from which the other was last started
+    std::optional<std::set<std::string_view>> used_since{};
+    std::optional<std::unordered_map<std::uint64_t, std::uint64_t>> final_state{};
+  };
+
+  /// Whether the stream was done with this model before the other one started.
+  static bool is_done_with(Side& side, std::string_view model);
+
+  std::array<Side, 2> sides_;
+  // Where one log is of format 1. Its recorders read lazy arguments, and went on recording what a model had lost. That
+  // for C++ recorded every optimized model at each step, and a model's final state in the step in which it went.
+  const Timeline* older_ = nullptr;
+  bool older_is_cpp_ = false;
+  bool older_has_more_modes_ = false;
+  std::set<std::string_view> unread_;
+  std::set<std::string_view> dropped_;
+};
+
+}  // namespace repro::compare

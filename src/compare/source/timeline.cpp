@@ -1,0 +1,101 @@
+#include "compare/source/timeline.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+namespace repro::compare {
+namespace {
+
+// A step holds the state of the one optimizer that made it, so another's lies a few steps back.
+constexpr std::int64_t most_steps_back = 64;
+
+}  // namespace
+
+void Timeline::continue_with(log::SegmentPtr segment, std::int64_t from) {
+  std::erase_if(pieces_, [&](const Piece& piece) { return piece.from >= from; });
+  pieces_.push_back({std::move(segment), from});
+  names_.reset();
+  frozen_.clear();
+  frozen_until_ = -1;
+}
+
+Timeline Timeline::renamed(const std::vector<Renaming>& renamings) const {
+  Timeline result(name_, compare::renamed(pieces_.front().segment, renamings));
+  for (const auto& piece : pieces_ | std::views::drop(1))
+    result.continue_with(compare::renamed(piece.segment, renamings), piece.from);
+  return result;
+}
+
+const log::ModelNames& Timeline::names() const {
+  if (names_) return *names_;
+  auto names = std::make_shared<log::ModelNames>(first());
+  for (const auto& piece : pieces_ | std::views::drop(1)) names->add(*piece.segment);
+  return *(names_ = std::move(names));
+}
+
+const Timeline::Piece& Timeline::piece_at(std::int64_t step) const {
+  const auto after = std::ranges::find_if(pieces_, [&](const Piece& piece) { return piece.from >= step; });
+  return after == pieces_.begin() ? *after : *(after - 1);
+}
+
+std::set<std::string> Timeline::headers(std::string_view key) const {
+  std::set<std::string> values;
+  for (const auto& piece : pieces_) values.insert(piece.segment->header(key));
+  return values;
+}
+
+bool Timeline::follows_restart(std::int64_t step) const { return step > 1 && piece_at(step).from == step - 1; }
+
+bool Timeline::is_traced(std::int64_t step) const { return commit(step).flags & log::is_traced; }
+
+std::int64_t Timeline::next_full_step(std::int64_t step) const {
+  while (step <= last_step() && (commit(step).flags & log::is_thinned)) ++step;
+  return step;
+}
+
+log::CommitRow Timeline::commit(std::int64_t step) const {
+  const auto& piece = piece_at(step);
+  return piece.segment->commit(step - piece.from);
+}
+
+log::Record Timeline::record(std::int64_t step) const {
+  const auto& piece = piece_at(step);
+  return piece.segment->record(step - piece.from);
+}
+
+log::Properties Timeline::environment_at(std::int64_t step) const {
+  const auto& piece = piece_at(step);
+  return piece.segment->environment_at(step - piece.from);
+}
+
+bool Timeline::draws_from(std::string_view generator) const {
+  return std::ranges::any_of(pieces_, [&](const Piece& piece) { return piece.segment->draws_from(generator); });
+}
+
+std::optional<log::Entry> Timeline::latest(const log::StoredKey& key, std::int64_t step) const {
+  if (!key.frozen) {
+    for (auto earlier = step; earlier >= std::max<std::int64_t>(0, step - most_steps_back); --earlier) {
+      for (const auto& entry : record(earlier).entries) {
+        if (entry.key->place == key.place && !entry.key->lead) return entry;
+      }
+    }
+  }
+  return latest_frozen(key, step);
+}
+
+std::optional<log::Entry> Timeline::latest_frozen(const log::StoredKey& key, std::int64_t step) const {
+  if (step < frozen_until_) {
+    frozen_.clear();
+    frozen_until_ = -1;
+  }
+  while (frozen_until_ < step) {
+    if (!(commit(++frozen_until_).flags & log::has_frozen)) continue;
+    for (const auto& entry : record(frozen_until_).entries) {
+      if (entry.key->frozen) frozen_[entry.key->place] = entry;
+    }
+  }
+  const auto found = frozen_.find(key.place);
+  return found == frozen_.end() ? std::nullopt : std::optional(found->second);
+}
+
+}  // namespace repro::compare

@@ -1,0 +1,81 @@
+#include "libtorch/attach/catalog.hpp"
+
+namespace repro::attach {
+namespace {
+
+/// An optimizer can be moved, and its defaults stay where they are.
+const void* identity(const libtorch::Optimizer& optimizer) { return &optimizer.defaults(); }
+
+}  // namespace
+
+ModuleLayout& Catalog::add(const torch::nn::Module& module) {
+  if (modules_.size() >= purge_at_) {
+    std::erase_if(modules_, [](const auto& item) { return item.second->is_gone(); });
+    std::erase_if(in_order_, [](const auto& layout) { return layout.expired(); });
+    purge_at_ = 2 * modules_.size() + 64;
+  }
+  auto& layout = modules_[&module];
+  if (!layout || !layout->describes(module)) {
+    in_order_.push_back(layout = std::make_shared<ModuleLayout>(module));
+    indexed_ = false;
+  } else if (!layout->is_owned()) {
+    const auto revision = layout->revision();
+    layout->look(module);
+    indexed_ = indexed_ && revision == layout->revision();
+  }
+  return *layout;
+}
+
+void Catalog::add(const libtorch::Optimizer& optimizer, const torch::optim::OptimizerParamGroup& group) {
+  // One that was made at the same address is gone.
+  if (const auto old =
+          optimizer.param_groups().empty() ? numbers_.extract(identity(optimizer)) : decltype(numbers_)::node_type())
+    optimizers_.erase(old.mapped());
+  optimizers_.at(number_of(optimizer))->add_parameters(group.params());
+  std::erase_if(optimized_, [&](const WeakTensor& weak) {
+    return weak.expired() && optimized_addresses_.erase(weak.address()) > 0;
+  });
+  for (const auto& parameter : group.params()) {
+    if (!parameter.defined()) continue;
+    if (optimized_addresses_.insert(parameter.unsafeGetTensorImpl()).second) optimized_.emplace_back(parameter);
+  }
+  ++revision_;
+}
+
+bool Catalog::is_optimized(const at::Tensor& tensor) const {
+  return optimized_addresses_.contains(tensor.unsafeGetTensorImpl());
+}
+
+std::uint64_t Catalog::number_of(const libtorch::Optimizer& optimizer) {
+  const auto [found, is_new] = numbers_.try_emplace(identity(optimizer), optimizers_made_);
+  if (is_new) optimizers_.emplace(optimizers_made_++, std::make_shared<libtorch::SeenOptimizer>());
+  return found->second;
+}
+
+void Catalog::refresh() {
+  for (const auto& [address, layout] : modules_) layout->refresh();
+  indexed_ = false;
+}
+
+// In the order that modules were seen, never by address, so that two runs choose alike.
+void Catalog::index_tensors() {
+  roots_.clear();
+  for (const auto& weak : in_order_) {
+    const auto layout = weak.lock();
+    if (!layout) continue;
+    for (const auto& slot : layout->slots()) {
+      if (slot.tensor.expired()) continue;
+      auto& root = roots_.try_emplace(slot.tensor.address(), slot.tensor, layout).first->second.second;
+      if (layout->slots().size() > root->slots().size()) root = layout;
+    }
+  }
+  indexed_ = true;
+}
+
+std::shared_ptr<ModuleLayout> Catalog::root_of(const at::Tensor& tensor) {
+  if (!indexed_) index_tensors();
+  const auto found = roots_.find(tensor.unsafeGetTensorImpl());
+  return found == roots_.end() ? nullptr : found->second.second;
+}
+
+}  // namespace repro::attach

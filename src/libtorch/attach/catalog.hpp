@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "libtorch/adapter/module_layout.hpp"
+#include "libtorch/adapter/optimizers.hpp"
+
+namespace repro::attach {
+
+using libtorch::ModuleLayout;
+using libtorch::WeakTensor;
+
+/// The modules and optimizers that the program has shown, whether or not they get recorded. It keeps none alive.
+class Catalog {
+ public:
+  ModuleLayout& add(const torch::nn::Module& module);
+  void add(const libtorch::Optimizer& optimizer, const torch::optim::OptimizerParamGroup& group);
+
+  /// The largest known module that holds this parameter or buffer: calls on submodules are seen too.
+  std::shared_ptr<ModuleLayout> root_of(const at::Tensor& tensor);
+  /// Looks at all living modules again, for tensors that they have gained.
+  void refresh();
+
+  [[nodiscard]] bool is_optimized(const at::Tensor& tensor) const;
+  std::uint64_t number_of(const libtorch::Optimizer& optimizer);
+  /// By a number that goes up as they are made.
+  [[nodiscard]] const std::map<std::uint64_t, std::shared_ptr<libtorch::SeenOptimizer>>& optimizers() const {
+    return optimizers_;
+  }
+  /// Goes up when an optimizer gets parameters.
+  [[nodiscard]] unsigned revision() const { return revision_; }
+
+ private:
+  void index_tensors();
+
+  std::unordered_map<const torch::nn::Module*, std::shared_ptr<ModuleLayout>> modules_;
+  std::vector<std::weak_ptr<ModuleLayout>> in_order_;
+  std::unordered_map<const c10::TensorImpl*, std::pair<WeakTensor, std::shared_ptr<ModuleLayout>>> roots_;
+  bool indexed_ = true;
+  std::size_t purge_at_ = 64;
+  std::vector<WeakTensor> optimized_;
+  std::unordered_set<const c10::TensorImpl*> optimized_addresses_;
+  unsigned revision_ = 0;
+  std::map<std::uint64_t, std::shared_ptr<libtorch::SeenOptimizer>> optimizers_;
+  std::unordered_map<const void*, std::uint64_t> numbers_;
+  std::uint64_t optimizers_made_ = 0;
+};
+
+}  // namespace repro::attach

@@ -1,0 +1,165 @@
+// This lands in shells and every other child, so it links only the C library and does nothing until LibTorch is used.
+#include "libtorch/preload/loader.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <string>
+
+namespace repro::attach {
+namespace {
+
+std::atomic<const Hooks*> loaded = nullptr;
+std::atomic<int> recorders = 0;
+std::array<char, 1024> problem{};
+bool at_start = false;
+
+void* find_in(const char* library, const char* symbol) {
+  void* handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+  return handle ? dlsym(handle, symbol) : nullptr;
+}
+
+/// LibTorch is out of the global scope where a plug-in or an interpreter has loaded it.
+void* find_in_libtorch(const char* symbol) {
+  void* found = dlsym(RTLD_NEXT, symbol);
+  return found ? found : find_in("libtorch_cpu.so", symbol);
+}
+
+/// The function's name holds the C++ ABI, so a LibTorch of the other ABI has no such symbol.
+const char* libtorch_version() {
+  using Options = std::map<std::string, std::string>;
+  const char* symbol =
+      _GLIBCXX_USE_CXX11_ABI ? "_ZN6caffe215GetBuildOptionsB5cxx11Ev" : "_ZN6caffe215GetBuildOptionsEv";
+  const auto options = reinterpret_cast<const Options& (*)()>(find_in_libtorch(symbol));
+  if (!options) return "of another C++ ABI";
+  for (const auto& [key, value] : options()) {
+    if (std::strcmp(key.c_str(), "TORCH_VERSION") == 0) return value.c_str();
+  }
+  return "of an unknown version";
+}
+
+/// Looks in each line of `folders` for the library that was built for this version.
+bool find_library(const char* folders, const char* version, std::array<char, PATH_MAX>& path) {
+  const auto digits = static_cast<int>(std::strspn(version, "0123456789."));
+  while (*folders != '\0') {
+    const auto length = std::strcspn(folders, "\n");
+    std::snprintf(path.data(), path.size(), "%.*s/torch-%.*s/librepro_attach.so", static_cast<int>(length), folders,
+                  digits, version);
+    if (access(path.data(), R_OK) == 0) return true;
+    folders += length + (folders[length] == '\n' ? 1 : 0);
+  }
+  return false;
+}
+
+void load() {
+  const char* folders = std::getenv("REPRO_RECORD_LIBRARIES");
+  if (!folders) return;
+  const char* version = libtorch_version();
+  std::array<char, PATH_MAX> path{};
+  if (!find_library(folders, version, path)) {
+    std::snprintf(problem.data(), problem.size(),
+                  "the program uses LibTorch %s, for which no recorder has been built, so it is not recorded. Run "
+                  "`repro setup --libtorch FOLDER`.",
+                  version);
+    return;
+  }
+  // The recorder's core may have been built apart from it, and comes from beside this library.
+  if (const char* core = std::getenv("REPRO_RECORD_CORE")) dlopen(core, RTLD_NOW | RTLD_LOCAL);
+  void* library = dlopen(path.data(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = library ? dlsym(library, entry_point) : nullptr;
+  if (!entry) {
+    std::snprintf(problem.data(), problem.size(),
+                  "the recorder cannot be loaded into the program (%s), so it is not recorded. Run `repro setup "
+                  "--libtorch FOLDER` with the program's compiler.",
+                  dlerror());
+    return;
+  }
+  const auto* table = reinterpret_cast<const Hooks* (*)(bool)>(entry)(at_start);
+  if (table && recorders > 0) table->set_paused(true);
+  loaded = table;
+}
+
+/// As log::LaunchFolder::leave does, which cannot be linked here.
+void leave_gap_note() {
+  const char* folder = std::getenv("REPRO_RECORD_FOLDER");
+  const char* launch = std::getenv("REPRO_RECORD_LAUNCH");
+  if (!folder || !launch) return;
+  std::array<char, PATH_MAX> path{};
+  std::snprintf(path.data(), path.size(), "%s/gap-%s-attach.txt", folder, launch);
+  const int note = open(path.data(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+  if (note < 0 || dprintf(note, "%s", problem.data()) < 0) {
+    std::snprintf(path.data(), path.size(), "%s/launch-%s.whole", folder, launch);
+    unlink(path.data());
+  }
+  if (note >= 0) close(note);
+}
+
+bool is_set(const char* name) {
+  const char* value = std::getenv(name);
+  return value && *value != '\0';
+}
+
+/// An experiment's variables hold in every process, whatever its parent passed on: NAME=VALUE or NAME, by commas.
+void impose_variables() {
+  std::array<char, 1024> all{};
+  std::snprintf(all.data(), all.size(), "%s", std::getenv("REPRO_RECORD_VARIABLES"));
+  char* rest = all.data();
+  while (char* value = strsep(&rest, ",")) {
+    const char* name = strsep(&value, "=");
+    value ? setenv(name, value, 1) : unsetenv(name);
+  }
+}
+
+/// A trace and an experiment begin with the first operator, long before any call that we stand in for.
+[[gnu::constructor]] void on_load() {
+  if (is_set("REPRO_RECORD_VARIABLES")) impose_variables();
+  if (!is_set("REPRO_RECORD_OPS") && !is_set("REPRO_RECORD_OVERRIDES")) return;
+  if (!dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD)) return;
+  at_start = true;
+  hooks();
+}
+
+}  // namespace
+
+void* original(const char* symbol, const void* caller) {
+  void* found = find_in_libtorch(symbol);
+  // A plug-in may carry a LibTorch of its own, under another name.
+  if (Dl_info info{}; !found && dladdr(caller, &info) != 0) found = find_in(info.dli_fname, symbol);
+  if (found) return found;
+  dprintf(STDERR_FILENO, "repro: cannot find LibTorch's own %s. Run this program without `repro record`.\n", symbol);
+  std::abort();
+}
+
+const Hooks* hooks() {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  const int saved = errno;
+  pthread_once(&once, load);
+  errno = saved;
+  return loaded;
+}
+
+const Hooks* loaded_hooks() { return loaded; }
+
+void report_unrecorded() {
+  static std::atomic<bool> reported = false;
+  if (problem[0] == '\0' || recorders > 0 || reported.exchange(true)) return;
+  dprintf(STDERR_FILENO, "repro: %s\n", problem.data());
+  leave_gap_note();
+}
+
+void count_recorders(int change) {
+  const bool any = (recorders += change) > 0;
+  if (const auto* table = loaded_hooks()) table->set_paused(any);
+}
+
+}  // namespace repro::attach

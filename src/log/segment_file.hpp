@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+
+#include "log/redaction.hpp"
+#include "log/segment.hpp"
+
+namespace repro::log {
+
+struct Tables;
+
+/// A segment in a file, up to its last intact record. Steps are read when asked for.
+class SegmentFile : public Segment {
+ public:
+  /// The file must stay open. Throws where not even the header is intact.
+  SegmentFile(std::filesystem::path file, std::unique_ptr<Tables> tables, const Progress& progress);
+  ~SegmentFile() override;
+
+  [[nodiscard]] CommitRow commit(std::int64_t step) const override;
+  [[nodiscard]] Record record(std::int64_t step) const override;
+  [[nodiscard]] const Tables& tables() const { return *tables_; }
+
+ private:
+  void scan(const Progress& progress);
+  bool accept(const CommitRow& row, const CommitRow& previous, std::uint64_t index);
+  bool load_keys(const CommitRow& row, const CommitRow& previous);
+  void add_redacted(const Key& stored);
+  [[nodiscard]] CommitRow stored_commit(std::int64_t step) const;
+  void take_notes(std::int64_t step);
+
+  std::filesystem::path file_;
+  std::unique_ptr<Tables> tables_;
+  std::unordered_map<std::uint32_t, ValueRule> redactions_;  // by key, where the file holds more than a log now does
+  bool sums_are_stale_ = false;                              // and so its commits sum up other entries than we give
+  mutable std::uint64_t cached_from_ = 0;
+  mutable std::vector<CommitRow> cached_;
+};
+
+/// The message for a log that cannot be trusted.
+[[noreturn]] void throw_damaged(const std::filesystem::path& file, std::string_view cause);
+
+}  // namespace repro::log

@@ -1,0 +1,1 @@
+"""The recording of this process, and plain values. Nothing here imports torch."""

@@ -1,0 +1,230 @@
+"""Which recording this process records into, and the guard around all that touches it."""
+
+import atexit
+import contextlib
+import functools
+import os
+import signal
+import threading
+import traceback
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+from repro_audit import _native
+from repro_audit._core.recording import Recording
+
+Result = TypeVar("Result")
+
+
+class _Thread(threading.local):
+    busy = False  # our own calls into torch come back to the hooks
+    trains = False
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.recording: Recording | None = None
+        # A Recorder, a trial or a task has set the recording, and will end it.
+        self.claimed = False
+        self.exiting = False
+        self.has_ended_one = False
+        self.forked_from: Recording | None = None
+
+
+_thread = _Thread()
+_process = _Process()
+_UNDER_WRAPPER = _native.under_wrapper()
+
+# Set once torch is imported, to keep its compiler and its tensor overrides out of our code.
+shield: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+
+
+def is_active() -> bool:
+    return not _thread.busy and not _process.exiting and (_UNDER_WRAPPER or _process.recording is not None)
+
+
+def has_steps() -> bool:
+    return _process.recording is not None and _process.recording.writer.steps > 0
+
+
+def current() -> Recording | None:
+    """Under `repro record`, a process that nothing has claimed gets a recording when it first needs one."""
+    if _process.recording is None and _UNDER_WRAPPER:
+        _process.recording = Recording()
+        if _process.forked_from is not None:
+            _process.recording.inherit(_process.forked_from)
+            _process.forked_from = None
+    return _process.recording
+
+
+def is_interruption(error: BaseException) -> bool:
+    """Whether it is the program's own: Ctrl-C, or what one of its signal handlers has raised within our code."""
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return not isinstance(error, Exception) or any(frame.f_code in codes for frame in frames)
+
+
+def _stop(recording: Recording | None, error: BaseException) -> None:
+    """A step has been cut in two. If the program carries on, this log must not pass for a whole one."""
+    interrupts = is_interruption(error)
+    if recording is not None:
+        cause = _native.without_secrets(repr(error).encode(errors="backslashreplace").decode())
+        recording.writer.stop("it was interrupted" if interrupts else f"an error in the recorder ({cause})")
+    if interrupts:
+        raise error
+
+
+def guarded(function: Callable[..., Result], *arguments: object) -> Result | None:
+    """For all of ours that the program calls. An exception stops the recording, and does not reach the program."""
+    try:
+        return function(*arguments)
+    except Exception as error:
+        if is_interruption(error):
+            raise
+        _stop(current(), error)
+        return None
+
+
+def try_to_enter() -> bool:
+    """For the collector's callbacks, which come at any time. Where it succeeds, `leave` must follow."""
+    if _thread.busy or not _process.lock.acquire(blocking=False):
+        return False
+    _thread.busy = True
+    _native.pause_trace()
+    return True
+
+
+def leave() -> None:
+    _native.resume_trace()
+    _thread.busy = False
+    _process.lock.release()
+
+
+def stand_in(owner: Any, name: str, wrapper: Any) -> None:
+    """Puts a function in the place of another, under a name by which any process can unpickle it."""
+    if isinstance(owner, type):
+        wrapper.__module__, wrapper.__qualname__ = owner.__module__, f"{owner.__qualname__}.{name}"
+    else:
+        wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
+    setattr(owner, name, wrapper)
+
+
+def attempt(action: Callable[[Recording], Result], recording: Recording | None = None) -> Result | None:
+    """Runs `action` on this recording, or else the current one. No exception of ours reaches the program."""
+    if _thread.busy:
+        return None
+    _thread.busy = True
+    _native.pause_trace()
+    try:
+        with _process.lock, shield():
+            recording = recording or current()
+            if recording is None or not recording.writer.recording:
+                return None
+            result = action(recording)
+            recording.writer.launch()
+    except BaseException as error:
+        _stop(recording, error)
+        return None
+    finally:
+        _native.resume_trace()
+        _thread.busy = False
+    if recording.writer.is_at_limit and not recording.gathered:
+        finish(recording, ok=True)
+        # A search goes on with the trials that it has drawn.
+        if not recording.is_search:
+            _process.exiting = True
+            raise SystemExit(0)
+    return result
+
+
+def _note_untrained(recording: Recording) -> None:
+    if recording.writer.recording and recording.adapter is not None and recording.adapter.ran_models:
+        _native.leave_aside("a process or task that ran a model and computed no gradient")
+
+
+def _last_recording() -> Recording | None:
+    """A program with no optimizer has a stream for its operators alone."""
+    if not _process.has_ended_one and _native.has_operators() and (recording := current()):
+        recording.writer.open_or_stop()
+    return _process.recording
+
+
+def finish(recording: Recording | None, ok: bool) -> None:
+    """Ends a recording, if it has a log. One that has seen no backward pass and no step has none."""
+    if recording is None:
+        return
+    if recording.writer.is_open:
+        attempt(Recording.gather_end, recording)
+        recording.writer.end(ok)
+        _process.has_ended_one = _process.has_ended_one or not recording.is_search
+    else:
+        _note_untrained(recording)
+    with _process.lock:
+        if _process.recording is recording:
+            _process.recording, _process.claimed = None, False
+
+
+def note_training_thread() -> None:
+    _thread.trains = True
+
+
+def claimed() -> Recording | None:
+    return _process.recording if _process.claimed else None
+
+
+def claim(recording: Recording) -> None:
+    """Makes `recording` the one that this process records into, until it is finished."""
+    previous = _process.recording
+    if previous is not None and previous is not recording:
+        # A trial pass before a Recorder is made is no training.
+        if previous.writer.steps == 0 and not _process.claimed:
+            previous.writer.discard()
+        finish(previous, ok=True)
+    _process.recording, _process.claimed = recording, True
+
+
+def _at_exit() -> None:
+    _process.exiting = True
+    recording = _last_recording()
+    if recording is not None and recording.writer.is_open:
+        attempt(Recording.gather_end, recording)
+        recording.training.end_at_exit()
+    elif recording is not None:
+        _note_untrained(recording)
+
+
+def _in_forked_child() -> None:
+    _process.lock = threading.RLock()
+    _process.has_ended_one = False
+    _process.forked_from = _process.recording or _process.forked_from
+    _process.recording, _process.claimed = None, False
+
+
+@functools.cache
+def follow_process() -> None:
+    """Ends the stream however the process leaves, and keeps a forked child away from its parent's."""
+    original_exit = os._exit
+
+    # How multiprocessing's forked children leave, with no exit handlers.
+    @functools.wraps(original_exit)
+    def exit_now(status: int) -> NoReturn:
+        try:
+            if not _thread.busy:
+                finish(_last_recording(), ok=status == 0)
+        finally:
+            original_exit(status)
+
+    original_hook = threading.excepthook
+
+    # The process may well exit with 0 after its training thread has died.
+    def on_thread_failure(failure: threading.ExceptHookArgs) -> object:
+        if _thread.trains and failure.exc_type is not SystemExit:
+            finish(_process.recording, ok=False)
+        return original_hook(failure)
+
+    stand_in(threading, "excepthook", on_thread_failure)
+    stand_in(os, "_exit", exit_now)
+    atexit.register(_at_exit)
+    os.register_at_fork(after_in_child=_in_forked_child)

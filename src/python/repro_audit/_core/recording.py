@@ -1,0 +1,97 @@
+"""One stream being recorded, apart from all that needs torch."""
+
+import os
+import platform
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar, Protocol
+
+from repro_audit import _native
+from repro_audit._core import generators, values
+from repro_audit._native import Channel, Step
+
+
+class Adapter(Protocol):
+    """A framework's part of a recording. The state machine calls back to what _native.pyi lists."""
+
+    has_optimizer: bool
+    ran_models: bool
+
+    def hand_down(self, child: "Recording") -> None: ...
+    def record_environment(self) -> Step: ...
+    def end(self) -> None: ...
+
+
+class Recording:
+    new_adapter: ClassVar[Callable[["Recording"], Adapter] | None] = None  # set once torch is imported
+
+    def __init__(
+        self,
+        role: str = "",
+        path: str | os.PathLike[str] | None = None,
+        options: tuple[bool, bool, int, Sequence[str], Sequence[str]] = (False, False, 1, (), ()),
+    ) -> None:
+        """With no path it is no Recorder's, and writes where `repro record` says."""
+        self.training = _native.Training(self, role, "attached" if path is None else "recorder", path or "", *options)
+        self.writer = self.training.writer
+        self.path = None if path is None else os.path.realpath(path)
+        self.adapter: Adapter | None = None
+        self.generators: dict[str, generators.Reader] = {}
+        self.follows_task = False
+        self.is_search = role == "driver" and path is None
+        self.gathered = False
+        self._leads = generators.Leads()
+
+    @property
+    def has_optimizer(self) -> bool:
+        return self.adapter is not None and self.adapter.has_optimizer
+
+    def inherit(self, parent: "Recording") -> None:
+        """A forked child may train what its parent built."""
+        self.generators = parent.generators
+        if parent.adapter is not None:
+            parent.adapter.hand_down(self)
+
+    def record_generators(self, step: Step, with_leads: bool = True) -> None:
+        for name, read in self.generators.items():
+            read(step, name)
+        if with_leads:
+            self._leads.record(step)
+
+    def record_environment(self) -> None:
+        step = self.training.environment_step()
+        step.environment("language", "python")
+        step.environment("python", platform.python_version())
+        step.environment("hash_seed", os.environ.get("PYTHONHASHSEED") or "random")
+        if version := getattr(sys.modules.get("numpy"), "__version__", None):
+            step.environment("numpy", version)
+
+    def _record_runtime(self) -> None:
+        """For a stream with no optimizer. Torch's settings matter to it only where its operators are traced."""
+        if _native.has_operators() and not self.is_search and Recording.new_adapter is not None:
+            (self.adapter or Recording.new_adapter(self)).record_environment()
+        else:
+            self.record_environment()
+
+    def record_seen(self, channel: Channel, named: Mapping[str, object]) -> None:
+        for name, value in values.leaves("", named, lengths=True, masks=channel is Channel.config):
+            values.record_seen(self.writer.current(), channel, name, value)
+
+    def report(self, channel: Channel, named: Mapping[str, object]) -> None:
+        """What a trial reports, or a search draws. Where no optimizer makes steps, each report is one."""
+        if self.has_optimizer:
+            self.record_seen(channel, named)
+            return
+        self._record_runtime()
+        self.writer.begin()
+        self.record_seen(channel, named)
+        self.training.report()
+
+    def gather_end(self) -> None:
+        """Takes the final state. The stream ends apart from this, since the exit status comes later."""
+        if self.gathered:
+            return
+        if self.writer.steps == 0:
+            self._record_runtime()
+        (self.adapter or self.training).end()
+        self.gathered = True

@@ -1,0 +1,1 @@
+"""Finds the moments of PyTorch training, and describes its objects to the state machine."""

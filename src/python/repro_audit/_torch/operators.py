@@ -1,0 +1,76 @@
+"""Starts the operator trace, and tells it from which module and source line each operator is called."""
+
+import atexit
+import functools
+import itertools
+import linecache
+import os
+import re
+import sys
+import sysconfig
+from types import FrameType
+
+import torch
+from torch import nn
+from torch.utils import data
+
+from repro_audit import _native
+from repro_audit._core import process
+from repro_audit._torch.dynamo import not_compiled, unseen
+
+_LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (torch, _native))
+_STANDARD = sysconfig.get_path("stdlib") + os.sep
+_LONGEST_LINE = 100
+
+
+@functools.cache
+def _is_the_users(path: str) -> bool:
+    standard = path.startswith("<frozen") or (path.startswith(_STANDARD) and "site-packages" not in path)
+    return not standard and not path.startswith(_LIBRARIES)
+
+
+@functools.lru_cache(4096)
+def _source(path: str, line: int) -> str:
+    return f"{os.path.basename(path)}:{line}: {linecache.getline(path, line).strip()[:_LONGEST_LINE]}".rstrip(": ")
+
+
+def _search(frame: FrameType | None) -> tuple[str, str]:
+    if data.get_worker_info() is not None:
+        _native.stop_trace(True)
+    modules: list[nn.Module] = []
+    source = ""
+    while frame is not None:
+        if frame.f_code is nn.Module._call_impl.__code__:
+            modules.append(frame.f_locals["self"])
+        elif not source and _is_the_users(frame.f_code.co_filename):
+            source = _source(frame.f_code.co_filename, frame.f_lineno or 0)
+        frame = frame.f_back
+    if not modules:
+        return "", source
+    path = [_name_in(outer, inner) for inner, outer in itertools.pairwise(modules)]
+    name, kind = ".".join(filter(None, reversed(path))), type(modules[0]).__name__
+    return f"{name} ({kind})" if name else kind, source
+
+
+def _name_in(outer: nn.Module, inner: nn.Module) -> str:
+    name = next((name for name, module in nn.Module.named_modules(outer) if module is inner), "")
+    return "" if name in ("_orig_mod", "module") else name
+
+
+@not_compiled
+def _locate() -> tuple[str, str]:
+    """What this raises is raised in the program, after the operator."""
+    try:
+        return unseen(_search, sys._getframe().f_back)
+    except Exception as error:
+        if process.is_interruption(error):
+            raise
+        return "", ""
+
+
+def start() -> None:
+    if os.environ.get("REPRO_RECORD_OPS"):
+        version = re.match(r"\d+\.\d+\.\d+", torch.__version__)
+        _native.start_trace(version[0] if version else "", _locate)
+        # An operator must not call back into an interpreter that is shutting down.
+        atexit.register(_native.stop_trace, False)

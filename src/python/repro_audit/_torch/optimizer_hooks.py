@@ -1,0 +1,163 @@
+"""Finds optimizers with their schedulers and loss scalers, and the moments before and after each update."""
+
+import dataclasses
+import functools
+import sys
+import threading
+import weakref
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+from torch.optim import Optimizer, lr_scheduler
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from repro_audit._core import process
+from repro_audit._core.looking import attribute, is_a, own_attributes
+from repro_audit._torch.adapter import Adapter
+from repro_audit._torch.dynamo import is_traced, not_compiled
+from repro_audit._torch.wrapping import follow, in_between, safely, tell
+
+
+@dataclasses.dataclass
+class _Step:
+    """A call of an optimizer's `step` that is under way. One that raises is left behind, so it holds nothing."""
+
+    optimizer: weakref.ref[Optimizer]
+    frame: tuple[int, CodeType]  # its id and code
+    inner: list[weakref.ref[Optimizer]] = dataclasses.field(default_factory=list)
+    gradients_taken: bool = False
+
+
+class _Thread(threading.local):
+    step: _Step | None = None
+    scaler: dict[str, Any] | None = None  # its state, from when it is asked to step until the optimizer does
+
+
+_thread = _Thread()
+
+
+def _take_gradients(adapter: Adapter, step: _Step) -> None:
+    optimizer = step.optimizer()
+    if step.gradients_taken or optimizer is None:
+        return
+    step.gradients_taken = True
+    scaler, _thread.scaler = _thread.scaler or {}, None
+    # A fused optimizer is called even for a step that the scaler skips.
+    if scaler and vars(optimizer).get("found_inf"):
+        scaler["skipped"] = True
+    adapter.before_update(optimizer, scaler)
+
+
+def _is_within(frame: FrameType | None, step: _Step) -> bool:
+    while frame is not None and (id(frame), frame.f_code) != step.frame:
+        frame = frame.f_back
+    return frame is not None
+
+
+def _enter_step(optimizer: Optimizer, args: Any, kwargs: Any, frame: FrameType) -> tuple[Any, Any] | None:
+    # A step that raises never reaches the second hook, so the stack says whether one is still under way.
+    if _thread.step is not None and _is_within(frame.f_back, _thread.step):
+        _thread.step.inner.append(weakref.ref(optimizer))
+        return None
+    _thread.step = None
+    if not process.is_active():
+        return None
+    step = _thread.step = _Step(weakref.ref(optimizer), (id(frame), frame.f_code))
+    closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+    if not callable(closure):
+        tell(_take_gradients, step)
+        return None
+
+    @in_between
+    def watched_closure(*inner_args: Any, **inner_kwargs: Any) -> Any:
+        loss = closure(*inner_args, **inner_kwargs)
+        if not is_traced():
+            tell(_take_gradients, step)
+        return loss
+
+    tell(Adapter.add_optimizer, optimizer)
+    watched_closure.__dict__.update(own_attributes(closure))
+    if "closure" in kwargs:
+        return args, kwargs | {"closure": watched_closure}
+    return (args[0], watched_closure, *args[2:]), kwargs
+
+
+def _leave_step(optimizer: Optimizer, frame: FrameType) -> None:
+    step = _thread.step
+    if step is not None and step.frame == (id(frame), frame.f_code):
+        _thread.step = None
+        tell(_take_gradients, step)
+        tell(Adapter.after_update, optimizer, [found for inner in step.inner if (found := inner()) is not None])
+
+
+@not_compiled
+def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
+    return None if is_traced() else safely(_enter_step, optimizer, args, kwargs, sys._getframe(1))
+
+
+@not_compiled
+def _after_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+    if not is_traced():
+        safely(_leave_step, optimizer, sys._getframe(1))
+
+
+def _skipped_step(adapter: Adapter, optimizer: Optimizer, scaler: dict[str, Any]) -> None:
+    adapter.before_update(optimizer, scaler | {"skipped": True})
+    adapter.after_update(optimizer)
+
+
+def _read_scaler(_: Adapter, scaler: torch.amp.GradScaler) -> None:
+    _thread.scaler = scaler.state_dict() or None
+
+
+def _wrap_scaler() -> None:
+    original = torch.amp.GradScaler.step
+
+    @in_between
+    @functools.wraps(original)
+    def step(self: torch.amp.GradScaler, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        if is_traced():
+            return original(self, optimizer, *args, **kwargs)
+        tell(_read_scaler, self)
+        try:
+            result = original(self, optimizer, *args, **kwargs)
+            if _thread.scaler is not None and is_a(optimizer, Optimizer):
+                tell(_skipped_step, optimizer, _thread.scaler)
+            return result
+        finally:
+            _thread.scaler = None
+
+    process.stand_in(torch.amp.GradScaler, "step", step)
+
+
+def add_scheduler(adapter: Adapter, scheduler: Any) -> None:
+    optimizer = attribute(scheduler, "optimizer")
+    if optimizer is None:
+        return
+    # Lightning and Accelerate hand out wrappers, and step the optimizer inside.
+    while is_a(inner := attribute(optimizer, "_optimizer", attribute(optimizer, "optimizer")), Optimizer):
+        optimizer = inner
+    if is_a(optimizer, Optimizer):
+        schedulers = adapter.add_optimizer(optimizer).schedulers
+        schedulers[:] = [known for known in schedulers if known() is not None and known() is not scheduler]
+        schedulers.append(weakref.ref(scheduler))
+
+
+def _set_state(scheduler: Any, state: dict[str, Any]) -> None:
+    """What unpickling does where a class has no such method."""
+    vars(scheduler).update(state)
+
+
+def install() -> None:
+    _wrap_scaler()
+    register_optimizer_step_pre_hook(_before_step)
+    register_optimizer_step_post_hook(_after_step)
+    follow(Optimizer, "add_param_group", Adapter.on_optimizer_changed)
+    follow(Optimizer, "__setstate__", Adapter.on_optimizer_changed)
+    if not hasattr(lr_scheduler.LRScheduler, "__setstate__"):
+        lr_scheduler.LRScheduler.__setstate__ = _set_state
+    follow(lr_scheduler.LRScheduler, "__setstate__", add_scheduler)
+    # These three don't call their base's constructor.
+    for name in ("LRScheduler", "ReduceLROnPlateau", "SequentialLR", "ChainedScheduler"):
+        follow(getattr(lr_scheduler, name), "__init__", add_scheduler)

@@ -1,0 +1,97 @@
+"""Optimizers and their schedulers, recorded under the names that LibTorch's have."""
+
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from repro_audit._core import values
+from repro_audit._core.looking import is_a
+from repro_audit._native import Channel, Step
+
+# These choose a kernel, and are leads.
+_IMPLEMENTATION = ("foreach", "fused", "capturable")
+_NOT_SETTINGS = {"params", "param_names", "initial_lr", *_IMPLEMENTATION}
+# LibTorch has none of these, so they are recorded only where they change something.
+_ONLY_WHEN_SET = {"maximize", "differentiable", "decoupled_weight_decay"}
+_INTEGERS = {"max_iter", "max_eval", "history_size"}
+
+
+def _as_count(value: object) -> int | None:
+    if isinstance(value, torch.Tensor) and value.dim() == 0 and not value.is_meta:
+        value = value.tolist()  # unlike item(), no operator
+    return int(value) if isinstance(value, int | float) and float(value).is_integer() else None
+
+
+def _record_hyperparameters(step: Step, optimizer: Optimizer) -> None:
+    name = type(optimizer).__name__
+    step.text(Channel.setting, "optimizer", name.encode())
+    for index, group in enumerate(optimizer.param_groups):
+        prefix = f"group{index}." if index else ""
+        for key, value in group.items():
+            if key in _NOT_SETTINGS or value is None:
+                continue
+            if key in _ONLY_WHEN_SET and (not value or (key, name) == ("decoupled_weight_decay", "AdamW")):
+                continue
+            for leaf_name, leaf in values.leaves(f"{prefix}{key}", value):
+                # A weight decay of 0 is one of 0.0.
+                number = float(leaf) if type(leaf) is int and key not in _INTEGERS else leaf
+                values.record_seen(step, Channel.setting, leaf_name, number)
+
+
+def implementation(optimizer: Optimizer) -> str:
+    chosen = {f"{key}={group[key]}" for group in optimizer.param_groups for key in _IMPLEMENTATION if group.get(key)}
+    return ", ".join(sorted(chosen)) or "default"
+
+
+def _record_schedulers(step: Step, schedulers: list[weakref.ref[Any]]) -> None:
+    """Their public numbers and words. Private ones differ harmlessly where a scheduler is rebuilt, and not loaded."""
+    living = [scheduler for reference in schedulers if (scheduler := reference()) is not None]
+    for index, scheduler in enumerate(living):
+        prefix = f"scheduler{index or ''}"
+        step.text(Channel.setting, prefix, type(scheduler).__name__.encode())
+        for key, value in vars(scheduler).items():
+            if key[0] == "_" or key == "verbose" or not is_a(value, (int, float, str, list, tuple)):
+                continue
+            for name, leaf in values.leaves(f"{prefix}.{key}", value):
+                if is_a(leaf, (int, float, str)):
+                    values.record_seen(step, Channel.setting, name, leaf)
+
+
+class SeenOptimizer:
+    """Answers the state machine, which reads the parameters and their state's tensors itself. It keeps none alive."""
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        self.get: Any = weakref.ref(optimizer)
+        self.id = 0  # the state machine's
+        self.schedulers: list[weakref.ref[Any]] = []
+        self.scaler: Mapping[str, object] = {}  # the state of the loss scaler that makes the update under way
+
+    def count(self, expected: int | None) -> int | None:
+        counts = []
+        for state in self.get().state.values():
+            value = state.get("step") if isinstance(state, dict) else None
+            # Reading a fused optimizer's counts would wait for the GPU, so it is done once.
+            if expected is not None and isinstance(value, torch.Tensor) and not value.is_cpu:
+                return expected
+            if (count := _as_count(value)) is not None:
+                # No count rises faster than the updates, so the others need not be read.
+                if count == expected:
+                    return count
+                counts.append(count)
+        return max(counts, default=None)
+
+    def record_settings(self, step: Step) -> None:
+        _record_hyperparameters(step, self.get())
+        _record_schedulers(step, self.schedulers)
+        for key, value in self.scaler.items():
+            values.record_leaf(step, Channel.setting, "scaler." + key.lstrip("_"), value)
+
+    def record_other_state(self, step: Step, parameter: str, key: object, value: object) -> None:
+        # LBFGS's `al` is scratch space.
+        if key != "al":
+            count = _as_count(value) if key == "step" else None
+            for name, leaf in values.leaves(f"{parameter}.{key}", value if count is None else count):
+                values.record_leaf(step, Channel.optimizer, name, leaf)

@@ -1,0 +1,152 @@
+"""Torch's global state, read without changing it."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils import data
+
+from repro_audit import _native
+from repro_audit._core import generators
+from repro_audit._core.looking import attribute
+from repro_audit._core.recording import Recording
+from repro_audit._native import Step
+from repro_audit._torch.tensors import dtype_name
+
+
+def _on_off(flag: bool) -> str:
+    return "on" if flag else "off"
+
+
+def _precision(getter: Callable[[], str]) -> str:
+    try:
+        return getter()
+    except RuntimeError:
+        # The old getters raise once the program has set precision for each backend.
+        return "set for each backend"
+
+
+def rank_and_world() -> tuple[int, int] | None:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is None or not (distributed.is_available() and distributed.is_initialized()):
+        return None
+    return distributed.get_rank(), distributed.get_world_size()
+
+
+def autocast_state() -> str:
+    enabled = [device for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)]
+    return ", ".join(f"{device} {dtype_name(torch.get_autocast_dtype(device))}" for device in enabled) or "off"
+
+
+def _default_generator(device: torch.device) -> torch.Generator | None:
+    found = getattr(getattr(torch, device.type, None), "default_generators", ())
+    return found[device.index or 0] if found else None
+
+
+_FLAGS = (
+    _native.openmp_threads,
+    _native.flushes_denormals,
+    torch.get_default_dtype,
+    torch._C._get_mkldnn_enabled,
+    torch._C._get_deterministic_algorithms,
+    torch._C._get_deterministic_algorithms_warn_only,
+    torch._C._get_cudnn_enabled,
+    torch._C._get_cudnn_benchmark,
+    torch._C._get_cudnn_deterministic,
+    torch._C._get_cudnn_allow_tf32,
+    torch._C._get_float32_matmul_precision,
+)
+
+
+def _changeable_state() -> object:
+    """Equal for as long as `_record_settings` would record the same, and much quicker to get."""
+    try:
+        return [read() for read in _FLAGS]
+    except RuntimeError:
+        return object()
+
+
+def _record_settings(step: Step, devices: list[torch.device]) -> None:
+    deterministic = _on_off(torch.are_deterministic_algorithms_enabled())
+    warn_only = deterministic == "on" and torch.is_deterministic_algorithms_warn_only_enabled()
+    # torch.get_num_threads() would also set up this thread's pool, and so could change what the program gets.
+    threads = _native.openmp_threads() if torch._C.has_openmp else None
+    facts = {
+        "torch": str(torch.__version__).partition("+")[0],
+        "device": devices[0].type if devices else "cpu",
+        "threads": str(threads or torch.get_num_threads()),
+        "cpu_dispatch": torch.backends.cpu.get_cpu_capability(),
+        "onednn": _on_off(torch._C._has_mkldnn and torch._C._get_mkldnn_enabled()),
+        "deterministic": "warn only" if warn_only else deterministic,
+        "default_dtype": dtype_name(torch.get_default_dtype()),
+        "flush_denormal": _on_off(_native.flushes_denormals()),
+        "matmul_precision": _precision(torch.get_float32_matmul_precision),
+    }
+    if place := rank_and_world():
+        facts["world_size"] = str(place[1])
+    if any(device.type == "cuda" for device in devices):
+        cudnn = torch.backends.cudnn
+        facts |= {
+            "gpu": torch.cuda.get_device_name(devices[0]),
+            "cuda": str(torch.version.cuda),
+            "cudnn": str(cudnn.version()) if cudnn.enabled else "off",
+            "cudnn_benchmark": _on_off(cudnn.benchmark),
+            "cudnn_deterministic": _on_off(cudnn.deterministic),
+            "cudnn_tf32": _precision(lambda: _on_off(cudnn.allow_tf32)),
+        }
+    for key, value in facts.items():
+        step.environment(key, value)
+
+
+class Runtime:
+    """What one stream has seen of it: devices with their generators, the compiler, and the loader."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.compiled = False
+        self._recording = recording
+        self._devices: list[torch.device] = []
+        self._latest_loader: dict[str, str] = {}
+        self._loader: dict[str, str] = {}  # the latest before a forward, and so no evaluation's
+        self._recorded: object = None
+        self._watch("torch.cpu", torch.default_generator)
+
+    def _watch(self, name: str, generator: torch.Generator) -> None:
+        self._recording.generators.setdefault(name, lambda step, key: generators.record_torch(step, key, generator))
+
+    def note_device(self, tensor: torch.Tensor) -> None:
+        """Asking for a device's generator starts that device, so it waits until a tensor has been seen there."""
+        if tensor.is_cpu or tensor.is_meta or tensor.device in self._devices:
+            return
+        if generator := _default_generator(tensor.device):
+            self._watch(_native.device_generator(tensor.device.type, len(self._devices)), generator)
+        self._devices.append(tensor.device)
+
+    def note_loader(self, loader: "data.DataLoader[Any]") -> None:
+        self._latest_loader = {
+            "loader.batch_size": str(loader.batch_size),
+            "loader.workers": str(loader.num_workers),
+            "loader.sampler": type(loader.sampler).__name__,
+            "loader.drop_last": str(loader.drop_last).lower(),
+        }
+        known = {data.SequentialSampler: False, data.RandomSampler: True}
+        shuffles = known.get(type(loader.sampler), attribute(loader.sampler, "shuffle"))
+        if type(shuffles) is bool:
+            self._latest_loader["loader.shuffle"] = str(shuffles).lower()
+
+    def on_forward(self) -> None:
+        self._loader = self._latest_loader
+
+    def record(self) -> Step:
+        is_first = not self._recording.writer.steps
+        if is_first:
+            self._recording.record_environment()
+        step = self._recording.training.environment_step()
+        state = _changeable_state(), len(self._devices), self.compiled, self._loader
+        if state != self._recorded or is_first:
+            self._recorded = state
+            _record_settings(step, self._devices)
+            step.environment("compiled", "on" if self.compiled else "off")
+            for key, value in self._loader.items():
+                step.environment(key, value)
+        return step

@@ -1,0 +1,170 @@
+"""Describes torch's tensors to the core: where their values lie, and in what order."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import torch
+
+from repro_audit import _native
+from repro_audit._core import process
+
+if TYPE_CHECKING:
+    from repro_audit._native import _Piece, _Place, _Tensor
+
+# The most that is copied at once, from a device or out of a lazy view.
+_PIECE_BYTES = 8 << 20
+
+_SPARSE = {
+    torch.sparse_csr: ("SparseCsr", "crow_indices", "col_indices"),
+    torch.sparse_bsr: ("SparseBsr", "crow_indices", "col_indices"),
+    torch.sparse_csc: ("SparseCsc", "ccol_indices", "row_indices"),
+    torch.sparse_bsc: ("SparseBsc", "ccol_indices", "row_indices"),
+}
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+
+class UnreadableError(Exception):
+    pass
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype)[len("torch.") :]
+
+
+def _is_lazy_view(tensor: torch.Tensor) -> bool:
+    return tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
+
+
+def _in_host_memory(tensor: torch.Tensor) -> bool:
+    return tensor.is_cpu and not _is_lazy_view(tensor)
+
+
+def _piece(tensor: torch.Tensor) -> "_Piece":
+    shape, strides = tensor.shape, tensor.stride()
+    if tensor.numel() == 0:
+        return 0, shape, strides
+    # Sharding libraries shrink a tensor's storage to nothing and leave its shape.
+    last = tensor.numel() - 1 if tensor.is_contiguous() else sum((n - 1) * s for n, s in zip(shape, strides))
+    address = tensor.data_ptr()
+    if not address or (tensor.storage_offset() + last + 1) * tensor.element_size() > tensor.untyped_storage().nbytes():
+        raise UnreadableError("its memory has been freed")
+    return address, shape, strides
+
+
+def _copied_pieces(tensor: torch.Tensor) -> "Iterator[_Piece]":
+    size = tensor.numel() * tensor.element_size()
+    if _in_host_memory(tensor):
+        yield _piece(tensor)
+    elif tensor.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise UnreadableError("a copy would break the CUDA graph that is being captured")
+    elif size <= _PIECE_BYTES:
+        copy = (tensor.clone() if tensor._is_zerotensor() else tensor).cpu().resolve_conj().resolve_neg()
+        yield _piece(copy)
+    elif len(tensor) == 1:
+        yield from _copied_pieces(tensor[0])
+    else:
+        for part in tensor.split(max(1, _PIECE_BYTES * len(tensor) // size)):
+            yield from _copied_pieces(part)
+
+
+def _dense(tensor: torch.Tensor, layout: str = "") -> "_Tensor":
+    notes = [layout] if layout else []
+    if not tensor.is_cpu:
+        notes.append(tensor.device.type)
+    if not tensor.is_contiguous():
+        notes.append(_native.describe_strides(tensor.shape, tensor.stride()))
+    # The generator keeps the tensor alive for as long as its address is in use.
+    pieces = _copied_pieces(tensor if _in_host_memory(tensor) else tensor.detach())
+    return dtype_name(tensor.dtype), tensor.element_size(), tensor.shape, ", ".join(notes), 0, pieces
+
+
+def _parts(whole: torch.Tensor, values: torch.Tensor, layout: str, parts: list[torch.Tensor]) -> "_Tensor":
+    """The values under the whole's shape, with all else in the structure."""
+    dtype, size, _, _, _, pieces = _dense(values)
+    return dtype, size, whole.shape, layout, _native.structure_of(layout, [describe(part) for part in parts]), pieces
+
+
+def _quantized(tensor: torch.Tensor) -> "_Tensor":
+    name = dtype_name(tensor.dtype)
+    if tensor.qscheme() == torch.per_tensor_affine:
+        scales = torch.tensor([tensor.q_scale(), tensor.q_zero_point()], dtype=torch.float64, device="cpu")
+        return _parts(tensor, tensor.int_repr(), name, [scales])
+    scales_and_zeros = [tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()]
+    return _parts(tensor, tensor.int_repr(), f"{name} along {tensor.q_per_channel_axis()}", scales_and_zeros)
+
+
+def _nested(tensor: torch.Tensor) -> "_Tensor":
+    parts = tensor.detach().unbind()
+    sizes = torch.tensor([size for part in parts for size in part.shape], dtype=torch.int64, device="cpu")
+    pieces = (piece for part in parts for piece in _copied_pieces(part))
+    structure = _native.structure_of("nested", [describe(sizes)])
+    return dtype_name(tensor.dtype), tensor.element_size(), (len(parts),), "nested", structure, pieces
+
+
+def _wrapper(tensor: torch.Tensor) -> "_Tensor":
+    """A subclass that has no memory of its own."""
+    # A DTensor. Its full_tensor() would be a collective, and could hang.
+    if isinstance(local := getattr(tensor, "_local_tensor", None), torch.Tensor):
+        dtype, size, shape, layout, structure, pieces = describe(local)
+        return dtype, size, shape, ", ".join(filter(None, ["shard", layout])), structure, pieces
+    if not hasattr(tensor, "__tensor_flatten__"):
+        raise UnreadableError(f"a {type(tensor).__name__} does not show its values")
+    first, *others = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+    dtype, size, shape, _, structure, pieces = describe(first)
+    layout = type(tensor).__name__
+    if others or structure:
+        structure ^= _native.structure_of(layout, [describe(other) for other in others])
+    return dtype, size, shape, layout, structure, pieces
+
+
+def describe(tensor: torch.Tensor) -> "_Tensor":
+    """Raises where the tensor cannot be read."""
+    if torch.nn.parameter.is_lazy(tensor):
+        return dtype_name(tensor.dtype), tensor.element_size(), (0,), "not yet initialized", 0, ()
+    if tensor.is_meta:
+        raise UnreadableError("a tensor on the meta device has no values")
+    if tensor.is_nested:
+        return _nested(tensor)
+    if type(tensor) not in PLAIN_TYPES and type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return _wrapper(tensor)
+    if tensor.is_quantized:
+        return _quantized(tensor)
+    if tensor.layout is torch.strided:
+        return _dense(tensor)
+    plain = tensor.detach()
+    if tensor.layout is torch.sparse_coo:
+        merged = plain.coalesce()
+        return _parts(plain, merged.values(), "Sparse", [merged.indices()])
+    if tensor.layout in _SPARSE:
+        layout, *indices = _SPARSE[tensor.layout]
+        return _parts(plain, plain.values(), layout, [getattr(plain, method)() for method in indices])
+    return _dense(plain.to_dense(), "Mkldnn")
+
+
+def _is_on_gpu(tensor: torch.Tensor) -> bool:
+    return tensor.is_cuda
+
+
+def _current_stream(tensor: torch.Tensor) -> tuple[int, int]:
+    return tensor.get_device(), torch._C._cuda_getCurrentRawStream(tensor.get_device())
+
+
+def _place_of(tensor: torch.Tensor) -> "_Place | None":
+    """None where its values do not lie plainly in its memory."""
+    tensor = getattr(tensor, "_local_tensor", tensor)
+    if type(tensor) not in PLAIN_TYPES or tensor.layout is not torch.strided or _is_lazy_view(tensor):
+        return None
+    address, _, strides = _piece(tensor)
+    device, stream = _current_stream(tensor)
+    return (device, address, strides, stream, tensor) if address else None
+
+
+def for_the_core(tensor: torch.Tensor) -> "tuple[_Tensor, _Place | None] | str":
+    """Or else the reason why it cannot be read."""
+    try:
+        described = describe(tensor)
+        return described, _place_of(tensor) if _is_on_gpu(tensor) and not described[4] else None
+    except (UnreadableError, RuntimeError, TypeError) as error:
+        if process.is_interruption(error):
+            raise
+        return str(error)

@@ -1,0 +1,168 @@
+#include "python/training.hpp"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstdlib>
+
+#include "python/sources.hpp"
+#include "record/training.hpp"
+
+namespace repro::python {
+namespace {
+
+using record::Handle;
+using record::ModelId;
+using record::StreamWriter;
+using record::Training;
+
+/// Tensors are read here, and all else is asked of the Python objects that own this. So it holds those weakly.
+class PythonTraining final : private record::Framework {
+ public:
+  PythonTraining(nb::handle recording, record::Setup setup) : machine(*this, std::move(setup)), recording_(recording) {}
+
+  Held held;
+  Training machine;
+
+ private:
+  std::optional<record::Contiguous> contiguous(Handle tensor) override { return python::contiguous(object_of(tensor)); }
+  record::Tensor describe(Handle tensor) override { return python::describe(object_of(tensor)); }
+  bool requires_gradient(Handle tensor) override { return python::requires_gradient(object_of(tensor)); }
+  std::optional<Version> version(Handle tensor) override { return version_of(object_of(tensor)); }
+  bool is_lazy(Handle tensor) override { return python::is_lazy(object_of(tensor)); }
+
+  Handle gradient(Handle tensor) override {
+    const auto found = gradient_of(object_of(tensor));
+    return found.is_none() ? nullptr : held.hold(found);
+  }
+
+  void look_at_models() override {
+    if (!adapter().is_none()) adapter().attr("look_at_models")();
+  }
+
+  void find_models(std::span<const Handle> parameters) override {
+    nb::list tensors;
+    for (const auto* parameter : parameters) tensors.append(object_of(parameter));
+    adapter().attr("find_models")(tensors);
+  }
+
+  void record_generators(record::Step& step, bool with_leads) override {
+    recording_().attr("record_generators")(nb::cast(&step, nb::rv_policy::reference), with_leads);
+  }
+
+  std::string autocast() override { return nb::cast<std::string>(adapter().attr("autocast")()); }
+
+  nb::object adapter() { return recording_().attr("adapter"); }
+
+  nb::weakref recording_;
+};
+
+using Self = PythonTraining&;
+using Strings = std::vector<std::string>;
+
+void construct(PythonTraining* self, nb::handle recording, std::string role, std::string method,
+               std::filesystem::path path, bool overwrite, bool full_detail, std::int64_t every, const Strings& include,
+               const Strings& exclude) {
+  const bool takes_operators = role != "driver";
+  record::Options options{full_detail, every, log::patterns_in(include), log::patterns_in(exclude)};
+  new (self) PythonTraining(recording, {std::move(role), std::move(method), record::find_wrapper(), std::move(path),
+                                        overwrite, std::move(options), takes_operators});
+}
+
+template <typename Result, typename... Arguments>
+auto event(Result (Training::*method)(Arguments...)) {
+  return [method](Self self, Arguments... arguments) {
+    const Held::Event event(self.held);
+    return (self.machine.*method)(arguments...);
+  };
+}
+
+auto adding(ModelId (Training::*method)(std::unique_ptr<record::ModelSource>, std::string_view)) {
+  return [method](Self self, nb::handle model, std::string_view name) {
+    const Held::Event event(self.held);
+    return (self.machine.*method)(model_source(model, self.held), name);
+  };
+}
+
+void part_gone(Self self, ModelId model, const nb::list& tensors) {
+  const Held::Event event(self.held);
+  std::vector<Handle> handles;
+  for (const nb::handle tensor : tensors) handles.push_back(tensor.ptr());
+  self.machine.part_gone(model, handles);
+}
+
+void after_update(Self self, record::OptimizerId optimizer, const nb::list& inner) {
+  const Held::Event event(self.held);
+  std::vector<std::shared_ptr<record::OptimizerSource>> sources;
+  for (const nb::handle seen : inner) sources.push_back(optimizer_source(seen, self.held));
+  self.machine.after_update(optimizer, sources);
+}
+
+std::optional<ModelId> owner(Self self, nb::handle tensor) {
+  const auto* model = self.machine.owner(tensor.ptr());
+  return model ? std::optional(model->id) : std::nullopt;
+}
+
+/// The stream outlives the interpreter, since only exit() knows the exit status.
+void end_at_exit(Self self) {
+  using Shared = std::shared_ptr<StreamWriter>;
+  on_exit([](int status, void* writer) { (*static_cast<Shared*>(writer))->end(status == 0); },
+          new Shared(self.machine.shared_writer()));
+}
+
+}  // namespace
+
+void bind_training(nb::module_& module) {
+  constexpr auto internal = nb::rv_policy::reference_internal;
+  nb::class_<StreamWriter>(module, "Writer")
+      .def_prop_ro("recording", &StreamWriter::recording)
+      .def_prop_ro("is_open", &StreamWriter::is_open)
+      .def_prop_ro("begun", &StreamWriter::begun)
+      .def_prop_ro("is_at_limit", &StreamWriter::is_at_limit)
+      .def_prop_ro("steps", &StreamWriter::steps)
+      .def("suggest_role", &StreamWriter::suggest_role)
+      .def("open", &StreamWriter::open)
+      .def("open_or_stop", &StreamWriter::open_or_stop)
+      .def("initial", &StreamWriter::initial, internal)
+      .def("current", &StreamWriter::current, internal)
+      .def("begin", &StreamWriter::begin)
+      .def("launch", &StreamWriter::launch)
+      .def("end", &StreamWriter::end)
+      .def("stop", &StreamWriter::stop)
+      .def("discard", &StreamWriter::discard);
+
+  nb::class_<PythonTraining>(module, "Training")
+      .def("__init__", construct)
+      .def_prop_ro("writer", [](Self self) { return &self.machine.writer(); })
+      .def_prop_ro("is_in_step", [](Self self) { return self.machine.is_in_step(); })
+      .def_prop_ro("has_new_parameters", [](Self self) { return self.machine.has_new_parameters(); })
+      .def(
+          "environment_step", [](Self self) { return &self.machine.environment_step(); }, internal)
+      .def("owner", owner)
+      .def("add_module", adding(&Training::add_module))
+      .def("add_tensor", adding(&Training::add_tensor))
+      .def("watch", event(&Training::watch))
+      .def("models_changed", event(&Training::models_changed))
+      .def("model_gone", event(&Training::model_gone))
+      .def("part_gone", part_gone)
+      .def("add_optimizer",
+           [](Self self, nb::handle seen) { return self.machine.add_optimizer(optimizer_source(seen, self.held)); })
+      .def("optimizer_changed", event(&Training::optimizer_changed))
+      .def("find_optimized_models", event(&Training::find_optimized_models))
+      .def("set_up", event(&Training::set_up))
+      .def("forward", event(&Training::forward))
+      .def("model_runs", event(&Training::model_runs))
+      .def("backward", event(&Training::backward))
+      .def("before_update", event(&Training::before_update))
+      .def("after_update", after_update)
+      .def("gradients_by_hand", [](Self self) { event (&Training::gradients_by_hand)(self, std::nullopt); })
+      .def("update_by_hand", event(&Training::update_by_hand))
+      .def("report", event(&Training::report))
+      .def("end", event(&Training::end))
+      .def("end_at_exit", end_at_exit);
+}
+
+}  // namespace repro::python

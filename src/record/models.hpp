@@ -1,0 +1,82 @@
+// The models of one stream, and the names of their tensors.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <unordered_map>
+
+#include "record/framework.hpp"
+
+namespace repro::record {
+
+/// Numbered in the order that they come. No number is used twice.
+using ModelId = std::uint64_t;
+
+struct Model;
+
+/// A weight or buffer under its name in the log. It stays the same when its model puts another tensor in its place.
+struct NamedTensor {
+  NamedTensor(Model& owner, const std::string& name, bool is_buffer);
+
+  Model* model;  // null once that has lost it
+  Handle tensor = nullptr;
+  std::size_t member = 0;
+  bool is_owner = false;                          // its tensor is recorded under this name
+  std::uint64_t last_pass = 0;                    // so that a pass over a list takes it once
+  std::optional<Framework::Version> hashed_at{};  // where it is frozen
+  Slot value;
+  Slot gradient;
+  std::vector<Slot> optimizer_state{};
+};
+
+struct Model {
+  ModelId id;
+  std::string prefix;
+  std::unique_ptr<ModelSource> source;
+  bool watched = false;     // recorded at every step
+  bool active = false;      // runs or is updated in the step under way; any other model is recorded only then
+  bool mode_taken = false;  // in the forward under way
+  std::vector<std::shared_ptr<NamedTensor>> tensors{};  // one for each member
+};
+
+class Models {
+ public:
+  /// `forget` is told each name that no model has any more.
+  explicit Models(std::function<void(const std::string&)> forget) : forget_(std::move(forget)) {}
+
+  /// With no name, it is numbered.
+  Model& add_module(std::unique_ptr<ModelSource> source, std::string_view name);
+  Model& add_tensor(std::unique_ptr<ModelSource> source, std::string_view name);
+  void remove(ModelId id);
+  /// Leaves it out from now on, and does not count its name as lost.
+  void release(NamedTensor& named);
+  /// Where no model is left, the next is the first again.
+  void remove_unwatched();
+
+  std::map<ModelId, Model>& all() { return models_; }
+  /// A tied tensor has the name of the first place that held it. Null where no model holds it.
+  [[nodiscard]] const std::shared_ptr<NamedTensor>& find(Handle tensor) const;
+  /// Whether this is the name under which its tensor is recorded. The model must have been followed in this event.
+  bool is_first_name(const std::shared_ptr<NamedTensor>& named);
+
+  /// Catches up with the tensors that the model has now.
+  void follow(Model& model);
+  /// Follows all, and gives each tied tensor its first name anew.
+  void follow_all();
+
+ private:
+  Model& add(std::unique_ptr<ModelSource> source, std::string prefix);
+  std::string unique(std::string_view wanted);
+  void disown(NamedTensor& named);
+
+  std::function<void(const std::string&)> forget_;
+  std::map<ModelId, Model> models_;
+  std::unordered_map<Handle, std::shared_ptr<NamedTensor>> owners_;
+  std::set<std::string> names_;
+  ModelId next_id_ = 0;
+  int modules_ = 0;  // how many have been numbered
+  int tensors_ = 0;
+};
+
+}  // namespace repro::record

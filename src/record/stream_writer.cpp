@@ -1,0 +1,251 @@
+#include "record/stream_writer.hpp"
+
+#include <fmt/format.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+
+#include "common/system.hpp"
+#include "record/trace.hpp"
+#include "repro/error.hpp"
+
+namespace repro::record {
+namespace {
+
+/// Goes up in each forked child. Cheaper than getpid(), which would be called for every operator.
+unsigned fork_depth() {
+  static unsigned depth = 0;
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++depth; });
+  return depth;
+}
+
+Facts header_facts(const Setup& setup, const std::string& id, const std::string& role) {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  Facts facts{{"id", id},
+              {"role", role},
+              {"method", setup.method},
+              {"version", REPRO_VERSION},
+              {"format", std::to_string(log::format_version)},
+              {"launch", setup.wrapper ? setup.wrapper->folder.launch : ""},
+              {"host", host_name()},
+              {"process", std::to_string(getpid())},
+              {"process_start", std::to_string(process_start(getpid()).value_or(0))},
+              {"started", std::to_string(std::chrono::nanoseconds(now).count())},
+              {"attempt", environment_variable("TORCHELASTIC_RESTART_COUNT")}};
+  for (auto& option : setup.options.as_facts()) facts.push_back(std::move(option));
+  return facts;
+}
+
+}  // namespace
+
+StreamWriter::StreamWriter(Setup setup) : setup_(std::move(setup)), forks_(fork_depth()) {
+  if (setup_.wrapper) setup_.options.override_with(setup_.wrapper->options);
+  static std::atomic<std::uint64_t> logs = 0;
+  history_.log_id = ++logs;
+  history_.options = setup_.options;
+  history_.selection = Selection(setup_.options);
+}
+
+void StreamWriter::set_traced_step(std::int64_t step) const {
+  if (setup_.takes_operators && recording()) trace::set_step(step);
+}
+
+void StreamWriter::begin() {
+  if (!std::exchange(begun_, true)) set_traced_step(1);
+}
+
+void StreamWriter::suggest_role(std::string role) {
+  if (setup_.role.empty() && !opened_) setup_.role = std::move(role);
+}
+
+bool StreamWriter::inherited() const { return forks_ != fork_depth(); }
+
+bool StreamWriter::recording() const { return !stopped_ && !inherited(); }
+
+void StreamWriter::open() {
+  if (opened_) return;
+  const auto id = random_id();
+  const auto role = setup_.role.empty() ? default_role() : setup_.role;
+  if (setup_.wrapper) {
+    setup_.path = setup_.wrapper->folder.path /
+                  fmt::format("{}-{}-{}.h5", log::as_file_name(role), setup_.wrapper->folder.launch, id);
+  }
+  log::check_replaceable(setup_.path, setup_.overwrite, "set the option `force`");
+  if (std::ranges::any_of(log::recorded_files(log::parts_folder(setup_.path)), log::is_in_use))
+    log::throw_in_use(setup_.path);
+  Step header(history_);
+  for (const auto& [key, value] : header_facts(setup_, id, role)) header.text(Channel::header, key, value, Role::lead);
+  for (const auto& [key, value] : process_environment()) header.environment(key, value);
+  try {
+    history_.writer.open(setup_.path, role, header.seal());
+    if (log::has_content(setup_.path) && setup_.overwrite) {
+      earlier_log_.emplace(absolute(setup_.path));
+    } else if (std::error_code ignored; !history_.writer.publish(
+                   setup_.path, setup_.overwrite && exists(symlink_status(setup_.path, ignored)))) {
+      throw Error("another process created it meanwhile");
+    }
+    opened_ = true;
+  } catch (const Error& error) {
+    throw Error(fmt::format("cannot create {}: {}. Choose a path in a folder that exists, is writable and has space.",
+                            setup_.path.string(), error.what()));
+  }
+}
+
+void StreamWriter::open_or_stop() noexcept {
+  if (opened_ || !recording()) return;
+  try {
+    open();
+  } catch (const std::exception& error) {
+    stop(error.what());
+  }
+}
+
+void StreamWriter::close(Step& step, log::RecordKind kind, Update update) {
+  Closed record{kind, update, kind == log::RecordKind::start ? 0 : history_.steps + 1, 0};
+  if (setup_.takes_operators && trace::move_into(step, record.number)) record.flags |= log::is_traced;
+  if (kind == log::RecordKind::end_ok && is_at_limit()) record.flags |= log::is_cut;
+  if (kind == log::RecordKind::step && std::exchange(thinned_, false)) record.flags |= log::is_thinned;
+  if (!history_.defers) {
+    write(step, record);
+    return;
+  }
+  step.devices().send();
+  late_.emplace_back(std::exchange(step, Step(history_)), record);
+}
+
+void StreamWriter::write(Step& step, const Closed& record) {
+  auto& draft = step.seal();
+  auto& commit = draft.commit;
+  commit.kind = record.kind;
+  commit.flags |= record.flags;
+  commit.optimizer = record.update.optimizer;
+  commit.optimizer_step = std::clamp(record.update.count, -log::most_steps, log::most_steps);
+  if (record.kind != log::RecordKind::start) commit.weights = record.flags & log::is_thinned ? 0 : history_.weights_sum;
+  holds_values_ = holds_values_ || (commit.channels & ~(1U << static_cast<unsigned>(Channel::rng))) != 0;
+  history_.writer.commit(draft);
+  if (record.kind == log::RecordKind::step ? record.number == 1
+                                           : record.kind == log::RecordKind::end_ok && holds_values_ && !setup_.wrapper)
+    replace_earlier();
+}
+
+void StreamWriter::replace_earlier() {
+  if (setup_.wrapper) unlink(setup_.wrapper->folder.waiting_marker().c_str());
+  if (earlier_log_) history_.writer.publish(earlier_log_->path, /*overwrite=*/true);
+  earlier_log_.reset();
+}
+
+void StreamWriter::close_log() {
+  if (earlier_log_) warn(fmt::format("nothing was recorded, so {} still holds the earlier run.", setup_.path.string()));
+  earlier_log_.reset();
+  history_.writer.close();
+}
+
+void StreamWriter::write_late() {
+  for (auto& [step, record] : std::exchange(late_, {})) write(step, record);
+}
+
+void StreamWriter::launch() {
+  if (!history_.defers) return;
+  initial_.devices().launch();
+  current_.devices().launch();
+}
+
+void StreamWriter::settle() {
+  write_late();
+  initial_.settle();
+  current_.settle();
+}
+
+bool StreamWriter::rewind() {
+  const auto given = [&](Channel channel) { return current_.has(channel); };
+  if (!marked_ || history_.steps > 0 ||
+      std::ranges::any_of(
+          std::array{Channel::loss, Channel::gradient, Channel::output, Channel::config, Channel::metric}, given))
+    return false;
+  initial_ = std::move(*marked_);
+  marked_.reset();
+  current_ = Step(history_);
+  kept_for_end_.clear();
+  history_.weights.clear();
+  history_.weights_sum = 0;
+  history_.buffers.clear();
+  history_.generators.clear();
+  begun_ = false;
+  set_traced_step(0);
+  return true;
+}
+
+bool StreamWriter::begin_update(std::int64_t count) {
+  thinned_ = setup_.options.every > 1 && count % setup_.options.every != 0;
+  return !thinned_;
+}
+
+void StreamWriter::forget_weight(std::string_view name) {
+  settle();
+  if (const auto term = history_.weights.extract(digest::hash_text(name))) history_.weights_sum -= term.mapped();
+}
+
+void StreamWriter::keep_for_end(Channel channel, std::string_view name, const Tensor& tensor, Role role) {
+  if (history_.selection.takes(channel, name)) kept_for_end_.push_back(current_.measure(channel, name, tensor, role));
+}
+
+void StreamWriter::commit(Update update) noexcept {
+  open_or_stop();
+  if (!recording()) return;
+  try {
+    begin();
+    launch();
+    write_late();
+    if (history_.steps == 0) close(initial_, log::RecordKind::start, {});
+    close(current_, log::RecordKind::step, update);
+    set_traced_step(++history_.steps + 1);
+  } catch (const std::exception& error) {
+    stop(error.what());
+  }
+}
+
+void StreamWriter::end(bool ok) noexcept {
+  open_or_stop();
+  if (!recording()) return;
+  try {
+    if (history_.steps == 0) close(initial_, log::RecordKind::start, {});
+    for (const auto& tensor : kept_for_end_) current_.add(tensor);
+    close(current_, ok ? log::RecordKind::end_ok : log::RecordKind::end_failed, {});
+    write_late();
+    close_log();
+    set_traced_step(0);
+    stopped_ = true;
+  } catch (const std::exception& error) {
+    stop(error.what());
+  }
+}
+
+void StreamWriter::stop(std::string_view cause) noexcept try {
+  if (!recording()) return;
+  stopped_ = true;
+  if (setup_.takes_operators) trace::give_up();
+  if (opened_) {
+    warn(fmt::format("recording to {} stopped after step {}: {}. Training goes on; the log will count as unfinished.",
+                     setup_.path.string(), history_.steps, cause));
+  } else {
+    warn(fmt::format("{}{} Training goes on, unrecorded.", cause, cause.ends_with('.') ? "" : "."));
+    if (setup_.wrapper) setup_.wrapper->folder.leave(log::Note::gap, cause);
+  }
+  close_log();
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): closing repeats the error that was just reported
+}
+
+void StreamWriter::discard() noexcept try {
+  if (!recording()) return;
+  stopped_ = true;
+  if (opened_ && !earlier_log_) unlink(setup_.path.c_str());
+  earlier_log_.reset();
+  history_.writer.close();
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the file is gone, and nothing in it was wanted
+}
+
+}  // namespace repro::record

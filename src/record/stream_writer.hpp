@@ -1,0 +1,136 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "log/replacing.hpp"
+#include "record/options.hpp"
+#include "record/process.hpp"
+#include "record/step.hpp"
+
+namespace repro::record {
+
+struct Setup {
+  std::string role;                // where empty, `default_role` when the log is created
+  std::string method;              // "attached" or "recorder"
+  std::optional<Wrapper> wrapper;  // where there is one, it decides the place
+  std::filesystem::path path;
+  bool overwrite = false;
+  Options options;
+  bool takes_operators = true;  // false for a stream that runs beside the one that trains
+};
+
+/// Which optimizer made an update, and its own count of updates.
+struct Update {
+  std::uint32_t optimizer = 0;
+  std::int64_t count = 0;
+};
+
+/// Writes the steps of one training process or trial to its log.
+///
+/// Only `open` throws. Any later failure warns once and stops the recording, which leaves a log with no end record.
+class StreamWriter {
+ public:
+  explicit StreamWriter(Setup setup);
+  StreamWriter(const StreamWriter&) = delete;
+  StreamWriter& operator=(const StreamWriter&) = delete;
+
+  /// Has an effect where the role is still empty, and the log not yet created.
+  void suggest_role(std::string role);
+  /// Creates the log now, and throws where it cannot. Without this call, the first commit creates it.
+  void open();
+  /// Like `open`, but a failure only stops the recording.
+  void open_or_stop() noexcept;
+
+  /// False after the end or a failure, and in a forked child.
+  [[nodiscard]] bool recording() const;
+  [[nodiscard]] bool is_open() const { return opened_; }
+  /// Whether this is a forked child's copy of its parent's stream.
+  [[nodiscard]] bool inherited() const;
+  [[nodiscard]] std::int64_t steps() const { return history_.steps; }
+  [[nodiscard]] const Setup& setup() const { return setup_; }
+
+  /// Step 0, which stays open until the first update: some of the initial state can be seen only then.
+  Step& initial() { return initial_; }
+  /// Where things go that happen now: step 0 until `begin`, and then the step under way.
+  Step& current() { return begun_ ? current_ : initial_; }
+  /// Call before giving the initial state, so that `rewind` can come back here.
+  void mark() {
+    initial_.settle();
+    marked_ = initial_;
+  }
+  /// Takes back step 0 and the forwards since, unless a loss or a value of the user's has come. Returns whether it did.
+  bool rewind();
+  /// Call on entering the first forward.
+  void begin();
+  [[nodiscard]] bool begun() const { return begun_; }
+
+  /// Call with the count that the coming update will have. Returns whether its gradients and state are wanted.
+  bool begin_update(std::int64_t count);
+  /// Whether --every passes over the update under way.
+  [[nodiscard]] bool is_thinned() const { return thinned_; }
+  /// Call before the program goes on, so that a GPU reads the tensors that were given as they are now.
+  void launch();
+  /// A step that a GPU is still hashing is written with the next one, so that the program need not wait.
+  void commit(Update update) noexcept;
+  /// Waits for all that a GPU is still hashing.
+  void settle();
+  /// Whether it has as many steps as --steps allows. The adapter then ends it, and the program.
+  [[nodiscard]] bool is_at_limit() const { return setup_.options.steps > 0 && history_.steps >= setup_.options.steps; }
+  /// For a name that the model no longer has. A run that is resumed from here finds this step by the weights it has.
+  void forget_weight(std::string_view name);
+
+  /// Hashes a tensor that is about to go, and adds it to the end record.
+  void keep_for_end(Channel channel, std::string_view name, const Tensor& tensor, Role role);
+  void end(bool ok) noexcept;
+
+  /// Warns, and stops recording for good.
+  void stop(std::string_view cause) noexcept;
+  /// Removes a log that has no steps, since something else records this process.
+  void discard() noexcept;
+
+ private:
+  void set_traced_step(std::int64_t step) const;
+  /// A record that is complete, and not yet written.
+  struct Closed {
+    log::RecordKind kind;
+    Update update;
+    std::int64_t number;
+    std::uint16_t flags;
+  };
+
+  void close(Step& step, log::RecordKind kind, Update update);
+  void write(Step& step, const Closed& record);
+  void write_late();
+  /// Call once this log holds something.
+  void replace_earlier();
+  void close_log();
+
+  /// A log that this one is to replace. Until then, this one has a temporary name.
+  struct EarlierLog {
+    explicit EarlierLog(std::filesystem::path absolute) : path(std::move(absolute)), claim(path) {}
+
+    std::filesystem::path path;
+    log::UseMark claim;
+  };
+
+  Setup setup_;
+  unsigned forks_;
+  History history_;
+  Step initial_{history_};
+  Step current_{history_};
+  std::vector<std::pair<Step, Closed>> late_;
+  std::optional<Step> marked_;
+  std::vector<Measured> kept_for_end_;
+  std::optional<EarlierLog> earlier_log_;
+  bool holds_values_ = false;  // other than generators
+  bool thinned_ = false;
+  bool opened_ = false;
+  bool begun_ = false;
+  bool stopped_ = false;
+};
+
+}  // namespace repro::record

@@ -1,0 +1,164 @@
+// A framework of a few floats, which feeds the state machine its events.
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "record/training.hpp"
+#include "repro/error.hpp"
+
+namespace repro::test {
+
+struct ToyTensor {
+  std::vector<float> values{1, 2, 3};
+  bool trains = true;
+  bool is_readable = true;
+  std::uint64_t version = 0;
+  std::shared_ptr<ToyTensor> gradient{};
+  std::array<std::int64_t, 1> shape{3};
+};
+using Toy = std::shared_ptr<ToyTensor>;
+
+inline Toy toy(float first = 1) { return std::make_shared<ToyTensor>(ToyTensor{{first, 2, 3}}); }
+
+/// A name that begins with "running" is a buffer's.
+struct ToyModel {
+  std::map<std::string, Toy> tensors;
+  std::string mode = "train";
+};
+
+struct ToyOptimizer final : record::OptimizerSource {
+  explicit ToyOptimizer(std::vector<Toy> its_parameters) : parameters(std::move(its_parameters)) {}
+
+  [[nodiscard]] bool is_gone() const override { return gone; }
+  [[nodiscard]] bool can_be_read() const override { return !gone; }
+  void list_parameters(std::vector<record::Handle>& list) override {
+    for (const auto& parameter : parameters) list.push_back(parameter.get());
+  }
+  std::optional<std::int64_t> count(std::optional<std::int64_t> /*expected*/) override { return own_count; }
+  void record_settings(record::Step& step) override { step.real(log::Channel::setting, "lr", 1); }
+  void read_state(record::Handle parameter, record::StateSink& sink) override {
+    if (const auto found = moments.find(parameter); found != moments.end()) sink.tensor("moment", found->second.get());
+  }
+
+  std::vector<Toy> parameters;
+  std::map<record::Handle, Toy> moments;
+  std::optional<std::int64_t> own_count;
+  record::OptimizerId id = 0;
+  bool gone = false;
+};
+
+class ToyProgram final : private record::Framework {
+ public:
+  explicit ToyProgram(const std::string& path, record::Options options = {})
+      : training(*this, {"main", "recorder", std::nullopt, path, true, std::move(options)}) {}
+
+  /// The machine learns of it only when it runs, or when an optimizer has its parameters.
+  ToyModel& make(std::map<std::string, Toy> tensors) {
+    return *models_.emplace_back(std::make_unique<ToyModel>(ToyModel{std::move(tensors)}));
+  }
+
+  record::ModelId id_of(ToyModel& model, std::string_view name = {}) {
+    if (!ids_.contains(&model)) ids_[&model] = training.add_module(std::make_unique<Source>(model), name);
+    return ids_.at(&model);
+  }
+
+  void drop(ToyModel& model) {
+    if (const auto known = ids_.extract(&model)) training.model_gone(known.mapped());
+    model.tensors.clear();
+  }
+
+  std::shared_ptr<ToyOptimizer> optimize(std::vector<Toy> parameters) {
+    if (training.set_up()) ids_.clear();
+    auto optimizer = std::make_shared<ToyOptimizer>(std::move(parameters));
+    optimizer->id = training.add_optimizer(optimizer);
+    return optimizer;
+  }
+
+  void run(ToyModel& model) {
+    training.find_optimized_models();
+    const auto id = id_of(model);
+    training.forward();
+    training.model_runs(id);
+  }
+
+  /// A backward pass and an update, which also adds `fault` to the first parameter that trains.
+  void update(ToyOptimizer& optimizer, float fault = 0) {
+    training.backward();
+    training.writer().current().real(log::Channel::loss, "loss", 1);
+    for (const auto& it : optimizer.parameters) it->gradient = it->trains ? toy(it->values[0] / 4) : nullptr;
+    training.before_update(optimizer.id);
+    for (const auto& it : optimizer.parameters) {
+      if (!it->trains) continue;
+      it->values[0] += 1 + std::exchange(fault, 0);
+      ++it->version;
+      optimizer.moments[it.get()] = toy(it->values[0] / 2);
+    }
+    if (optimizer.own_count) ++*optimizer.own_count;
+    training.after_update(optimizer.id);
+  }
+
+  void end() {
+    training.end();
+    training.writer().end(true);
+  }
+
+  record::Training training;
+  bool is_contiguous = true;
+
+ private:
+  struct Source final : record::ModelSource {
+    explicit Source(const ToyModel& its_model) : model(&its_model) {}
+
+    bool look() override {
+      const auto before = std::exchange(members, {});
+      for (const auto& [name, tensor] : model->tensors)
+        members.push_back({name, tensor.get(), name.starts_with("running")});
+      return !std::ranges::equal(
+          before, members, [](const Member& a, const Member& b) { return a.name == b.name && a.tensor == b.tensor; });
+    }
+    [[nodiscard]] bool holds(std::size_t member, record::Handle tensor) const override {
+      const auto found = model->tensors.find(members.at(member).name);
+      return found != model->tensors.end() && found->second.get() == tensor;
+    }
+    std::optional<std::string> mode() override { return model->mode; }
+
+    const ToyModel* model;
+  };
+
+  static const ToyTensor& of(record::Handle tensor) { return *static_cast<const ToyTensor*>(tensor); }
+  static record::Contiguous values_of(record::Handle it) {
+    return {&digest::float32, of(it).shape, of(it).values.data()};
+  }
+
+  std::optional<record::Contiguous> contiguous(record::Handle tensor) override {
+    return is_contiguous && of(tensor).is_readable ? std::optional(values_of(tensor)) : std::nullopt;
+  }
+  record::Tensor describe(record::Handle tensor) override {
+    if (!of(tensor).is_readable) throw Error("it is locked");
+    return record::host_tensor(values_of(tensor));
+  }
+  record::Handle gradient(record::Handle tensor) override { return of(tensor).gradient.get(); }
+  bool requires_gradient(record::Handle tensor) override { return of(tensor).trains; }
+  std::optional<Version> version(record::Handle tensor) override { return Version{of(tensor).version, tensor}; }
+  void look_at_models() override {}
+  void record_generators(record::Step& /*step*/, bool /*with_leads*/) override {}
+  std::string autocast() override { return "off"; }
+
+  void find_models(std::span<const record::Handle> parameters) override {
+    for (const auto* parameter : parameters) {
+      for (const auto& model : models_) {
+        if (std::ranges::any_of(model->tensors, [&](const auto& item) { return item.second.get() == parameter; }))
+          id_of(*model);
+      }
+    }
+  }
+
+  std::vector<std::unique_ptr<ToyModel>> models_;
+  std::map<const ToyModel*, record::ModelId> ids_;
+};
+
+}  // namespace repro::test
