@@ -26,8 +26,6 @@ void list(std::set<std::string>& names, std::string name) {
   if (names.size() < most_listed_omissions) names.insert(std::move(name));
 }
 
-bool is_cpp(const Timeline& stream) { return stream.environment_at(stream.last_step())["language"] == "c++"; }
-
 /// A renamed view has made it a lead.
 bool has_hidden_mode(const log::Record& record) {
   return std::ranges::any_of(
@@ -73,7 +71,7 @@ RecordComparer::RecordComparer(const Timeline& a, const Timeline& b, std::int64_
       ignore_(&ignore),
       omissions_(&omissions),
       recorded_alike_(unlike_options(a, b).empty()),
-      joins_forwards_(is_cpp(a) != is_cpp(b)),
+      joins_forwards_(a.is_cpp() != b.is_cpp()),
       excuses_(a, b, offset) {}
 
 bool RecordComparer::counts(const Entry& entry, Scope scope) {

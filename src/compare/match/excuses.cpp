@@ -35,7 +35,7 @@ Excuses::Excuses(const Timeline& a, const Timeline& b, std::int64_t offset)
   const auto& newer = (is_older(a) ? b : a).last();
   unread_ = newer.names_after(log::unread_lead);
   dropped_ = newer.names_after(log::dropped_lead);
-  older_is_cpp_ = older_->environment_at(older_->last_step())["language"] == "c++";
+  older_is_cpp_ = older_->is_cpp();
   older_has_more_modes_ = older_is_cpp_ && older_->last().header("method") == "attached" && older_->models().size() > 1;
 }
 

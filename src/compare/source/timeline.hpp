@@ -46,6 +46,7 @@ class Timeline {
   [[nodiscard]] log::CommitRow commit(std::int64_t step) const;
   [[nodiscard]] log::Record record(std::int64_t step) const;
   [[nodiscard]] log::Properties environment_at(std::int64_t step) const;
+  [[nodiscard]] bool is_cpp() const { return environment_at(last_step())["language"] == "c++"; }
   [[nodiscard]] bool draws_from(std::string_view generator) const;
 
   [[nodiscard]] const std::set<std::string_view>& models() const { return names().all(); }
