@@ -156,3 +156,4 @@ def test_a_baseline_with_several_models_gates_as_it_did(language, version):
     if language == "cpp":
         run(*check, *program_in(language), "other-noise", status=1)
         run(*check, *program_in(language), "late-change", status=1)
+        run(*check, *program_in(language), "dropped-change", status=1)

@@ -1,6 +1,7 @@
 #include "compare/match/excuses.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 namespace repro::compare {
 namespace {
@@ -17,6 +18,17 @@ bool is_within(std::string_view name, const std::set<std::string_view>& names) {
 
 bool is_of_a_model(const log::Key& key) {
   return !key.lead && (key.channel == Channel::weight || key.channel == Channel::buffer);
+}
+
+/// Whether the last value that the stream has under this entry's name is another.
+bool ends_otherwise(const Timeline& stream, const log::Entry& entry) {
+  for (auto step = stream.last_record(); step >= 0; --step) {
+    const auto record = stream.record(step);
+    for (const auto& it : record.entries | std::views::reverse) {
+      if (!it.key->lead && it.key->place == entry.key->place) return it.value != entry.value;
+    }
+  }
+  return false;
 }
 
 void add_models(std::set<std::string_view>& models, const Timeline& stream, const log::Record& record) {
@@ -84,6 +96,7 @@ bool Excuses::leaves_out(const log::Entry& entry, bool in_a, const log::Record& 
     return its_place && its_place->model == place->model;
   });
   if (other_has_the_model) return false;
+  if (older_is_cpp_ && at_end && &others == older_ && ends_otherwise(others, entry)) return false;
   return (older_is_cpp_ && (side.stream == older_) != at_end) || (at_end && is_done_with(side, place->model));
 }
 
