@@ -50,7 +50,7 @@ target_link_options(repro_core PRIVATE LINKER:-Bsymbolic LINKER:--version-script
 set_target_properties(repro_core PROPERTIES OUTPUT_NAME repro_core-${PROJECT_VERSION} LINKER_LANGUAGE CXX)
 
 # This lands in every child of a recorded command, so it must bring no library along. It suits any LibTorch.
-add_library(repro_preload MODULE libtorch/preload/loader.cpp libtorch/preload/preload.cpp)
+add_library(repro_preload MODULE libtorch/preload/environment.cpp libtorch/preload/loader.cpp libtorch/preload/preload.cpp)
 repro_guest_library(repro_preload ${REPRO_SUPPORT_DIR})
 target_compile_options(repro_preload PRIVATE -fno-exceptions -fasynchronous-unwind-tables)
 target_link_options(repro_preload PRIVATE -static-libstdc++ LINKER:--gc-sections)
@@ -120,7 +120,8 @@ target_link_libraries(repro_recorder PRIVATE repro_torch PUBLIC repro_core)
 target_include_directories(repro_recorder PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 set_target_properties(repro_recorder PROPERTIES EXPORT_NAME recorder)
 
-add_library(repro_attach MODULE libtorch/attach/attach.cpp libtorch/attach/catalog.cpp libtorch/attach/forward_finder.cpp)
+add_library(repro_attach MODULE libtorch/attach/attach.cpp libtorch/attach/catalog.cpp
+  libtorch/attach/evaluations.cpp libtorch/attach/forward_finder.cpp libtorch/attach/streams.cpp)
 repro_guest_library(repro_attach ${REPRO_SUPPORT_DIR}/torch-${Torch_VERSION})
 repro_use_torch(repro_attach)
 target_link_libraries(repro_attach PRIVATE repro_torch)

@@ -107,6 +107,8 @@ struct Difference {
   std::string label;                ///< The program's own name for the step.
   std::string channel;
   std::string name;
+  std::string module;     ///< What the program calls the model that was evaluated, or whose tensor this is.
+  std::int64_t call = 0;  ///< Which of the step's evaluations of that model, or of its saves; from 1.
   Kind kind = Kind::values;
   std::optional<Observation> a;
   std::optional<Observation> b;
@@ -151,6 +153,7 @@ struct StreamPair {
   bool end_compared = false;
   std::optional<std::int64_t> first_differing_step{};
   std::int64_t operators_compared = 0;
+  std::int64_t calls_compared = 0;  ///< Evaluations and saves, where neither stream has a step.
 };
 
 struct EnvironmentDifference {

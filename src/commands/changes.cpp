@@ -61,7 +61,11 @@ void add_arithmetic(Changes& changes, Environments& environments) {
        std::initializer_list<std::array<std::string, 3>>{{"kernel-choice", "onednn", "off"},
                                                          {"kernel-choice", "cudnn_benchmark", "off"},
                                                          {"kernel-choice", "deterministic", "on"},
+                                                         {"kernel-choice", "attention", "math"},
+                                                         {"kernel-choice", "blas", "cublas"},
                                                          {"precision", "matmul_precision", "highest"},
+                                                         {"precision", "onednn_precision", "ieee"},
+                                                         {"precision", "reduced_reductions", "off"},
                                                          {"precision", "cudnn_tf32", "off"},
                                                          {"precision", "flush_denormal", "off"}}) {
     if (!environments.differ(key) && !(key == "cudnn_benchmark" && environments.either(key, "on"))) continue;

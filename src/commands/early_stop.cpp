@@ -43,9 +43,12 @@ bool EarlyStop::look() try {
   if (reference_ && has_settled_names(live)) {
     auto options = options_->comparing;
     options.progress = {};
-    const auto report = compare::compare_runs(*reference_, live, options).report;
+    const auto result = compare::compare_runs(*reference_, live, options);
+    const auto& report = result.report;
+    // Only its end can show that a condition has changed no result.
+    const bool has_parted = std::ranges::any_of(result.pairs, &compare::StreamDiff::results_differ);
     const bool resumes = std::ranges::any_of(report.streams, [](const StreamPair& pair) { return pair.offset != 0; });
-    run_->stopped = report.verdict == Verdict::diverged || resumes;
+    run_->stopped = (report.verdict == Verdict::diverged && has_parted) || resumes;
     if (run_->stopped) return false;
   }
   if (!compare::is_cut(live)) {

@@ -18,12 +18,14 @@ std::string with_ours_last(const char* variable, const std::string& ours) {
 
 Injection::Injection(const record::Wrapper& wrapper) {
   for (auto& [name, value] : wrapper.as_variables()) variables_[name] = std::move(value);
+  variables_["REPRO_RECORD_RESTORED"] = "";
   const auto folder = support_folder();
   const auto boot = (python_package() / "_boot").string();
   if (exists(fs::path(boot))) {
     // First, so that it is the sitecustomize that Python finds. It runs the one that it hides.
     const auto theirs = environment_variable("PYTHONPATH");
     variables_["PYTHONPATH"] = theirs.empty() ? boot : boot + ":" + theirs;
+    variables_["REPRO_RECORD_BOOT"] = boot;
   } else {
     wrapper.folder.leave(log::Note::hint,
                          "this repro-audit was built without Python, so it records no unmodified script");

@@ -102,6 +102,13 @@ std::string Case::in_language(std::string python, std::string cpp) const {
   return either_has("language", "python") ? std::move(python) : std::move(cpp);
 }
 
+bool is_kept_state(const Case& it) {
+  return std::ranges::any_of(it.records.mismatches, [&](const compare::Mismatch& mismatch) {
+    const auto& key = *mismatch.either().key;
+    return key.frozen && key.is(log::mark::apart) && key.channel == it.channel && key.name == it.at.name;
+  });
+}
+
 const compare::Mismatch* first_in(const compare::RecordDiff& records, Channel channel) {
   const auto found = std::ranges::find(records.mismatches, channel,
                                        [](const compare::Mismatch& it) { return it.either().key->channel; });

@@ -86,6 +86,9 @@ class Case {
   compare::RecordDiff update_;
 };
 
+/// Whether the difference is in another model, an attribute, or a weight that has changed between updates.
+bool is_kept_state(const Case& it);
+
 /// The first mismatch in this channel, or null.
 const compare::Mismatch* first_in(const compare::RecordDiff& records, Channel channel);
 

@@ -9,7 +9,7 @@ namespace {
 std::int64_t weight_count(const log::Record& record) {
   std::int64_t total = 0;
   for (const auto& entry : record.entries) {
-    if (entry.key->channel != Channel::weight || entry.key->lead) continue;
+    if (!entry.key->is_own(Channel::weight)) continue;
     double count = 1;
     for (const auto& size : split(entry.key->shape, ',')) count *= std::strtod(size.c_str(), nullptr);
     total += static_cast<std::int64_t>(std::clamp(count, 0.0, 1e12));
@@ -109,7 +109,7 @@ std::optional<Finding> device_rng(const Case& it) {
 Lines weight_names(const log::Record& record) {
   Lines names;
   for (const auto& entry : record.entries) {
-    if (entry.key->channel == Channel::weight && !entry.key->lead) names.emplace_back(entry.key->name);
+    if (entry.key->is_own(Channel::weight)) names.emplace_back(entry.key->name);
   }
   return names;
 }

@@ -115,6 +115,19 @@ std::optional<Finding> optimizer_not_restored(const Case& it) {
   return finding;
 }
 
+std::optional<Finding> side_model_not_restored(const Case& it) {
+  if (!is_first_after_resume(it) || !is_kept_state(it) || it.at.name.find('/') == std::string::npos || it.at.module.empty())
+    return std::nullopt;
+  const auto& model = it.at.module;
+  return Finding{Fit::decisive,
+                 {fmt::format("{} starts with other values in `{}`, which no optimizer trains", it.resumed(), model),
+                  "the weights of the trained model were restored"},
+                 it.in_language(fmt::format("save the `state_dict()` of `{}` in the checkpoint too, and load it on resuming, in "
+                                            "place of making it anew from the trained model", model),
+                                fmt::format("call `torch::save` on the `{}` with each checkpoint, and `torch::load` on resuming, "
+                                            "after any copy from the trained model", model))};
+}
+
 std::optional<std::uint64_t> setting_at(const compare::Timeline& stream, std::int64_t step, const log::StoredKey& key) {
   const auto entry = stream.latest(key, std::clamp<std::int64_t>(step, 0, stream.last_step()));
   return entry ? std::optional(entry->value) : std::nullopt;
@@ -196,6 +209,7 @@ std::optional<Finding> data_position_not_restored(const Case& it) {
 Rules resume_rules() {
   return {{"rng-not-restored", "a generator was not restored", rng_not_restored},
           {"optimizer-not-restored", "the optimizer's state was not restored", optimizer_not_restored},
+          {"side-model-not-restored", "an average, target or teacher was not restored", side_model_not_restored},
           {"scheduler-not-restored", "the schedule was not restored", scheduler_not_restored},
           {"data-position-not-restored", "the position in the data was not restored", data_position_not_restored}};
 }

@@ -38,7 +38,7 @@ KeyTraits traits_of(const Key& key) {
   if (traits.is_non_finite && is_result(key.channel) && key.channel != Channel::buffer) traits.flags |= has_non_finite;
   if (key.channel == Channel::op) traits.flags |= has_operators;
   if (!key.lead && key.kind == Kind::unhashed) traits.flags |= has_unhashed;
-  if (!key.lead && key.frozen) traits.flags |= has_frozen;
+  if (key.frozen) traits.flags |= has_frozen;
   return traits;
 }
 

@@ -78,6 +78,17 @@ inline constexpr std::string_view twister_name = "mt19937";
 inline constexpr std::size_t twister_words = 624;
 inline constexpr std::size_t twister_bytes = 4 * (twister_words + 1);
 
+/// What else a key says of its entries. Format 1 has none of these.
+using Marks = std::uint8_t;
+namespace mark {
+/// Read apart from the step's own entries, and numbered apart: kept state, and what a call took or gave.
+inline constexpr Marks apart = 2;
+inline constexpr Marks plain = 4;         // a number or a text, and no tensor
+inline constexpr Marks transient = 8;     // a buffer or tensor attribute that a state_dict leaves out
+inline constexpr Marks other_model = 16;  // of a model that is not trained, such as an average or a teacher
+inline constexpr Marks target = 32;       // seen at a loss function
+}  // namespace mark
+
 /// What entries are about. Each distinct key is stored once, and entries refer to it.
 struct Key {
   Channel channel = Channel::rng;
@@ -89,6 +100,11 @@ struct Key {
   std::string_view shape;   // such as "16,128"
   std::string_view layout;  // device and strides, where not plain; a lead
   std::string_view text;
+  Marks marks = 0;
+
+  [[nodiscard]] bool is(Marks any) const { return (marks & any) != 0; }
+  /// Of the step's own entries, and compared.
+  [[nodiscard]] bool is_own(Channel wanted) const { return channel == wanted && !lead && !is(mark::apart); }
 };
 
 /// Whether a difference in rounding elsewhere can move this entry's value.
@@ -107,7 +123,7 @@ struct KeyRow {
   std::uint8_t channel;
   std::uint8_t kind;
   std::uint8_t lead;
-  std::uint8_t frozen;
+  std::uint8_t frozen;  // its lowest bit; the others are the marks
 };
 
 #pragma pack(push, 4)
@@ -122,7 +138,22 @@ inline constexpr std::string_view first_value_lead = "first_value.";
 inline constexpr std::string_view borrowed_lead = "borrowed.";
 inline constexpr std::string_view unread_lead = "unread.";    // an object that only the program's code could read
 inline constexpr std::string_view dropped_lead = "dropped.";  // a tensor that its model no longer has
+inline constexpr std::string_view moved_lead = "moved.";      // a buffer that has changed since the last update
+inline constexpr std::string_view called_lead = "called.";    // and a model's prefix; its text is the program's name for it
+inline constexpr std::string_view shared_lead = "shared.";    // and a model's prefix: another thread may change it
 inline constexpr std::string_view partial_model_lead = "partial_model";
+
+/// The entries that follow one of these leads belong to the call whose number is its value. Its text names the module.
+/// A forward whose number comes again under `evaluation` has reached no backward pass.
+enum class CallKind : std::uint8_t { forward, evaluation, save };
+inline constexpr std::array<std::string_view, 3> call_leads = {"call.forward", "call.evaluation", "call.save"};
+
+/// Of the stream for what a process's threads evaluate and save, where they train nothing.
+inline constexpr std::string_view background_role = "background";
+
+// Words of the header's `sees`, which lists what the recorder looks for.
+inline constexpr std::string_view sees_whole_run = "whole-run";  // kept state, calls, and updates by hand
+inline constexpr std::string_view sees_targets = "targets";
 
 /// The name of the entry into which a channel's are folded once a record is full.
 inline constexpr std::string_view further_entries = "(further entries)";
@@ -130,11 +161,13 @@ inline constexpr std::string_view further_entries = "(further entries)";
 inline constexpr std::uint32_t whole_channel = 0xFFFFFFFF;
 /// Buffers that are as they last were have a total of their own, so that a large mask does not hide running statistics.
 inline constexpr std::uint32_t resting_buffers = whole_channel - 1;
+/// So has the kept state that a step records.
+inline constexpr std::uint32_t kept_state = whole_channel - 2;
 
 struct SketchRow {
   digest::Sketch sketch;
   std::uint64_t members;  // equal in two runs where the same names and shapes were sketched
-  std::uint32_t entry;    // the index within the record, `whole_channel` or `resting_buffers`
+  std::uint32_t entry;    // the index within the record, or one of the three above
   std::uint32_t channel;
 };
 
@@ -150,6 +183,7 @@ inline constexpr std::uint16_t has_non_finite = 16;  // in a result, and not in 
 inline constexpr std::uint16_t has_operators = 32;
 inline constexpr std::uint16_t is_traced = 128;  // a tracer watched this step, whether or not it saw operators
 inline constexpr std::uint16_t is_cut = 64;      // an end that --steps brought about
+inline constexpr std::uint16_t is_by_hand = 256;  // a step that no optimizer announced, and so format 1 lacks
 
 /// Closes a record. The rows of the other tables up to the `_end` fields belong to it and its predecessors.
 struct CommitRow {

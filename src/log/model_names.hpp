@@ -23,6 +23,9 @@ bool is_numbered_tensor(std::string_view model);
 /// What the names of a model's entries begin with: "teacher/", or nothing for the first.
 std::string prefix_of(std::string_view model);
 
+/// For a key that is marked as another model's: "ema", of "ema/fc.weight".
+inline std::string_view other_model_of(const Key& key) { return key.name.substr(0, key.name.find('/')); }
+
 /// A model's setting that says which of its parts are training.
 inline constexpr std::string_view mode_name = "mode";
 bool is_mode(Channel channel, std::string_view name);

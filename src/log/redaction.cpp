@@ -26,18 +26,6 @@ bool is_floating(const Key& key) {
   return dtype && dtype->is_floating();
 }
 
-bool is_seen_output(const Key& key) {
-  return key.channel == Channel::output && (key.name == "output" || key.name.starts_with("output."));
-}
-
-/// A setting that the program chose, and not one in our own words or the name of a class.
-bool is_chosen_setting(const Key& key) {
-  const bool is_class =
-      key.name == "optimizer" || (key.name.starts_with("scheduler") && key.name.find('.') == std::string_view::npos);
-  const bool is_ours = key.name == "autocast" || is_mode(key.channel, key.name);
-  return key.channel == Channel::setting && key.kind == Kind::text && !key.lead && !is_class && !is_ours;
-}
-
 /// A part of a name comes from the key of a dict, which may be data too.
 bool is_plain_part(const std::string& part) {
   if (part.starts_with(secret_mark) && part.size() == hashed_part_size) return true;
@@ -50,6 +38,17 @@ bool is_plain_part(const std::string& part) {
 
 }  // namespace
 
+bool is_seen_output(const Key& key) {
+  return key.channel == Channel::output && (key.name == "output" || key.name.starts_with("output."));
+}
+
+bool is_chosen_setting(const Key& key) {
+  const bool is_class =
+      key.name == "optimizer" || (key.name.starts_with("scheduler") && key.name.find('.') == std::string_view::npos);
+  const bool is_ours = key.name == "autocast" || is_mode(key.channel, key.name);
+  return key.channel == Channel::setting && key.kind == Kind::text && !key.lead && !is_class && !is_ours;
+}
+
 std::uint64_t ValueRule::apply(const Key& key, std::uint64_t value) const {
   if (!digests) return to && from.value_or(value) == value ? *to : value;
   const auto dtype = digest::find_dtype(key.dtype).value_or(digest::DType{key.dtype, sizeof value});
@@ -59,7 +58,8 @@ std::uint64_t ValueRule::apply(const Key& key, std::uint64_t value) const {
 
 Redacted::Redacted(const Key& given) : key(given) {
   const bool is_operand = key.channel == Channel::op && !key.dtype.empty();
-  if (key.channel == Channel::batch) {
+  const bool is_of_a_call = key.channel == Channel::output && key.is(mark::apart);
+  if (key.channel == Channel::batch || (is_of_a_call && !is_seen_output(key) && key.name != "loss")) {
     hide_data();
     hide_name();
   } else if (is_seen_output(key) || is_operand) {

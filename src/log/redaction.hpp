@@ -51,4 +51,9 @@ bool holds_secret(const Key& key);
 /// Whether all of it was.
 bool is_secret(const Key& key, std::uint64_t value);
 
+/// What a module returned, as opposed to an output that the program has named.
+bool is_seen_output(const Key& key);
+/// A text that the program chose, and not one in our own words or the name of a class.
+bool is_chosen_setting(const Key& key);
+
 }  // namespace repro::log

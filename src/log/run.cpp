@@ -193,6 +193,16 @@ bool holds_steps(const Run& run) {
                              [&](const Stream& stream) { return std::ranges::any_of(stream.segments, has_any); });
 }
 
+bool holds_calls(const Run& run) {
+  const auto has_any = [](const SegmentPtr& segment) {
+    constexpr auto of_a_call = 1U << static_cast<unsigned>(Channel::output) | 1U << static_cast<unsigned>(Channel::loss);
+    return segment->last_step() == 0 && segment->has_end_record() && segment->sees(sees_whole_run) &&
+           ((segment->commit(0).channels | segment->commit(1).channels) & of_a_call) != 0;
+  };
+  return std::ranges::any_of(run.streams,
+                             [&](const Stream& stream) { return std::ranges::any_of(stream.segments, has_any); });
+}
+
 bool is_being_written(const Segment& segment) {
   return !segment.has_end_record() && segment.header("host") == host_name() &&
          process_start(segment.header_number("process")) == segment.header_number("process_start");

@@ -36,6 +36,8 @@ Run read_launch(const LaunchFolder& folder, const Progress& progress = {});
 
 /// Whether any stream has a step, or traced operators.
 bool holds_steps(const Run& run);
+/// Whether some process that took no step ran a model or saved something.
+bool holds_calls(const Run& run);
 
 /// Whether the process that writes this segment is still running on this machine.
 bool is_being_written(const Segment& segment);

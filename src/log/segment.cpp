@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "common/text.hpp"
 #include "digest/digest.hpp"
 #include "digest/mix.hpp"
 
@@ -59,7 +60,7 @@ void Segment::copy_facts(const Segment& source) {
 const StoredKey& Segment::add_key(Key key) {
   for (auto* part : {&key.name, &key.dtype, &key.shape, &key.layout, &key.text}) *part = *texts_.emplace(*part).first;
   const auto place = digest::fold(digest::hash_text(key.name), static_cast<std::uint64_t>(key.channel));
-  const auto counter = counters_.try_emplace(place + (key.lead ? 1 : 0), 0).first;
+  const auto counter = counters_.try_emplace(place + (key.lead ? 1 : 0) + (key.marks & mark::apart), 0).first;
   keys_.push_back({key, traits_of(key), place, &counter->second});
   return keys_.back();
 }
@@ -90,6 +91,12 @@ std::set<std::string_view> Segment::names_after(std::string_view lead) const {
 std::string Segment::header(std::string_view key) const {
   const auto found = header_.find(key);
   return found == header_.end() ? std::string() : found->second;
+}
+
+bool Segment::sees(std::string_view what) const {
+  if (!is_of_format_1()) return std::ranges::count(split(header("sees"), ','), what) > 0;
+  const auto python = environment_at(0)["python"];
+  return what == sees_targets && !python.starts_with("3.10.") && !python.starts_with("3.11.");
 }
 
 std::int64_t Segment::header_number(std::string_view key) const {

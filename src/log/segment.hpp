@@ -68,6 +68,9 @@ class Segment {
   /// Empty where the header has no such key.
   [[nodiscard]] std::string header(std::string_view key) const;
   [[nodiscard]] std::int64_t header_number(std::string_view key) const;
+  [[nodiscard]] bool is_of_format_1() const { return header("format").empty(); }
+  /// Whether its recorder looked for this, such as `sees_targets`.
+  [[nodiscard]] bool sees(std::string_view what) const;
 
   /// -1 where not even step 0 was written.
   [[nodiscard]] std::int64_t last_step() const { return last_step_; }

@@ -93,12 +93,13 @@ bool SegmentFile::load_keys(const CommitRow& row, const CommitRow& previous) {
     const Key key{static_cast<Channel>(stored.channel),
                   static_cast<Kind>(stored.kind),
                   stored.lead != 0,
-                  stored.frozen != 0,
+                  (stored.frozen & 1U) != 0,
                   take(stored.name_size),
                   take(stored.dtype_size),
                   take(stored.shape_size),
                   take(stored.layout_size),
-                  take(stored.text_size)};
+                  take(stored.text_size),
+                  static_cast<Marks>(stored.frozen & ~1U)};
     const bool always_lead = stored.channel >= compared_channels || key.kind > Kind::unhashed;
     if (!fits || (always_lead && !key.lead) || (key.frozen && !is_state(key.channel))) return false;
     add_redacted(key);

@@ -38,7 +38,7 @@ Writer::StoredKey Writer::store(const Key& key) {
              .channel = static_cast<std::uint8_t>(key.channel),
              .kind = static_cast<std::uint8_t>(key.kind),
              .lead = key.lead,
-             .frozen = key.frozen};
+             .frozen = static_cast<std::uint8_t>(key.marks | (key.frozen ? 1 : 0))};
   scratch_.assign(reinterpret_cast<const char*>(&row), sizeof row);
   for (const auto part : {key.name, key.dtype, key.shape, key.layout, key.text}) scratch_ += part;
   if (const auto found = known_.find(scratch_); found != known_.end()) return found->second;

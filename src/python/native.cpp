@@ -1,4 +1,5 @@
 // The core, for Python. It links no LibTorch: Python finds the tensors, and hands over where their values lie.
+#include <dlfcn.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
@@ -58,8 +59,19 @@ void bind_step(nb::module_& module) {
     channels.value(std::string(log::channel_names[i]).c_str(), static_cast<Channel>(i));
   nb::enum_<Role>(module, "Role").value("compared", Role::compared).value("lead", Role::lead);
 
+  nb::enum_<log::CallKind>(module, "CallKind")
+      .value("evaluation", log::CallKind::evaluation)
+      .value("save", log::CallKind::save);
+  module.attr("APART") = log::mark::apart;
+  module.attr("PLAIN") = log::mark::plain;
+  module.attr("TARGET") = log::mark::target;
+
   using Name = std::string_view;
   nb::class_<Step>(module, "Step")
+      .def_rw("marks", &Step::marks)
+      .def("call", &Step::call)
+      .def("hash", [](Step& step, Channel channel, Name name,
+                      const nb::bytes& value) { step.hash(channel, name, view_of(value)); })
       .def("array", [](Step& step, Channel channel, Name name,
                        const nb::tuple& array) { step.tensor(channel, name, tensor_of(array)); })
       .def("tensor", record_tensor)
@@ -149,13 +161,13 @@ void bind_functions(nb::module_& module) {
   module.attr("version") = REPRO_VERSION;
   module.def("under_wrapper", [] { return record::find_wrapper().has_value(); });
   module.def("leave_hint", [](std::string_view text) { leave_note(log::Note::hint, text); });
-  module.def("leave_aside", [](std::string_view text) { leave_note(log::Note::aside, text); });
   module.def("openmp_threads", record::openmp_threads);
   module.def("flushes_denormals", record::flushes_denormals);
   module.def("describe_strides",
              [](const Sizes& shape, const Sizes& strides) { return record::describe_strides(shape, strides); });
   module.def("structure_of", structure_of);
   module.def("use_torch", use_torch);
+  module.def("find_values_under", find_values_under);
   module.def("device_generator", log::device_generator);
   module.def("overrides", record::overrides);
   module.def("names_secret", names_secret);
@@ -173,6 +185,8 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   const nanobind::exception<repro::Error> error(module, "Error", PyExc_RuntimeError);
   error.attr("__module__") = "repro_audit";
   nanobind::register_exception_translator(repro::python::restore_interrupt);
+  // The preloaded library makes it known where a Python that has imported torch never comes here.
+  if (void* function = dlsym(RTLD_DEFAULT, "repro_preload_python")) reinterpret_cast<void (*)()>(function)();
   repro::python::bind_step(module);
   repro::python::bind_training(module);
   repro::python::bind_trace(module);

@@ -54,11 +54,29 @@ class PythonModel final : public record::ModelSource {
     return found;
   }
 
+  void read_extras(record::ExtraSink& sink) override {
+    for (const nb::handle row : all_tables()) {
+      PyObject* key = nullptr;
+      PyObject* value = nullptr;
+      for (Py_ssize_t next = 0; PyDict_Next(PyTuple_GetItem(row.ptr(), attributes), &next, &key, &value) != 0;) {
+        // Nearly all are dicts of hooks. One with a gradient is an activation, or is computed from the weights.
+        if (PyDict_Check(value) || !is_tensor(value) || !PyUnicode_Check(key) || requires_gradient(value)) continue;
+        sink.attribute(nb::cast<std::string>(row[prefix] + nb::handle(key)), held_->hold(value));
+      }
+    }
+    static const auto readers = interned("extra_readers");
+    if (nb::len(nb::object(model_().attr(readers))) == 0) return;
+    for (const nb::handle item : model_().attr("extra_states")()) {
+      const auto bytes = nb::cast<nb::bytes>(item[1]);
+      sink.extra_state(nb::cast<std::string>(item[0]), std::as_bytes(std::span(bytes.c_str(), bytes.size())));
+    }
+  }
+
   std::optional<std::string> mode() override { return nb::cast<std::optional<std::string>>(model_().attr("mode")()); }
 
  private:
   // The fields of a module's tables.
-  static constexpr std::size_t prefix = 0, weights = 1, buffers = 2;
+  static constexpr std::size_t prefix = 0, weights = 1, buffers = 2, attributes = 4;
 
   struct Place {
     std::size_t row;
@@ -80,7 +98,11 @@ class PythonModel final : public record::ModelSource {
     }
     const auto& before = places_[member];
     const bool moved = !before.key.is(place.key) || !before.prefix.is(place.prefix) || before.column != place.column;
-    if (moved) members[member] = {nb::cast<std::string>(place.prefix + place.key), tensor, place.column == buffers};
+    if (moved) {
+      const bool is_buffer = place.column == buffers;
+      const bool is_transient = is_buffer && model_().attr("is_transient")(place.row, place.key).is(Py_True);
+      members[member] = {nb::cast<std::string>(place.prefix + place.key), tensor, is_buffer, is_transient};
+    }
     places_[member] = std::move(place);
     return std::exchange(members[member].tensor, tensor) != tensor || moved;
   }
@@ -98,7 +120,10 @@ class PythonOptimizer final : public record::OptimizerSource {
   [[nodiscard]] bool can_be_read() const override { return !is_gone(); }
 
   void list_parameters(std::vector<Handle>& parameters) override {
-    for (const nb::handle group : get_().attr("param_groups")) {
+    const auto tables = seen_.attr("tables")();
+    state_ = held_->hold(nb::object(tables.attr("state").attr("get")));
+    is_flattened_ = !seen_.attr("flattened").is_none();
+    for (const nb::handle group : tables.attr("param_groups")) {
       for (const nb::handle parameter : nb::object(group["params"])) parameters.push_back(held_->hold(parameter));
     }
   }
@@ -112,9 +137,8 @@ class PythonOptimizer final : public record::OptimizerSource {
   }
 
   void read_state(Handle parameter, record::StateSink& sink) override {
-    static const auto state = interned("state"), get = interned("get");
     // Indexing would insert an entry.
-    const auto own = get_().attr(state).attr(get)(object_of(parameter));
+    const auto own = object_of(state_)(object_of(parameter));
     if (own.is_none()) return;
     for_each_item(own, [&](nb::handle key, nb::handle value) {
       if (is_tensor(value) && nb::isinstance<nb::str>(key)) {
@@ -126,9 +150,17 @@ class PythonOptimizer final : public record::OptimizerSource {
     });
   }
 
+  std::optional<Handle> gradient(Handle parameter) override {
+    if (!is_flattened_) return std::nullopt;
+    const auto found = seen_.attr("flattened").attr("gradient")(object_of(parameter));
+    return found.is_none() ? nullptr : held_->hold(found);
+  }
+
  private:
   nb::object seen_;
   nb::object get_;
+  Handle state_ = nullptr;  // the `get` of its state
+  bool is_flattened_ = false;
   Held* held_;
 };
 

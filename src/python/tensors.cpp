@@ -62,6 +62,14 @@ struct Torch {
 
 // Never destroyed, since slots point to its dtypes.
 const Torch* torch = nullptr;
+nb::handle values_attribute;
+
+/// A storage that has been freed has no address, so what looks like a low one may be only the offset.
+bool has_memory(nb::handle tensor, const void* data) {
+  constexpr std::uintptr_t above_any_offset = std::uintptr_t{1} << 40U;
+  return data && (reinterpret_cast<std::uintptr_t>(data) > above_any_offset ||
+                  nb::cast<std::int64_t>(tensor.attr(torch->storage_offset)()) == 0);
+}
 
 record::DevicePlace place_of(const nb::tuple& parts) {
   // A stream that has stopped may hold on to it until after the interpreter is gone.
@@ -130,6 +138,13 @@ void use_torch(nb::tuple plain_types, nb::object describe) {
   torch = new Torch(std::move(plain_types), std::move(describe));
 }
 
+void find_values_under(const char* attribute) { values_attribute = interned(attribute); }
+
+nb::object values_of(nb::handle parameter) {
+  const auto values = values_attribute ? nb::getattr(parameter, values_attribute, parameter) : nb::borrow(parameter);
+  return values.is_none() ? nb::borrow(parameter) : values;
+}
+
 bool is_tensor(nb::handle value) {
   return PyType_IsSubtype(Py_TYPE(value.ptr()), reinterpret_cast<PyTypeObject*>(torch->tensor.ptr())) != 0;
 }
@@ -141,15 +156,23 @@ bool is_lazy(nb::handle tensor) {
 std::optional<record::Contiguous> contiguous(nb::handle tensor) try {
   if (!torch || !torch->has_plain_type(tensor)) return std::nullopt;
   const auto values = torch->look ? through_dlpack(tensor) : through_attributes(tensor);
-  // A storage that has been freed has no address, so what looks like a low one may be only the offset.
-  constexpr std::uintptr_t above_any_offset = std::uintptr_t{1} << 40U;
-  const bool is_whole = values && values->data &&
-                        (reinterpret_cast<std::uintptr_t>(values->data) > above_any_offset ||
-                         nb::cast<std::int64_t>(tensor.attr(torch->storage_offset)()) == 0);
-  return is_whole && tensor.attr(torch->is_neg)().is(Py_False) ? values : std::nullopt;
+  return values && has_memory(tensor, values->data) && tensor.attr(torch->is_neg)().is(Py_False) ? values : std::nullopt;
 } catch (const nb::python_error& error) {
   if (!error.matches(PyExc_Exception)) throw;
   return std::nullopt;
+}
+
+std::span<const std::byte> memory_of(nb::handle tensor) {
+  if (!torch->has_plain_type(tensor)) return {};
+  if (!torch->look) {
+    const auto values = contiguous(tensor);
+    return values ? std::span(static_cast<const std::byte*>(values->data), values->size()) : std::span<const std::byte>();
+  }
+  dlpack::View view{};
+  if (torch->look(tensor.ptr(), &view) != 0) PyErr_Clear();
+  if (view.device_type != dlpack::on_cpu || view.byte_offset != 0 || !has_memory(tensor, view.data)) return {};
+  const auto dimensions = static_cast<std::size_t>(view.dimensions);
+  return record::extent_of(view.data, view.bits * view.lanes / 8U, {view.shape, dimensions}, {view.strides, dimensions});
 }
 
 record::Tensor describe(nb::handle tensor) {

@@ -28,10 +28,11 @@ class PythonTraining final : private record::Framework {
   Training machine;
 
  private:
-  std::optional<record::Contiguous> contiguous(Handle tensor) override { return python::contiguous(object_of(tensor)); }
-  record::Tensor describe(Handle tensor) override { return python::describe(object_of(tensor)); }
+  std::optional<record::Contiguous> contiguous(Handle tensor) override { return python::contiguous(values(tensor)); }
+  std::span<const std::byte> memory(Handle tensor) override { return memory_of(values(tensor)); }
+  record::Tensor describe(Handle tensor) override { return python::describe(values(tensor)); }
   bool requires_gradient(Handle tensor) override { return python::requires_gradient(object_of(tensor)); }
-  std::optional<Version> version(Handle tensor) override { return version_of(object_of(tensor)); }
+  std::optional<Version> version(Handle tensor) override { return version_of(values(tensor)); }
   bool is_lazy(Handle tensor) override { return python::is_lazy(object_of(tensor)); }
 
   Handle gradient(Handle tensor) override {
@@ -55,6 +56,7 @@ class PythonTraining final : private record::Framework {
 
   std::string autocast() override { return nb::cast<std::string>(adapter().attr("autocast")()); }
 
+  static nb::object values(Handle tensor) { return values_of(object_of(tensor)); }
   nb::object adapter() { return recording_().attr("adapter"); }
 
   nb::weakref recording_;
@@ -66,10 +68,11 @@ using Strings = std::vector<std::string>;
 void construct(PythonTraining* self, nb::handle recording, std::string role, std::string method,
                std::filesystem::path path, bool overwrite, bool full_detail, std::int64_t every, const Strings& include,
                const Strings& exclude) {
-  const bool takes_operators = role != "driver";
+  const bool takes_operators = role != "driver" && role != log::background_role;
+  const bool sees_targets = nb::hasattr(nb::module_::import_("sys"), "monitoring");
   record::Options options{full_detail, every, log::patterns_in(include), log::patterns_in(exclude)};
   new (self) PythonTraining(recording, {std::move(role), std::move(method), record::find_wrapper(), std::move(path),
-                                        overwrite, std::move(options), takes_operators});
+                                        overwrite, std::move(options), takes_operators, /*sees_whole_run=*/true, sees_targets});
 }
 
 template <typename Result, typename... Arguments>
@@ -99,6 +102,61 @@ void after_update(Self self, record::OptimizerId optimizer, const nb::list& inne
   std::vector<std::shared_ptr<record::OptimizerSource>> sources;
   for (const nb::handle seen : inner) sources.push_back(optimizer_source(seen, self.held));
   self.machine.after_update(optimizer, sources);
+}
+
+nb::list take_graph(Self self, std::vector<std::uint64_t> nodes, const nb::list& leaves) {
+  record::Graph graph{std::move(nodes), {}};
+  for (const nb::handle leaf : leaves) graph.leaves.push_back(leaf.ptr());
+  nb::list loose;
+  for (const auto* leaf : self.machine.take_graph(graph)) loose.append(object_of(leaf));
+  return loose;
+}
+
+/// For what is more than one call of the machine.
+template <typename Result, typename... Arguments>
+auto event(Result (*function)(Self, Arguments...)) {
+  return [function](Self self, Arguments... arguments) {
+    const Held::Event event(self.held);
+    return function(self, arguments...);
+  };
+}
+
+void bind_whole_run(nb::class_<PythonTraining>& training) {
+  using Name = std::string_view;
+  training.def_prop_ro("has_content", [](Self self) { return self.machine.has_content(); })
+      .def_prop_ro("has_models", [](Self self) { return self.machine.has_models(); })
+      .def_prop_ro("last_call", [](Self self) { return self.machine.last_call(); })
+      .def_prop_ro("needs_graph", [](Self self) { return self.machine.needs_graph(); })
+      .def_prop_ro("expects_update_by_hand", [](Self self) { return self.machine.expects_update_by_hand(); })
+      .def("name_of", [](Self self, nb::handle tensor) { return self.machine.name_of(tensor.ptr()); })
+      .def("name_model", event(&Training::name_model))
+      .def("model_ends", event(&Training::model_ends))
+      .def("add_other", event(+[](Self self, nb::handle model, Name name, bool is_quiet) {
+             return self.machine.kept().add(model_source(model, self.held), name, is_quiet);
+           }))
+      .def("other_gone", event(+[](Self self, ModelId id) { self.machine.kept().gone(id, self.machine.writer().current()); }))
+      .def("forget_other", [](Self self, ModelId id) { self.machine.kept().forget(id, self.machine.writer().current()); })
+      .def("forward_of", event(+[](Self self, Name module, std::uint64_t first_node, bool looks_like_training) {
+             self.machine.forward({{module, first_node, looks_like_training}});
+           }))
+      .def("unseen_forward", [](Self self, Name function, std::uint64_t first_node) {
+        self.machine.unseen_forward(function, first_node);
+      })
+      .def("continue_forward", [](Self self) { self.machine.calls().continue_forward(self.machine.writer().current()); })
+      .def("forward_result", event(+[](Self self, Name name, nb::handle tensor, bool looks_like_training) {
+             self.machine.forward_result(name, tensor.ptr(), looks_like_training);
+           }))
+      .def("open_call", event(+[](Self self, log::CallKind kind, Name module) { self.machine.open_call(kind, module); }))
+      .def("notice_update", event(&Training::notice_update))
+      .def("expect_update", event(&Training::expect_update))
+      .def("take_graph", take_graph)
+      .def("fit", [](Self self, nb::handle model) { self.machine.fit(model_source(model, self.held)); })
+      .def("before_backward", event(&Training::before_backward))
+      .def("after_backward", event(&Training::after_backward))
+      .def("update_within_backward", event(&Training::update_within_backward))
+      .def("updates_within_backward_end", event(+[](Self self, const std::vector<record::OptimizerId>& ids) {
+             self.machine.updates_within_backward_end(ids);
+           }));
 }
 
 std::optional<ModelId> owner(Self self, nb::handle tensor) {
@@ -134,8 +192,9 @@ void bind_training(nb::module_& module) {
       .def("stop", &StreamWriter::stop)
       .def("discard", &StreamWriter::discard);
 
-  nb::class_<PythonTraining>(module, "Training")
-      .def("__init__", construct)
+  nb::class_<PythonTraining> training(module, "Training");
+  bind_whole_run(training);
+  training.def("__init__", construct)
       .def_prop_ro("writer", [](Self self) { return &self.machine.writer(); })
       .def_prop_ro("is_in_step", [](Self self) { return self.machine.is_in_step(); })
       .def_prop_ro("has_new_parameters", [](Self self) { return self.machine.has_new_parameters(); })
@@ -153,7 +212,7 @@ void bind_training(nb::module_& module) {
       .def("optimizer_changed", event(&Training::optimizer_changed))
       .def("find_optimized_models", event(&Training::find_optimized_models))
       .def("set_up", event(&Training::set_up))
-      .def("forward", event(&Training::forward))
+      .def("forward", event(+[](Self self) { self.machine.forward(); }))
       .def("model_runs", event(&Training::model_runs))
       .def("backward", event(&Training::backward))
       .def("before_update", event(&Training::before_update))

@@ -22,6 +22,13 @@ class Source {
   virtual ~Source() = default;
 };
 
+/// Takes what a model holds beside its weights and buffers.
+class ExtraSink : public Source {
+ public:
+  virtual void attribute(std::string_view name, Handle tensor) = 0;
+  virtual void extra_state(std::string_view name, std::span<const std::byte> value) = 0;
+};
+
 /// A module with all its parts, or a tensor that is in none.
 class ModelSource : public Source {
  public:
@@ -29,6 +36,7 @@ class ModelSource : public Source {
     std::string name;  // within the model; empty for a tensor that is in no module
     Handle tensor;
     bool is_buffer;
+    bool is_transient = false;  // a buffer that is not saved with the model
   };
 
   /// Brings `members` up to date, and returns whether they have changed.
@@ -37,6 +45,7 @@ class ModelSource : public Source {
   [[nodiscard]] virtual bool holds(std::size_t member, Handle tensor) const = 0;
   /// "train", "eval", or with the parts that differ from their parents: "train; norm: eval".
   virtual std::optional<std::string> mode() = 0;
+  virtual void read_extras(ExtraSink& /*sink*/) {}
 
   std::vector<Member> members;  // a tied tensor is in several
 };
@@ -61,6 +70,14 @@ class OptimizerSource : public Source {
   virtual void record_settings(Step& step) = 0;
   /// Asked for each parameter in turn, after `list_parameters`.
   virtual void read_state(Handle parameter, StateSink& sink) = 0;
+  /// Where it keeps the gradients itself: this parameter's, or null.
+  virtual std::optional<Handle> gradient(Handle /*parameter*/) { return std::nullopt; }
+};
+
+/// What a backward pass goes through.
+struct Graph {
+  std::vector<std::uint64_t> nodes;  // their numbers, which go up as a thread makes them
+  std::vector<Handle> leaves;        // in an order that every run has
 };
 
 class Framework : public Source {
@@ -69,6 +86,8 @@ class Framework : public Source {
 
   /// Nearly every tensor is, and that is the quick way to read it.
   virtual std::optional<Contiguous> contiguous(Handle tensor) = 0;
+  /// Where its values lie, in whatever order. Empty where that is not in this process's memory.
+  virtual std::span<const std::byte> memory(Handle tensor) = 0;
   /// Throws an Error, with the reason, where it cannot be read.
   virtual Tensor describe(Handle tensor) = 0;
   /// Null where it has none.
@@ -90,6 +109,11 @@ class Framework : public Source {
   virtual void record_generators(Step& step, bool with_leads) = 0;
   /// "off", or the devices and their dtypes, such as "cpu bfloat16".
   virtual std::string autocast() = 0;
+
+  /// Records it, or why it cannot be read.
+  void record(Step& step, Channel channel, std::string_view name, Handle tensor, Role role = Role::compared);
+  /// Likewise, for `Step::add`. Nothing where it cannot be read.
+  std::optional<Measured> measure(Step& step, Channel channel, std::string_view name, Handle tensor, Role role);
 };
 
 }  // namespace repro::record

@@ -63,6 +63,11 @@ const std::shared_ptr<NamedTensor>& Models::find(Handle tensor) const {
                                                                                                       : none;
 }
 
+bool Models::is_trained(Handle tensor) const {
+  const auto& named = find(tensor);
+  return named && (named->model->is_trained || named->model->watched);
+}
+
 bool Models::is_first_name(const std::shared_ptr<NamedTensor>& named) {
   if (named->is_owner || !named->model) return named->is_owner;
   auto& owner = owners_[named->tensor];
@@ -73,7 +78,7 @@ bool Models::is_first_name(const std::shared_ptr<NamedTensor>& named) {
 }
 
 void Models::follow(Model& model) {
-  if (!model.source->look()) return;
+  if ((std::exchange(model.followed_in, event_) == event_ && event_ != 0) || !model.source->look()) return;
   const auto& members = model.source->members;
   auto before = std::exchange(model.tensors, {});
   const auto is_it = [&](const std::shared_ptr<NamedTensor>& named, const ModelSource::Member& member) {
@@ -98,6 +103,7 @@ void Models::follow(Model& model) {
     if (named->tensor != members[i].tensor) disown(*named);
     named->tensor = members[i].tensor;
     named->member = i;
+    named->value.marks = members[i].is_transient ? log::mark::transient : 0;
   }
   for (const auto& lost : before) {
     if (!lost || !lost->model) continue;
@@ -108,6 +114,7 @@ void Models::follow(Model& model) {
 }
 
 void Models::follow_all() {
+  if (event_ != 0) begin_event();
   for (auto& [id, model] : models_) follow(model);
   owners_.clear();
   for (const auto& [id, model] : models_) {

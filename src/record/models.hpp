@@ -25,6 +25,7 @@ struct NamedTensor {
   bool is_owner = false;                          // its tensor is recorded under this name
   std::uint64_t last_pass = 0;                    // so that a pass over a list takes it once
   std::optional<Framework::Version> hashed_at{};  // where it is frozen
+  std::optional<std::uint64_t> probed{};          // when it was last hashed
   Slot value;
   Slot gradient;
   std::vector<Slot> optimizer_state{};
@@ -36,7 +37,9 @@ struct Model {
   std::unique_ptr<ModelSource> source;
   bool watched = false;     // recorded at every step
   bool active = false;      // runs or is updated in the step under way; any other model is recorded only then
+  bool is_trained = false;  // an optimizer has held some of its tensors, or they have been updated by hand
   bool mode_taken = false;  // in the forward under way
+  std::uint64_t followed_in = 0;  // an event
   std::vector<std::shared_ptr<NamedTensor>> tensors{};  // one for each member
 };
 
@@ -55,6 +58,7 @@ class Models {
   void remove_unwatched();
 
   std::map<ModelId, Model>& all() { return models_; }
+  [[nodiscard]] bool is_trained(Handle tensor) const;
   /// A tied tensor has the name of the first place that held it. Null where no model holds it.
   [[nodiscard]] const std::shared_ptr<NamedTensor>& find(Handle tensor) const;
   /// Whether this is the name under which its tensor is recorded. The model must have been followed in this event.
@@ -62,6 +66,9 @@ class Models {
 
   /// Catches up with the tensors that the model has now.
   void follow(Model& model);
+  /// From here to `end_event` the program does not run, so each model is followed once.
+  void begin_event() { event_ = ++events_; }
+  void end_event() { event_ = 0; }
   /// Follows all, and gives each tied tensor its first name anew.
   void follow_all();
 
@@ -75,6 +82,8 @@ class Models {
   std::unordered_map<Handle, std::shared_ptr<NamedTensor>> owners_;
   std::set<std::string> names_;
   ModelId next_id_ = 0;
+  std::uint64_t events_ = 0;
+  std::uint64_t event_ = 0;
   int modules_ = 0;  // how many have been numbered
   int tensors_ = 0;
 };

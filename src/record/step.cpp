@@ -1,14 +1,8 @@
 #include "record/step.hpp"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
-#include <exception>
-#include <numeric>
 #include <utility>
 
 #include "common/secrets.hpp"
@@ -22,60 +16,8 @@ using digest::fold;
 using digest::hash_text;
 using log::Kind;
 
-// A program that never updates must not grow without bound. Further entries are folded into one for each channel.
-constexpr std::size_t most_entries = 1 << 19;
 constexpr std::size_t most_waiting = 1 << 15;
-constexpr std::size_t most_sketches = 1 << 16;
-constexpr std::size_t longest_text = 4096;
-// With fewer values, one of a sketch's eight sums is a single value.
-constexpr std::int64_t fewest_sketched_inputs = 16;
 constexpr std::int64_t generator_state_interval = 1024;
-
-log::Key make_key(Channel channel, Kind kind, std::string_view name, Role role) {
-  log::Key key;
-  key.channel = channel;
-  key.kind = kind;
-  key.lead = role == Role::lead;
-  key.frozen = role == Role::frozen || role == Role::frozen_final;
-  key.name = name.substr(0, longest_text);
-  return key;
-}
-
-digest::Summary summarize(const Tensor& tensor, const digest::Extras& extras) {
-  digest::Hasher hasher(tensor.dtype, tensor.shape, extras);
-  tensor.feed(hasher);
-  auto summary = hasher.finish();
-  if (tensor.structure != 0) {
-    summary.digest = fold(summary.digest, tensor.structure);
-    summary.value.reset();
-  }
-  return summary;
-}
-
-void hash_on_host(const Tensor& tensor, const digest::Extras& extras, Measured& measured) {
-  try {
-    measured.summary = summarize(tensor, extras);
-  } catch (const std::exception& error) {
-    measured.problem = error.what();
-  }
-}
-
-std::optional<std::int64_t> as_count(const digest::DType& dtype, std::uint64_t bits) {
-  const auto number = digest::as_number(dtype, bits);
-  return number && std::abs(*number) < 0x1p62 && *number == std::floor(*number)
-             ? std::optional(static_cast<std::int64_t>(*number))
-             : std::nullopt;
-}
-
-std::optional<std::int64_t> as_count(const Measured& tensor) {
-  const auto dtype = tensor.role == Role::count ? digest::find_dtype(tensor.dtype) : std::nullopt;
-  return dtype && tensor.summary.value ? as_count(*dtype, *tensor.summary.value) : std::nullopt;
-}
-
-/// Stands for a tensor among those that a sketch sums up.
-std::uint64_t member_of(std::uint64_t sketch_key, std::string_view shape, std::uint64_t structure) {
-  return fold(fold(sketch_key, hash_text(shape)), structure);
-}
 
 /// Steps 0, 1, 2, 4, 8 and so on, and then at a fixed interval.
 bool keeps_whole_state(std::int64_t step) {
@@ -84,34 +26,16 @@ bool keeps_whole_state(std::int64_t step) {
 
 }  // namespace
 
-std::string join_numbers(digest::Shape numbers) { return fmt::format("{}", fmt::join(numbers, ",")); }
-
-std::string describe_strides(digest::Shape shape, digest::Shape strides) {
-  std::int64_t expected = 1;
-  for (std::size_t i = shape.size(); i-- > 0; expected *= shape[i]) {
-    if (shape[i] > 1 && strides[i] != expected) return "strides " + join_numbers(strides);
-  }
-  return {};
+log::Key Step::make_key(Channel channel, Kind kind, std::string_view name, Role role) const {
+  log::Key key;
+  key.channel = channel;
+  key.kind = kind;
+  key.lead = role == Role::lead;
+  key.frozen = role == Role::frozen || role == Role::frozen_final || role == Role::frozen_quiet;
+  key.marks = marks;
+  key.name = name.substr(0, longest_text);
+  return key;
 }
-
-Tensor host_tensor(const digest::DType& dtype, const void* data, digest::Shape shape, digest::Shape strides) {
-  return {dtype, {shape.begin(), shape.end()}, describe_strides(shape, strides), 0, [=](digest::Hasher& hasher) {
-            hasher.add(data, shape, strides);
-          }};
-}
-
-std::size_t Contiguous::size() const {
-  return std::reduce(shape.begin(), shape.end(), dtype->size, std::multiplies<>());
-}
-
-Tensor host_tensor(const Contiguous& tensor) {
-  const std::span values(static_cast<const std::byte*>(tensor.data), tensor.size());
-  return {*tensor.dtype, {tensor.shape.begin(), tensor.shape.end()}, {}, 0, [=](digest::Hasher& hasher) {
-            hasher.add(values);
-          }};
-}
-
-std::uint64_t digest_of(const Tensor& tensor) { return summarize(tensor, {}).digest; }
 
 void Step::add(const log::Key& key, std::uint64_t value) {
   if (!key.lead && !history_->selection.takes(key.channel, key.name)) return;
@@ -124,7 +48,7 @@ void Step::add(const log::Key& key, std::uint64_t value) {
 }
 
 void Step::store(const log::Key& key, std::uint64_t value) {
-  if (!key.lead) given_ |= 1U << static_cast<unsigned>(key.channel);
+  if (!key.lead) note_given(key.channel);
   if (history_->defers) {
     wait(Waiting{key,
                  {std::string(key.name), std::string(key.dtype), std::string(key.shape), std::string(key.layout),
@@ -139,79 +63,6 @@ void Step::store(const log::Key& key, std::uint64_t value) {
   }
 }
 
-/// Returns whether the weight is new or has changed.
-bool Step::note_weight(std::uint64_t name_hash, std::uint64_t digest) {
-  const auto term = fold(name_hash, digest);
-  const auto previous = std::exchange(history_->weights[name_hash], term);
-  history_->weights_sum += term - previous;
-  draft_.commit.weights = history_->weights_sum;
-  return term != previous;
-}
-
-void Step::tensor(Channel channel, std::string_view name, const Tensor& tensor, Role role) {
-  if (!history_->selection.takes(channel, name)) return;
-  digest::Extras extras;
-  auto measured = describe(channel, name, tensor, role, extras);
-  if (tensor.place) measured.ticket = devices_.add(*tensor.place, tensor.dtype, tensor.shape, extras);
-  if (measured.ticket) {
-    history_->defers = true;
-  } else {
-    hash_on_host(tensor, extras, measured);
-  }
-  add(measured);
-}
-
-void Step::describe(Slot& slot, const Contiguous& tensor, Role role) {
-  slot.role = role;
-  slot.dtype = tensor.dtype;
-  slot.shape.assign(tensor.shape.begin(), tensor.shape.end());
-  slot.log_id = history_->log_id;
-  slot.size = tensor.size();
-  slot.name_hash = hash_text(slot.name);
-  const auto shape = join_numbers(tensor.shape);
-  slot.members = member_of(slot.name_hash, shape, 0);
-  const bool is_value = slot.size == tensor.dtype->size && slot.size <= sizeof(std::uint64_t);
-  auto key = make_key(slot.channel, is_value ? Kind::value : Kind::digest, slot.name, role);
-  key.dtype = role == Role::count ? digest::int64.name : tensor.dtype->name;
-  key.shape = role == Role::count ? "" : std::string_view(shape);
-  slot.key = history_->writer.store(key);
-}
-
-void Step::tensor(Slot& slot, const Contiguous& tensor, Role role) {
-  std::optional<std::int64_t> count;
-  if (std::uint64_t bits = 0; role == Role::count && tensor.shape.empty() && tensor.dtype->size <= sizeof bits) {
-    std::memcpy(&bits, tensor.data, tensor.dtype->size);
-    count = as_count(*tensor.dtype, bits);
-  }
-  if ((role != Role::compared && !count) || history_->defers || draft_.entries.size() >= most_entries) {
-    this->tensor(slot.channel, slot.name, host_tensor(tensor), role);
-    return;
-  }
-  if (slot.dtype != tensor.dtype || slot.role != role || slot.log_id != history_->log_id ||
-      !std::ranges::equal(slot.shape, tensor.shape))
-    describe(slot, tensor, role);
-  given_ |= 1U << static_cast<unsigned>(slot.channel);
-  if (count) {
-    log::Writer::add(draft_, slot.key, static_cast<std::uint64_t>(*count));
-    return;
-  }
-  digest::Hasher hasher(*tensor.dtype, tensor.shape, {digest::mix(slot.name_hash), false, has(Channel::gradient)});
-  hasher.add({static_cast<const std::byte*>(tensor.data), slot.size});
-  const auto summary = hasher.finish();
-  if (slot.channel == Channel::weight) note_weight(slot.name_hash, summary.digest);
-  log::Writer::add(draft_, slot.key, summary.value.value_or(summary.digest));
-  add_sketch(slot.channel, role, slot.name_hash, slot.members, summary);
-  if (summary.sketch && summary.sketch->non_finite > 0)
-    add(make_key(slot.channel, Kind::non_finite, slot.name, Role::lead), summary.sketch->non_finite);
-}
-
-Measured Step::measure(Channel channel, std::string_view name, const Tensor& tensor, Role role) {
-  digest::Extras extras;
-  auto measured = describe(channel, name, tensor, role, extras);
-  hash_on_host(tensor, extras, measured);
-  return measured;
-}
-
 void Step::wait(std::variant<Waiting, Measured> entry) {
   waiting_.push_back(std::move(entry));
   if (waiting_.size() >= most_waiting) settle();
@@ -221,6 +72,7 @@ void Step::settle() {
   if (waiting_.empty()) return;
   const auto summaries = std::exchange(devices_, {}).collect();
   const bool defers = std::exchange(history_->defers, false);
+  const auto own_marks = std::exchange(marks, 0);
   for (auto& entry : std::exchange(waiting_, {})) {
     if (auto* tensor = std::get_if<Measured>(&entry)) {
       if (tensor->ticket) tensor->summary = summaries.at(tensor->ticket->device).at(tensor->ticket->index);
@@ -233,88 +85,15 @@ void Step::settle() {
     store(key, value);
   }
   history_->defers = defers;
+  marks = own_marks;
 }
 
-Measured Step::describe(Channel channel, std::string_view name, const Tensor& tensor, Role role,
-                        digest::Extras& extras) {
-  // Signs are keyed by name and repeat, so that the sketches of a channel's tensors add up.
-  auto sketch_key = hash_text(name);
-  if (!log::is_bulky(channel) && draft_.entries.size() < most_entries) {
-    sketch_key += repeats_[fold(sketch_key, static_cast<std::uint64_t>(channel))]++;
-  }
-  extras.samples = channel == Channel::batch && tensor.structure == 0;
-  // The backward pass and the optimizer have used the threads on these very tensors, so we never start a pool.
-  extras.in_parallel =
-      role == Role::compared && log::is_bulky(channel) && (channel == Channel::gradient || has(Channel::gradient));
-  if (role == Role::compared || (history_->options.full_detail && role != Role::count))
-    extras.sketch_key = digest::mix(sketch_key);
-
-  Measured result{channel,      role, std::string(name), std::string(tensor.dtype.name), join_numbers(tensor.shape),
-                  tensor.layout};
-  result.sketch_shows_data = channel == Channel::batch && !history_->options.full_detail &&
-                             std::reduce(tensor.shape.begin(), tensor.shape.end(), std::int64_t{1}, std::multiplies()) <
-                                 fewest_sketched_inputs;
-  result.members = member_of(sketch_key, result.shape, tensor.structure);
-  return result;
-}
-
-void Step::add(const Measured& tensor) {
-  const auto& [channel, role, name, dtype, shape, layout, summary, members, problem, ticket, sketch_shows_data] =
-      tensor;
-  if (history_->defers) {
-    given_ |= 1U << static_cast<unsigned>(channel);
-    wait(tensor);
-    return;
-  }
-  if (const auto count = as_count(tensor)) {
-    integer(channel, name, *count);
-    return;
-  }
-  if (problem) {
-    unhashed(channel, name, *problem);
-    return;
-  }
-  if (channel == Channel::weight) {
-    const bool changed = note_weight(hash_text(name), summary.digest);
-    if (role == Role::frozen && !changed && !history_->options.full_detail) return;
-  }
-  auto key = make_key(channel, summary.value ? Kind::value : Kind::digest, name, role);
-  key.dtype = dtype;
-  key.shape = shape;
-  key.layout = layout;
-  add(key, summary.value.value_or(summary.digest));
-  if (!sketch_shows_data) add_sketch(channel, role, hash_text(name), members, summary);
-  if (summary.sketch && summary.sketch->non_finite > 0)
-    add(make_key(channel, Kind::non_finite, name, Role::lead), summary.sketch->non_finite);
-  if (summary.samples) add(make_key(channel, Kind::samples, name, Role::lead), *summary.samples);
-}
-
-void Step::add_sketch(Channel channel, Role role, std::uint64_t name_hash, std::uint64_t members,
-                      const digest::Summary& summary) {
-  if (!summary.sketch) return;
-  const auto& sketch = *summary.sketch;
-  const auto index = static_cast<std::uint32_t>(channel);
-  // Inputs and the user's own tensors are few and unrelated, and in a total, one large mask would hide the others.
-  bool own_sketch = history_->options.full_detail || log::is_optional(channel) || channel == Channel::batch;
-  bool rests = false;
-  if (channel == Channel::buffer) {
-    const auto [last, is_new] = history_->buffers.try_emplace(name_hash);
-    rests = std::exchange(last->second, summary.digest) == summary.digest;
-    own_sketch = own_sketch || is_new;
-  }
-  if (own_sketch && draft_.sketches.size() < most_sketches && draft_.entries.size() < most_entries) {
-    draft_.sketches.push_back({sketch, members, static_cast<std::uint32_t>(draft_.entries.size() - 1), index});
-  }
-  if (role != Role::compared || !log::is_bulky(channel)) return;
-  const digest::PlainArithmetic guard;
-  auto& total = rests ? resting_buffers_ : totals_[index];
-  total.sketch += sketch;
-  total.members += members;
-  total.entry = rests ? log::resting_buffers : log::whole_channel;
-  total.channel = index;
+log::Marks Step::plain_marks(Channel channel) const {
+  return channel == Channel::batch || (channel == Channel::output && (marks & log::mark::apart)) ? log::mark::plain : 0;
 }
 
 void Step::scalar(Channel channel, std::string_view name, const digest::DType& dtype, std::uint64_t bits, Role role) {
+  const Marked marked(*this, plain_marks(channel));
   auto key = make_key(channel, Kind::value, name, role);
   key.dtype = dtype.name;
   add(key, bits);
@@ -322,7 +101,7 @@ void Step::scalar(Channel channel, std::string_view name, const digest::DType& d
 
 void Step::real(Channel channel, std::string_view name, double value, Role role) {
   scalar(channel, name, digest::float64, std::bit_cast<std::uint64_t>(value), role);
-  if (!std::isfinite(value) && log::is_result(channel) && history_->selection.takes(channel, name))
+  if (!std::isfinite(value) && log::is_result(channel) && plain_marks(channel) == 0 && history_->selection.takes(channel, name))
     add(make_key(channel, Kind::non_finite, name, Role::lead), 1);
 }
 
@@ -335,6 +114,7 @@ void Step::boolean(Channel channel, std::string_view name, bool value, Role role
 }
 
 void Step::text(Channel channel, std::string_view name, std::string_view value, Role role) {
+  const Marked marked(*this, plain_marks(channel));
   auto key = make_key(channel, Kind::text, name, role);
   key.text = value.substr(0, longest_text);
   add(key, hash_text(value));
@@ -357,6 +137,10 @@ void Step::bytes(Channel channel, std::string_view name, std::span<const std::by
   const std::array shape{static_cast<std::int64_t>(value.size())};
   const std::array<std::int64_t, 1> strides{1};
   tensor(channel, name, host_tensor(digest::uint8, value.data(), shape, strides));
+}
+
+void Step::hash(Channel channel, std::string_view name, std::string_view value) {
+  add(make_key(channel, Kind::digest, name, Role::compared), hash_text(value));
 }
 
 void Step::generator(std::string_view name, const Generator& generator, Role role) {
@@ -387,9 +171,27 @@ void Step::generator(std::string_view name, const Generator& generator, Role rol
 }
 
 void Step::unhashed(Channel channel, std::string_view name, std::string_view reason) {
+  // A model that is kept on the meta device, or whose memory has been freed, has no values that could differ.
+  if ((marks & log::mark::apart) && log::is_state(channel)) return;
   auto key = make_key(channel, Kind::unhashed, name, Role::compared);
   key.text = reason.substr(0, std::min(reason.find('\n'), longest_text));
   add(key, 0);
+}
+
+void Step::call(log::CallKind kind, std::uint64_t number, std::string_view module) {
+  auto key = make_key(Channel::setting, Kind::value, log::call_leads.at(static_cast<std::size_t>(kind)), Role::lead);
+  key.dtype = digest::int64.name;
+  key.text = module.substr(0, longest_text);
+  key.marks = 0;
+  store(key, number);
+}
+
+void Step::leave(Channel channel, std::string_view name) {
+  settle();
+  if (history_->kept.erase(fold(hash_text(name), static_cast<std::uint64_t>(channel))) == 0) return;
+  auto key = make_key(channel, Kind::text, name, Role::frozen);
+  key.lead = true;
+  store(key, hash_text(""));
 }
 
 // Not through `add`, whose limit would drop them unnoticed. The trace has a limit of its own.
@@ -446,7 +248,9 @@ log::Draft& Step::seal() {
     }
     if (totals_[i].entry == log::whole_channel) draft_.sketches.push_back(std::exchange(totals_[i], {}));
   }
-  if (resting_buffers_.entry != 0) draft_.sketches.push_back(std::exchange(resting_buffers_, {}));
+  for (auto& total : other_totals_) {
+    if (total.entry != 0) draft_.sketches.push_back(std::exchange(total, {}));
+  }
   repeats_.clear();
   return draft_;
 }

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -17,54 +18,27 @@
 #include "record/generator.hpp"
 #include "record/options.hpp"
 #include "record/selection.hpp"
+#include "record/tensor.hpp"
 
 namespace repro::record {
 
 using log::Channel;
-
-/// A tensor of any framework, borrowed for one call.
-struct Tensor {
-  digest::DType dtype;
-  std::vector<std::int64_t> shape;
-  std::string layout;           // device and strides, where they are not plain
-  std::uint64_t structure = 0;  // a digest of what the values leave open, such as a sparse tensor's indices
-  std::function<void(digest::Hasher&)> feed;  // gives the values in logical order; where it throws, they are unhashed
-  std::optional<DevicePlace> place{};         // with one, `feed` is used only where the device cannot hash it
-};
-
-/// A tensor in this process's memory. Strides count elements.
-Tensor host_tensor(const digest::DType& dtype, const void* data, digest::Shape shape, digest::Shape strides);
-
-/// Throws where the tensor cannot be read.
-std::uint64_t digest_of(const Tensor& tensor);
-
-/// "strides 1,3", or nothing where the layout is row-major.
-std::string describe_strides(digest::Shape shape, digest::Shape strides);
 
 enum class Role : std::uint8_t {
   compared,
   frozen,        // a weight that is recorded only when it is new or has changed
   frozen_final,  // such a weight at its end, where it is recorded in any case
   lead,
-  count,  // a tensor of one whole number, which is recorded as an integer whatever its dtype
+  count,         // a tensor of one whole number, which is recorded as an integer whatever its dtype
+  frozen_quiet,  // kept state that is recorded only once it has changed
 };
-
-/// A tensor whose values follow one another in this process's memory.
-struct Contiguous {
-  const digest::DType* dtype;  // which must live as long as the process
-  digest::Shape shape;
-  const void* data;
-
-  [[nodiscard]] std::size_t size() const;  // in bytes
-};
-
-Tensor host_tensor(const Contiguous& tensor);
 
 /// A name that is recorded step after step, with all that need be worked out for it only once.
 struct Slot {
   Slot(Channel its_channel, std::string its_name) : channel(its_channel), name(std::move(its_name)) {}
 
   Channel channel;
+  log::Marks marks = 0;
   // These hold for as long as the tensor has the same dtype, shape and role, and goes into the same log.
   Role role = Role::compared;
   const digest::DType* dtype = nullptr;
@@ -90,6 +64,7 @@ struct Measured {
   std::optional<std::string> problem{};     // why it could not be read
   std::optional<Devices::Ticket> ticket{};  // where the summary is yet to come from a device
   bool sketch_shows_data = false;           // and so is not stored
+  log::Marks marks = 0;
 };
 
 /// One traced operator.
@@ -112,9 +87,6 @@ struct Operator {
   std::vector<Value> outputs{};
 };
 
-/// "16,128".
-std::string join_numbers(digest::Shape numbers);
-
 /// What a stream remembers from step to step.
 struct History {
   struct SeenGenerator {
@@ -132,6 +104,7 @@ struct History {
   std::unordered_map<std::uint64_t, std::uint64_t> weights;  // each one's latest term, by the hash of its name
   std::uint64_t weights_sum = 0;
   std::unordered_map<std::uint64_t, std::uint64_t> buffers;  // each one's latest digest, likewise
+  std::unordered_map<std::uint64_t, std::uint64_t> kept;     // likewise, for kept state
   std::map<std::string, SeenGenerator, std::less<>> generators;
   std::map<std::string, std::string, std::less<>> environment;
 };
@@ -139,12 +112,25 @@ struct History {
 /// The entries of one step, in the order that they are given.
 class Step {
  public:
+  /// Gives a step's entries these marks too, for as long as it lives.
+  class Marked {
+   public:
+    Marked(Step& step, log::Marks more) : step_(&step), before_(std::exchange(step.marks, step.marks | more)) {}
+    Marked(const Marked&) = delete;
+    Marked& operator=(const Marked&) = delete;
+    ~Marked() { step_->marks = before_; }
+
+   private:
+    Step* step_;
+    log::Marks before_;
+  };
+
   explicit Step(History& history) : history_(&history) {}
 
   void tensor(Channel channel, std::string_view name, const Tensor& tensor, Role role = Role::compared);
   /// The same entries, in a fraction of the time. Ask `takes` first.
   void tensor(Slot& slot, const Contiguous& tensor, Role role);
-  bool takes(const Slot& slot) { return history_->selection.takes(slot.channel, slot.name); }
+  bool takes(Channel channel, std::string_view name) { return history_->selection.takes(channel, name); }
   /// Hashes it at once, on the host.
   Measured measure(Channel channel, std::string_view name, const Tensor& tensor, Role role);
   void add(const Measured& tensor);
@@ -155,10 +141,16 @@ class Step {
   /// Text that the program did not hand over. Unless it is harmless, only its digest is kept.
   void seen_text(Channel channel, std::string_view name, std::string_view value);
   void bytes(Channel channel, std::string_view name, std::span<const std::byte> value);
+  /// Only a hash of it, and not even its length.
+  void hash(Channel channel, std::string_view name, std::string_view value);
   void generator(std::string_view name, const Generator& generator, Role role = Role::compared);
   /// Says that a value exists and could not be read. The run can then not be shown identical.
   void unhashed(Channel channel, std::string_view name, std::string_view reason);
   void traced(const Operator& call);
+  /// What follows belongs to this call.
+  void call(log::CallKind kind, std::uint64_t number, std::string_view module);
+  /// Says that kept state is not followed any more, so that its last value stands no longer.
+  void leave(Channel channel, std::string_view name);
   /// Recorded only where it is new or has changed.
   void environment(std::string_view key, std::string_view value);
 
@@ -172,7 +164,13 @@ class Step {
   /// Closes the step's sketches, and hands it over to be committed.
   log::Draft& seal();
 
+  log::Marks marks = 0;  // of the entries that are added now
+
  private:
+  // A program that never updates must not grow without bound. Further entries are folded into one for each channel.
+  static constexpr std::size_t most_entries = 1 << 19;
+  static constexpr std::size_t longest_text = 4096;
+
   struct Overflow {
     std::uint64_t digest = 0;
     bool unhashed = false;
@@ -185,6 +183,12 @@ class Step {
     std::uint64_t value;
   };
 
+  [[nodiscard]] log::Key make_key(Channel channel, log::Kind kind, std::string_view name, Role role) const;
+  /// Whether numbers and texts in this channel are mere arguments.
+  [[nodiscard]] log::Marks plain_marks(Channel channel) const;
+  /// Whether a weight, or kept state, has a value that is to be recorded.
+  bool is_news(const Measured& tensor);
+  void note_given(Channel channel) { given_ |= marks & log::mark::apart && log::is_bulky(channel) ? 0 : 1U << static_cast<unsigned>(channel); }
   Measured describe(Channel channel, std::string_view name, const Tensor& tensor, Role role, digest::Extras& extras);
   void wait(std::variant<Waiting, Measured> entry);
   void add(const log::Key& key, std::uint64_t value);
@@ -201,7 +205,7 @@ class Step {
   Devices devices_;
   std::vector<std::variant<Waiting, Measured>> waiting_;
   std::array<log::SketchRow, log::compared_channels> totals_{};
-  log::SketchRow resting_buffers_{};
+  std::array<log::SketchRow, 3> other_totals_{};  // resting buffers, kept weights, and kept buffers
   std::array<Overflow, log::compared_channels> overflow_{};
   std::unordered_map<std::uint64_t, std::uint32_t> repeats_;
 };

@@ -10,6 +10,7 @@
 #include <chrono>
 
 #include "common/system.hpp"
+#include "common/text.hpp"
 #include "record/trace.hpp"
 #include "repro/error.hpp"
 
@@ -36,6 +37,11 @@ Facts header_facts(const Setup& setup, const std::string& id, const std::string&
               {"process_start", std::to_string(process_start(getpid()).value_or(0))},
               {"started", std::to_string(std::chrono::nanoseconds(now).count())},
               {"attempt", environment_variable("TORCHELASTIC_RESTART_COUNT")}};
+  std::vector<std::string> sees;
+  if (setup.sees_whole_run) sees.emplace_back(log::sees_whole_run);
+  if (setup.sees_targets) sees.emplace_back(log::sees_targets);
+  facts.emplace_back("sees", join(sees, ","));
+  if (!environment_variable("REPRO_RECORD_RESTORED").empty()) facts.emplace_back("restored", "environment");
   for (auto& option : setup.options.as_facts()) facts.push_back(std::move(option));
   return facts;
 }
@@ -109,6 +115,7 @@ void StreamWriter::close(Step& step, log::RecordKind kind, Update update) {
   if (setup_.takes_operators && trace::move_into(step, record.number)) record.flags |= log::is_traced;
   if (kind == log::RecordKind::end_ok && is_at_limit()) record.flags |= log::is_cut;
   if (kind == log::RecordKind::step && std::exchange(thinned_, false)) record.flags |= log::is_thinned;
+  if (update.is_by_hand) record.flags |= log::is_by_hand;
   if (!history_.defers) {
     write(step, record);
     return;
@@ -173,6 +180,7 @@ bool StreamWriter::rewind() {
   history_.weights.clear();
   history_.weights_sum = 0;
   history_.buffers.clear();
+  history_.kept.clear();
   history_.generators.clear();
   begun_ = false;
   set_traced_step(0);
@@ -187,10 +195,6 @@ bool StreamWriter::begin_update(std::int64_t count) {
 void StreamWriter::forget_weight(std::string_view name) {
   settle();
   if (const auto term = history_.weights.extract(digest::hash_text(name))) history_.weights_sum -= term.mapped();
-}
-
-void StreamWriter::keep_for_end(Channel channel, std::string_view name, const Tensor& tensor, Role role) {
-  if (history_.selection.takes(channel, name)) kept_for_end_.push_back(current_.measure(channel, name, tensor, role));
 }
 
 void StreamWriter::commit(Update update) noexcept {

@@ -21,12 +21,15 @@ struct Setup {
   bool overwrite = false;
   Options options;
   bool takes_operators = true;  // false for a stream that runs beside the one that trains
+  bool sees_whole_run = false;  // the adapter tells of other models, calls and backward passes
+  bool sees_targets = true;
 };
 
 /// Which optimizer made an update, and its own count of updates.
 struct Update {
   std::uint32_t optimizer = 0;
   std::int64_t count = 0;
+  bool is_by_hand = false;  // nothing announced it
 };
 
 /// Writes the steps of one training process or trial to its log.
@@ -83,8 +86,8 @@ class StreamWriter {
   /// For a name that the model no longer has. A run that is resumed from here finds this step by the weights it has.
   void forget_weight(std::string_view name);
 
-  /// Hashes a tensor that is about to go, and adds it to the end record.
-  void keep_for_end(Channel channel, std::string_view name, const Tensor& tensor, Role role);
+  /// For a tensor that is about to go.
+  void keep_for_end(Measured tensor) { kept_for_end_.push_back(std::move(tensor)); }
   void end(bool ok) noexcept;
 
   /// Warns, and stops recording for good.

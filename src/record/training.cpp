@@ -4,9 +4,25 @@
 #include <ranges>
 
 #include "log/model_names.hpp"
-#include "repro/error.hpp"
 
 namespace repro::record {
+namespace {
+
+constexpr std::size_t largest_cheap_result = 1 << 20;
+
+/// For an event that follows the same models several times.
+class OneLook {
+ public:
+  explicit OneLook(Models& models) : models_(&models) { models.begin_event(); }
+  OneLook(const OneLook&) = delete;
+  OneLook& operator=(const OneLook&) = delete;
+  ~OneLook() { models_->end_event(); }
+
+ private:
+  Models* models_;
+};
+
+}  // namespace
 
 Training::Training(Framework& framework, Setup setup)
     : framework_(&framework),
@@ -52,7 +68,16 @@ void Training::models_changed() {
   for (auto& [id, optimizer] : optimizers_) optimizer.names.clear();
 }
 
+void Training::model_ends(ModelId model) {
+  const auto& ending = models_.all().at(model);
+  if (std::ranges::any_of(glances_, [&](const Glance& it) { return it.named && it.named->model == &ending; }))
+    notice_update();
+  if (writer_->recording() && writer_->begun() && writer_->setup().sees_whole_run)
+    kept_.keep_final_extras(writer_->current(), ending);
+}
+
 void Training::model_gone(ModelId model) {
+  model_ends(model);
   auto& gone = models_.all().at(model);
   models_.follow(gone);
   for (const auto& named : gone.tensors) {
@@ -76,6 +101,16 @@ const Model* Training::owner(Handle tensor) const {
   return named ? named->model : nullptr;
 }
 
+std::string_view Training::name_of(Handle tensor) const {
+  const auto& named = models_.find(tensor);
+  return named ? std::string_view(named->value.name).substr(named->model->prefix.size()) : "";
+}
+
+void Training::name_model(ModelId model, std::string_view name) {
+  const auto lead = std::string(log::called_lead) + models_.all().at(model).prefix;
+  environment_step().text(Channel::setting, lead, name, Role::lead);
+}
+
 OptimizerId Training::add_optimizer(std::shared_ptr<OptimizerSource> source) {
   std::erase_if(optimizers_, [](const auto& item) { return item.second.source->is_gone(); });
   optimizers_.emplace(next_optimizer_, Optimizer{std::move(source)});
@@ -96,13 +131,17 @@ std::vector<Handle> Training::name_parameters(Optimizer& optimizer) {
   optimizer.names.resize(optimizer.parameters.size());
   std::vector<Handle> unowned;
   std::set<const Model*> followed;
+  const Model* last_followed = nullptr;
   for (std::size_t i = 0; i < optimizer.names.size(); ++i) {
     auto& named = optimizer.names[i];
     const auto* parameter = optimizer.parameters[i];
     if (i >= before.size() || before[i] != parameter) named.reset();
     // Pruning and parametrizing move a parameter to another name.
-    if (named && named->model && followed.insert(named->model).second) models_.follow(*named->model);
+    if (named && named->model && std::exchange(last_followed, named->model) != named->model &&
+        followed.insert(named->model).second)
+      models_.follow(*named->model);
     if (!named || !named->model) named = models_.find(parameter);
+    if (named) named->model->is_trained = true;
     if (!named) unowned.push_back(parameter);
   }
   return unowned;
@@ -125,7 +164,9 @@ void Training::find_optimized_models() {
 }
 
 bool Training::set_up() {
+  notice_update();
   if (!writer_->rewind()) return false;
+  calls_.set_aside();
   models_.remove_unwatched();
   for (auto& [id, optimizer] : optimizers_) optimizer.in_initial_state = false;
   borrowed_.clear();
@@ -142,13 +183,17 @@ void Training::begin() {
   writer_->begin();
 }
 
-void Training::forward() {
+void Training::forward(std::optional<Call> call) {
+  notice_update();
   find_optimized_models();
+  has_run_a_model_ = true;
   if (!writer_->begun()) {
     begin();
     for (auto& [id, optimizer] : optimizers_) record_initial_state(optimizer);
   }
   auto& step = writer_->current();
+  if (!forward_in_step_ && writer_->steps() > 0) note_moved_buffers();
+  if (call) calls_.forward(step, call->module, call->first_node, call->looks_like_training);
   framework_->record_generators(step, /*with_leads=*/!std::exchange(forward_in_step_, true));
   for (auto& [id, model] : models_.all()) {
     model.mode_taken = false;
@@ -169,15 +214,43 @@ void Training::model_runs(ModelId model) {
   record_mode(running);
 }
 
+Step& Training::open_call(log::CallKind kind, std::string_view module) {
+  notice_update();
+  last_call_ = calls_.open(writer_->current(), kind, module);
+  return writer_->current();
+}
+
+void Training::unseen_forward(std::string_view function, std::uint64_t first_node) {
+  has_run_a_model_ = true;
+  calls_.unseen_forward(writer_->current(), function, first_node);
+}
+
+void Training::forward_result(std::string_view name, Handle tensor, bool looks_like_training) {
+  if (!calls_.has_open_forward()) return;
+  if (looks_like_training && writer_->steps() > 0) {
+    if (const auto size = framework_->memory(tensor).size(); size == 0 || size > largest_cheap_result) return;
+  }
+  auto& step = writer_->current();
+  const Step::Marked marked(step, log::mark::apart);
+  if (auto measured = framework_->measure(step, Channel::output, name, tensor, Role::compared))
+    calls_.result(std::move(*measured));
+}
+
 void Training::backward() {
+  notice_update();
   if (!forward_in_step_) forward();
   writer_->open_or_stop();
 }
 
 void Training::before_update(OptimizerId id, bool is_skipped) {
   auto& optimizer = optimizers_.at(id);
+  expect_update();
   backward();
+  const OneLook look(models_);
   adopt_parameters(optimizer);
+  // The gradients come from a pass that the adapter could not see.
+  if (!has_backward_in_step_) calls_.reach_all();
+  calls_.record_unreached(writer_->current());
   for (const auto& named : optimizer.names) {
     if (!named) continue;
     named->model->active = true;
@@ -196,9 +269,12 @@ void Training::before_update(OptimizerId id, bool is_skipped) {
   coming_count_ = 1 + optimizer.source->count(optimizer.count).value_or(optimizer.updates);
   optimizer.count = *coming_count_ - (is_skipped ? 1 : 0);
   if (!writer_->begin_update(*coming_count_)) return;
+  record_kept_state();
   ++pass_;
   for (std::size_t i = 0; i < optimizer.names.size(); ++i) {
-    if (optimizer.names[i]) record_gradient(*optimizer.names[i], optimizer.parameters[i]);
+    if (!optimizer.names[i]) continue;
+    const auto own = optimizer.source->gradient(optimizer.parameters[i]);
+    record_gradient(*optimizer.names[i], own ? *own : framework_->gradient(optimizer.parameters[i]));
   }
 }
 
@@ -212,6 +288,7 @@ void Training::after_update(OptimizerId id, std::span<const std::shared_ptr<Opti
   for (const auto& source : inner) others.push_back({source});
   std::vector all{&optimizer};
   for (auto& other : others) all.push_back(&other);
+  framework_->record_generators(writer_->current(), /*with_leads=*/false);
   commit({id, *count}, all);
 }
 
@@ -219,27 +296,29 @@ void Training::gradients_by_hand(std::optional<std::span<const Handle>> paramete
   if (!writer_->begin_update(steps_without_optimizer_ + 1)) return;
   ++pass_;
   for (const auto* parameter : parameters.value_or(std::span<const Handle>())) {
-    if (const auto& named = models_.find(parameter)) record_gradient(*named, parameter);
+    if (const auto& named = models_.find(parameter)) record_gradient(*named, framework_->gradient(parameter));
   }
   for (auto* model : parameters ? std::vector<Model*>() : all_models()) {
     models_.follow(*model);
     for (const auto& named : model->tensors) {
       if (named->value.channel == Channel::weight && models_.is_first_name(named))
-        record_gradient(*named, named->tensor);
+        record_gradient(*named, framework_->gradient(named->tensor));
     }
   }
 }
 
 void Training::update_by_hand() {
   backward();
-  writer_->begin_update(++steps_without_optimizer_);
+  calls_.record_unreached(writer_->current());
+  if (writer_->begin_update(++steps_without_optimizer_)) kept_.record(writer_->current(), /*is_last=*/false);
+  framework_->record_generators(writer_->current(), /*with_leads=*/false);
   commit({next_optimizer_, steps_without_optimizer_}, {});
 }
 
 // Only the optimizer that stepped, so that a step's entries don't depend on how the run got there.
 void Training::commit(Update update, std::span<Optimizer* const> optimizers) {
   auto& step = writer_->current();
-  framework_->record_generators(step, /*with_leads=*/false);
+  const OneLook look(models_);
   auto active = all_models();
   std::erase_if(active, [](Model* model) { return !std::exchange(model->active, false) && !model->watched; });
   if (!writer_->is_thinned()) {
@@ -249,7 +328,9 @@ void Training::commit(Update update, std::span<Optimizer* const> optimizers) {
       if (optimizer->source->can_be_read()) record_optimizer_state(step, *optimizer);
     }
   }
-  forward_in_step_ = false;
+  forward_in_step_ = has_backward_in_step_ = has_kept_state_in_step_ = false;
+  last_was_by_hand_ = update.is_by_hand && optimizers.empty();
+  glances_.clear();
   writer_->commit(update);
 }
 
@@ -260,11 +341,20 @@ void Training::report() {
 
 void Training::end() {
   if (has_ended_) return;
+  notice_update();
+  // The models of a program that only calls them are its start.
+  if (!writer_->begun()) kept_.record(writer_->initial(), /*is_last=*/true);
+  const bool had_begun = writer_->begun();
   writer_->begin();
   auto& step = writer_->current();
+  if (writer_->steps() == 0) calls_.record_set_aside(step);
+  calls_.record_unreached(step);
   framework_->record_generators(step, /*with_leads=*/true);
   models_changed();
   record_state(step, all_models(), Moment::last);
+  if (had_begun) kept_.record(step, /*is_last=*/true);
+  for (const auto* model : writer_->setup().sees_whole_run ? all_models() : std::vector<Model*>())
+    kept_.record_extras(step, *model, /*is_last=*/true);
   for (const auto& name : borrowed_)
     step.text(Channel::setting, std::string(log::borrowed_lead) + name, "", Role::lead);
   // Of two that have a state for one parameter, the later one's counts.
@@ -279,6 +369,7 @@ void Training::end() {
   writer_->settle();
   has_ended_ = true;
   optimizers_.clear();
+  kept_.clear();
   for (const auto* model : all_models()) models_.remove(model->id);
 }
 

@@ -1,7 +1,8 @@
 // The state machine: what is recorded at each moment of training. Adapters find the moments, and call these events.
 #pragma once
 
-#include "record/models.hpp"
+#include "record/calls.hpp"
+#include "record/kept_state.hpp"
 #include "record/stream_writer.hpp"
 
 namespace repro::record {
@@ -30,11 +31,20 @@ class Training {
   void watch(ModelId model);
   /// Some model may have other parts than it had.
   void models_changed();
+  /// Its outermost part is about to go, and with it the attributes. `model_gone` or `part_gone` follow.
+  void model_ends(ModelId model);
   /// Its final state is read now, and goes to the end record: when it dies may be the collector's choice.
   void model_gone(ModelId model);
   /// Likewise for these tensors of it, while the others live on.
   void part_gone(ModelId model, std::span<const Handle> tensors);
   [[nodiscard]] const Model* owner(Handle tensor) const;
+
+  /// The name of a tensor of a recorded model, without the model's prefix; else empty.
+  [[nodiscard]] std::string_view name_of(Handle tensor) const;
+  /// Says what the program calls this model.
+  void name_model(ModelId model, std::string_view name);
+  /// The models that it does not train.
+  KeptState& kept() { return kept_; }
 
   OptimizerId add_optimizer(std::shared_ptr<OptimizerSource> source);
   /// It has new parameters, or a state was loaded into it.
@@ -48,11 +58,22 @@ class Training {
 
   // A step.
 
-  void forward();
+  /// Of this module, where the adapter `sees_whole_run`: see `Calls::forward`.
+  struct Call {
+    std::string_view module;
+    std::uint64_t first_node;
+    bool looks_like_training;
+  };
+
+  void forward(std::optional<Call> call = std::nullopt);
   /// Call for each model that runs in the forward, before its inputs are recorded.
   void model_runs(ModelId model);
   /// A backward pass, or anything else that needs a forward to have been. Creates the log.
   void backward();
+  /// Call before the program runs a model, computes gradients or saves. The last backward pass may have led to an update.
+  void notice_update();
+  /// An optimizer is about to step, so whatever has changed since the last backward pass was no update of its own.
+  void expect_update();
   /// `is_skipped` where a loss scaler will leave the weights and the count as they are.
   void before_update(OptimizerId id, bool is_skipped = false);
   /// `inner` are the optimizers to which this one has passed the update on.
@@ -60,11 +81,41 @@ class Training {
   /// For an update with no optimizer: the gradients of these, or with none of all weights; and then the update.
   void gradients_by_hand(std::optional<std::span<const Handle>> parameters = std::nullopt);
   void update_by_hand();
+  /// For optimizers that step within a backward pass: before each does, and for all of them when the pass has ended.
+  void update_within_backward(OptimizerId id);
+  void updates_within_backward_end(std::span<const OptimizerId> ids);
   /// A step of something that trains no model, such as a search. Its values must follow `writer().begin()`.
   void report();
   /// Takes the final state, and lets go of all models. The writer ends apart from this.
   void end();
 
+  // Where the adapter `sees_whole_run`, these follow `backward`, in this order.
+
+  [[nodiscard]] bool needs_graph();
+  /// Returns the leaves that may be fitted by hand, and that no model holds. Give them to `add_tensor` or `fit`.
+  std::vector<Handle> take_graph(const Graph& graph);
+  /// They are recorded in the update that follows, if any does, and held only until then.
+  void fit(std::unique_ptr<ModelSource> tensors);
+  void before_backward();
+  /// Where this holds, the adapter records the environment and looks for other models now, and not at an update.
+  [[nodiscard]] bool expects_update_by_hand() const { return last_was_by_hand_ || !has_optimizer(); }
+  void after_backward(bool leaves_gradients);
+
+  // Evaluations and saves.
+
+  /// Its entries go to the result, marked as apart.
+  Step& open_call(log::CallKind kind, std::string_view module);
+  [[nodiscard]] std::uint64_t last_call() const { return last_call_; }
+  /// For a compiled function, of which only the results can be seen.
+  void unseen_forward(std::string_view function, std::uint64_t first_node);
+  /// An output or a loss of the last forward. Nearly all train, so it is hashed only where that costs little, or where
+  /// it looks like an evaluation's.
+  void forward_result(std::string_view name, Handle tensor, bool looks_like_training);
+  Calls& calls() { return calls_; }
+
+  /// Whether anything has happened that is worth a log.
+  [[nodiscard]] bool has_content() const { return writer_->is_open() || has_run_a_model_ || last_call_ != 0; }
+  [[nodiscard]] bool has_models() { return !models_.all().empty(); }
   [[nodiscard]] bool has_new_parameters() const { return has_new_parameters_; }
   [[nodiscard]] bool is_in_step() const { return forward_in_step_; }
   /// Where the environment goes: step 0 until that is closed.
@@ -86,6 +137,14 @@ class Training {
     bool starts_lazily = false;  // step 0 has no values for some of its parameters
   };
 
+  /// A weight, as it was after a backward pass.
+  struct Glance {
+    std::shared_ptr<NamedTensor> named;  // null for one of `fitted_`
+    Handle tensor;
+    std::uint64_t value = 0;
+    bool is_hashed = false;
+  };
+
   ModelId joined(Model& model);
   /// Returns those that no model holds.
   std::vector<Handle> name_parameters(Optimizer& optimizer);
@@ -98,16 +157,30 @@ class Training {
   /// Nothing where it need not or must not be read now.
   std::optional<Role> role_of(NamedTensor& named, Moment moment);
   void keep_final_state(NamedTensor& named);
-  void record_gradient(NamedTensor& named, Handle parameter);
+  void record_gradient(NamedTensor& named, Handle gradient);
+  /// Other models, attributes, and the weights that have changed since they were hashed.
+  void record_kept_state();
+  void record_moved_weights(Model& model);
+  void note_moved_buffers();
   void record_initial_state(Optimizer& optimizer);
   /// Passes over the parameters that have been taken since `++pass_`.
   void record_optimizer_state(Step& step, Optimizer& optimizer);
   void commit(Update update, std::span<Optimizer* const> optimizers);
   std::vector<Model*> all_models();
 
+  [[nodiscard]] bool has_optimizer() const;
+  void watch_weights();
+  bool has_changed_weights();
+  static std::string fitted_name(std::size_t number);
+
   Framework* framework_;
   std::shared_ptr<StreamWriter> writer_;
   Models models_;
+  KeptState kept_{*framework_, models_};
+  Calls calls_;
+  std::uint64_t last_call_ = 0;
+  std::vector<Glance> glances_;
+  std::unique_ptr<ModelSource> fitted_;
   std::map<OptimizerId, Optimizer> optimizers_;
   OptimizerId next_optimizer_ = 0;
   std::optional<std::int64_t> coming_count_;  // of the update under way
@@ -116,6 +189,10 @@ class Training {
   std::uint64_t pass_ = 0;
   bool has_new_parameters_ = false;
   bool forward_in_step_ = false;
+  bool has_kept_state_in_step_ = false;
+  bool has_backward_in_step_ = false;
+  bool has_run_a_model_ = false;
+  bool last_was_by_hand_ = false;
   bool has_ended_ = false;
 };
 

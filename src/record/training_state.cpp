@@ -2,24 +2,17 @@
 #include <algorithm>
 
 #include "record/training.hpp"
-#include "repro/error.hpp"
 
 namespace repro::record {
 
 void Training::record_tensor(Step& step, Slot& slot, Handle tensor, Role role) {
-  if (!step.takes(slot)) return;
+  if (!step.takes(slot.channel, slot.name)) return;
   if (const auto values = framework_->contiguous(tensor)) {
     step.tensor(slot, *values, role);
     return;
   }
-  Tensor described;
-  try {
-    described = framework_->describe(tensor);
-  } catch (const Error& error) {
-    step.unhashed(slot.channel, slot.name, error.what());
-    return;
-  }
-  step.tensor(slot.channel, slot.name, described, role);
+  const Step::Marked marked(step, slot.marks);
+  framework_->record(step, slot.channel, slot.name, tensor, role);
 }
 
 std::optional<Role> Training::role_of(NamedTensor& named, Moment moment) {
@@ -44,6 +37,7 @@ void Training::record_state(Step& step, std::span<Model* const> models, Moment m
           step.text(Channel::setting, std::string(log::borrowed_lead) + named->value.name, "", Role::lead);
         } else if (const auto role = role_of(*named, moment)) {
           record_tensor(step, named->value, named->tensor, *role);
+          if (writer_->setup().sees_whole_run) named->probed = probe(framework_->memory(named->tensor));
         }
       }
     }
@@ -56,17 +50,60 @@ void Training::keep_final_state(NamedTensor& named) {
     borrowed_.insert(named.value.name);
     return;
   }
-  try {
-    writer_->keep_for_end(named.value.channel, named.value.name, framework_->describe(named.tensor),
-                          role_of(named, Moment::last).value_or(Role::compared));
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the steps have said that it cannot be read
+  auto& step = writer_->current();
+  const Step::Marked marked(step, named.value.marks);
+  const auto role = role_of(named, Moment::last).value_or(Role::compared);
+  // The steps have said it where it cannot be read.
+  if (auto measured = framework_->measure(step, named.value.channel, named.value.name, named.tensor, role))
+    writer_->keep_for_end(std::move(*measured));
+}
+
+void Training::record_gradient(NamedTensor& named, Handle gradient) {
+  if (std::exchange(named.last_pass, pass_) != pass_ && gradient)
+    record_tensor(writer_->current(), named.gradient, gradient, Role::compared);
+}
+
+void Training::record_kept_state() {
+  if (!writer_->setup().sees_whole_run || std::exchange(has_kept_state_in_step_, true)) return;
+  auto& step = writer_->current();
+  for (auto& [id, model] : models_.all()) {
+    models_.follow(model);
+    // Under --every, the weights were last hashed some updates ago.
+    if (writer_->setup().options.every <= 1) record_moved_weights(model);
+    kept_.record_extras(step, model, /*is_last=*/false);
+  }
+  kept_.record(step, /*is_last=*/false);
+}
+
+// A target network follows its update, and so do clipping and copies of master weights.
+void Training::record_moved_weights(Model& model) {
+  auto& step = writer_->current();
+  const Step::Marked marked(step, log::mark::apart);
+  for (const auto& named : model.tensors) {
+    if (named->value.channel != Channel::weight || !named->probed || !named->is_owner) continue;
+    const auto now = probe(framework_->memory(named->tensor));
+    const auto version = named->hashed_at ? framework_->version(named->tensor) : std::nullopt;
+    const bool has_moved = std::exchange(named->probed, now) != now;
+    if ((!has_moved && version == named->hashed_at) || framework_->is_borrowed(named->tensor, false)) continue;
+    named->hashed_at = version;
+    framework_->record(step, Channel::weight, named->value.name, named->tensor, Role::frozen);
   }
 }
 
-void Training::record_gradient(NamedTensor& named, Handle parameter) {
-  if (std::exchange(named.last_pass, pass_) == pass_) return;
-  if (const auto* gradient = framework_->gradient(parameter))
-    record_tensor(writer_->current(), named.gradient, gradient, Role::compared);
+// A forward changes buffers too, so these are leads: a resumed run has them in its step 0.
+void Training::note_moved_buffers() {
+  if (!writer_->setup().sees_whole_run || writer_->setup().options.every > 1) return;
+  for (auto& [id, model] : models_.all()) {
+    const auto is_buffer = [](const auto& named) { return named->value.channel == Channel::buffer; };
+    if (std::ranges::none_of(model.tensors, is_buffer)) continue;
+    models_.follow(model);
+    for (const auto& named : model.tensors) {
+      if (!is_buffer(named) || !named->probed || !named->is_owner) continue;
+      if (const auto now = probe(framework_->memory(named->tensor)); std::exchange(named->probed, now) == now) continue;
+      framework_->record(writer_->current(), Channel::setting, std::string(log::moved_lead) + named->value.name,
+                         named->tensor, Role::lead);
+    }
+  }
 }
 
 // Some optimizers can be read only inside their own calls. Until the first, their state is as it was at the start.

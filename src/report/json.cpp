@@ -24,6 +24,8 @@ Json difference_json(const Report& report, const std::optional<Difference>& diff
           {"moment", word_for(it.moment, std::array{"step", "restored", "end"})},
           {"optimizer", it.optimizer},
           {"optimizer_step", it.optimizer_step},
+          {"module", it.module.empty() ? Json() : Json(it.module)},
+          {"call", it.call == 0 ? Json() : Json(it.call)},
           {"label", it.label.empty() ? Json() : Json(it.label)},
           {"channel", it.channel},
           {"name", it.name},

@@ -25,6 +25,17 @@ std::int64_t operators_of(const Report& report) {
   return count;
 }
 
+std::string calls_of(const Report& report) {
+  std::int64_t count = 0;
+  for (const auto& pair : report.streams) count += pair.calls_compared;
+  return count == 0 ? "" : count == 1 ? "1 model call or save" : fmt::format("{} model calls and saves", count);
+}
+
+std::string ordinal(std::int64_t number) {
+  const auto last = number % 100 / 10 == 1 ? 0 : number % 10;
+  return fmt::format("{}{}", number, last == 1 ? "st" : last == 2 ? "nd" : last == 3 ? "rd" : "th");
+}
+
 std::string resume_clause(const StreamPair& pair) {
   if (pair.offset == 0) return "";
   const auto& resumed = pair.offset > 0 ? pair.side_b : pair.side_a;
@@ -37,7 +48,9 @@ std::string resume_clause(const StreamPair& pair) {
 std::string diverged_headline(const Report& report, const Difference& first) {
   const auto& pair = pair_of(report, first);
   if (first.op && std::min(pair.steps_a, pair.steps_b) == 0) return " at the operator " + first.op->name;
-  auto text = first.moment == Moment::end ? fmt::format(" after the last step, {}", first.step)
+  const bool has_steps = std::max(pair.steps_a, pair.steps_b) > 0;
+  auto text = !has_steps ? fmt::format(" in {}, with no step taken", first.call > 0 ? "a model call or save" : "the models")
+              : first.moment == Moment::end ? fmt::format(" after the last step, {}", first.step)
               : first.step == 0           ? std::string(" at step 0, before any training")
                                           : fmt::format(" at step {}", first.step);
   if (!first.label.empty()) text += fmt::format(" (\"{}\")", first.label);
@@ -120,9 +133,15 @@ const StreamPair& pair_of(const Report& report, const Difference& difference) {
 }
 
 std::string subject_of(const Difference& difference) {
-  return difference.name.starts_with("loss") && difference.channel == "loss"
-             ? difference.name
-             : difference.channel + " " + difference.name;
+  const auto& name = difference.name;
+  if (difference.call > 0) {
+    const bool is_save = name.starts_with("saved");
+    const auto what = !is_save ? name : name == "saved" ? "the tensor" : name.substr(name.find('.') + 1);
+    return fmt::format("{} in the {} {} `{}`", what, ordinal(difference.call), is_save ? "call of" : "evaluation of", difference.module);
+  }
+  if (name.starts_with("loss") && difference.channel == "loss") return name;
+  const bool says_more = !difference.module.empty() && !name.starts_with(difference.module + "/");
+  return fmt::format("{} {}{}", difference.channel, name, says_more ? fmt::format(" (of `{}`)", difference.module) : "");
 }
 
 std::string shouted(Verdict verdict) {
@@ -150,6 +169,8 @@ std::string headline(const Report& report) {
   const auto* scope = report.left_out.empty() ? "" : ", in what was compared";
   if (report.verdict == Verdict::identical && report.steps_compared == 0 && operators_of(report) > 0)
     return " bit for bit over " + counted(operators_of(report), "operator") + scope;
+  if (report.verdict == Verdict::identical && report.steps_compared == 0 && resume.empty())
+    return " bit for bit over " + (calls_of(report).empty() ? "passes with no update" : calls_of(report)) + scope;
   if (report.verdict == Verdict::identical && report.steps_compared == 0) return " in the restored state" + resume;
   if (report.verdict == Verdict::identical) {
     return fmt::format(" bit for bit over {}{}{}", steps, scope, resume);
@@ -229,6 +250,8 @@ std::string describe_scope(const Report& report) {
   if (report.values_compared == 0) return "nothing";
   if (report.steps_compared == 0 && operators_of(report) > 0)
     return counted(operators_of(report), "operator") + ", and no step";
+  if (report.steps_compared == 0 && !calls_of(report).empty())
+    return fmt::format("{} in {}: {}", counted(report.values_compared, "value"), calls_of(report), join(report.channels_compared));
   const bool ends = std::ranges::all_of(report.streams, &StreamPair::end_compared);
   return fmt::format("{} in {}{}{}: {}", counted(report.values_compared, "value"),
                      report.steps_compared == 0 ? "the starting state" : counted(report.steps_compared, "step"),

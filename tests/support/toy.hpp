@@ -137,6 +137,9 @@ class ToyProgram final : private record::Framework {
   std::optional<record::Contiguous> contiguous(record::Handle tensor) override {
     return is_contiguous && of(tensor).is_readable ? std::optional(values_of(tensor)) : std::nullopt;
   }
+  std::span<const std::byte> memory(record::Handle tensor) override {
+    return is_contiguous && of(tensor).is_readable ? std::as_bytes(std::span(of(tensor).values)) : std::span<const std::byte>();
+  }
   record::Tensor describe(record::Handle tensor) override {
     if (!of(tensor).is_readable) throw Error("it is locked");
     return record::host_tensor(values_of(tensor));

@@ -15,8 +15,15 @@ using Moment = Difference::Moment;
 using log::Channel;
 
 bool is_tensor(const Mismatch& mismatch) {
-  const auto channel = mismatch.either().key->channel;
-  return channel != Channel::rng && channel != Channel::setting && channel != Channel::config;
+  return mismatch.bearing() <= Bearing::transient && mismatch.either().key->channel != Channel::config;
+}
+
+bool is_result(const Mismatch& mismatch) { return mismatch.bearing() == Bearing::result; }
+
+/// Whether these channels hold anything that conditions could have changed.
+bool has_results(std::uint32_t channels) {
+  return (channels >> static_cast<unsigned>(Channel::loss) << static_cast<unsigned>(Channel::loss) &
+          ~(1U << static_cast<unsigned>(Channel::config))) != 0;
 }
 
 /// A twister that has just been seeded stands at its last word, or past it.
@@ -28,7 +35,7 @@ bool was_drawn_from(const log::Record& record, const log::Entry& generator) {
 std::unordered_set<std::uint64_t> places_in(const log::Record& record) {
   std::unordered_set<std::uint64_t> places;
   for (const auto& entry : record.entries) {
-    if (!entry.key->lead) places.insert(entry.key->place);
+    if (entry.key->is_own(entry.key->channel)) places.insert(entry.key->place);
   }
   return places;
 }
@@ -74,6 +81,7 @@ class Walk {
       visit(step);
     }
     settle_restore();
+    settle_doubts();
     if (result_.first && result_.first->moment != Moment::end && result_.first->step <= last) {
       result_.drift = drift(*a_, *b_, offset_, result_.first->step, last);
       find_leads(offset_ == 0 ? 0 : start + 1, result_.first->step);
@@ -83,6 +91,14 @@ class Walk {
   }
 
  private:
+  /// A step in which no result differs, but something else does.
+  struct Doubt {
+    std::int64_t step;
+    const log::StoredKey* key;
+    std::int64_t values;  // compared by then
+    std::int64_t steps_compared;
+  };
+
   void visit(std::int64_t step) {
     const bool is_end = step > a_->last_step();
     const auto row_a = a_->commit(step);
@@ -98,15 +114,74 @@ class Walk {
       result_.pair.steps_compared += step > 0 && !is_end && compared > 0 ? 1 : 0;
       result_.pair.end_compared = is_end;
     }
-    const bool differs = diff && !diff->mismatches.empty();
+    const bool differs = diff && std::ranges::any_of(diff->mismatches, is_result) && !follows_from_first_batch(*diff, step);
     const bool thinned = (row_a.flags | row_b.flags) & log::is_thinned;
     if (differs) {
+      result_.results_differ = true;
       blame_restore(*diff, step);
-    } else if (!thinned) {
-      clear_restore(step);
+      take_earliest_doubt(step, /*with_conditions=*/true);
+      take(*diff, step, sides_.moment_of(step));
+      return;
     }
-    if (!differs && !thinned) last_equal_state_ = step;
-    if (differs) take(*diff, step, is_end ? Moment::end : Moment::step);
+    if (diff && !result_.first) note_doubts(*diff, step);
+    if (!thinned) clear_restore(step);
+  }
+
+  /// A target network is evaluated on the first batch before step 0 is over.
+  bool follows_from_first_batch(const RecordDiff& diff, std::int64_t step) {
+    const auto is_explained = [](const Mismatch& it) { return !is_result(it) || it.has_other_inputs; };
+    return step == 0 && sides_.last() > 0 && std::ranges::all_of(diff.mismatches, is_explained) &&
+           std::ranges::any_of(comparer_.step(1).mismatches, [](const Mismatch& it) {
+             return it.call == 0 && is_result(it) && it.either().key->channel == Channel::batch;
+           });
+  }
+
+  void note_doubts(const RecordDiff& diff, std::int64_t step) {
+    for (const auto& mismatch : diff.mismatches) {
+      const auto* key = mismatch.either().key;
+      const Doubt doubt{step, key, result_.values, result_.pair.steps_compared};
+      if (mismatch.bearing() == Bearing::argument && has_results(diff.channels())) {
+        context_->omissions.idle_places.insert(key->place);
+        note_idle(context_->omissions, mismatch.either());
+      } else if (mismatch.bearing() == Bearing::transient) {
+        transients_.try_emplace(key->place, doubt);
+      } else if (!is_result(mismatch)) {
+        conditions_.try_emplace(key->place, doubt);
+      }
+    }
+  }
+
+  /// Of the conditions, and of the transient state that still differs at this step.
+  void take_earliest_doubt(std::int64_t step, bool with_conditions) {
+    if (result_.first) return;
+    std::optional<Doubt> earliest;
+    const auto consider = [&](const Doubt& doubt) { earliest = earliest && earliest->step <= doubt.step ? earliest : doubt; };
+    for (const auto& [place, doubt] : transients_) {
+      const auto in_a = a_->latest(*doubt.key, step);
+      const auto in_b = b_->latest(*doubt.key, step - offset_);
+      if (in_a && in_b && in_a->value != in_b->value && in_a->key->shape == in_b->key->shape) consider(doubt);
+    }
+    result_.results_differ = result_.results_differ || (earliest && step > a_->last_step());
+    if (!earliest && !with_conditions) return;
+    for (const auto& [place, doubt] : conditions_) consider(doubt);
+    if (!earliest) return;
+    result_.values = earliest->values;
+    result_.pair.steps_compared = earliest->steps_compared;
+    result_.pair.end_compared = earliest->step > a_->last_step();
+    const auto diff = comparer_.step(earliest->step);
+    if (!diff.mismatches.empty()) take(diff, earliest->step, sides_.moment_of(earliest->step));
+  }
+
+  /// Conditions are no difference where both runs went to their end, and every result agrees.
+  void settle_doubts() {
+    const auto end = sides_.last_record();
+    const bool is_whole = end > sides_.last() && !(sides_.flags(end) & log::is_cut) &&
+                          a_->last().ending() == log::Ending::ok && b_->last().ending() == log::Ending::ok;
+    take_earliest_doubt(end, /*with_conditions=*/!is_whole || !has_results(result_.channels));
+    if (result_.first) return;
+    for (const auto* doubts : {&conditions_, &transients_}) {
+      for (const auto& [place, doubt] : *doubts) note_idle(context_->omissions, {doubt.key});
+    }
   }
 
   /// Weights may be clipped or averaged between an update and its checkpoint, so an entry that was restored with
@@ -137,6 +212,7 @@ class Walk {
 
   bool take_suspects() {
     if (!restored_ || suspects_.empty()) return false;
+    result_.results_differ = true;
     take({restored_->a, restored_->b, suspects_, restored_->equal}, sides_.start() + 1, Moment::restored);
     return true;
   }
@@ -182,7 +258,9 @@ class Walk {
       result_.pair.first_differing_step = result_.first->step;
       result_.onset = diff;
       if (moment != Moment::restored && step > sides_.start() + 1 && sides_.is_thinned(step - 1)) {
-        result_.first->parted_after = last_equal_state_.value_or(sides_.start());
+        auto equal = step - 1;
+        while (equal > sides_.start() && sides_.is_thinned(equal)) --equal;
+        result_.first->parted_after = equal;
       }
       if (moment != Moment::restored) result_.first_step = tallies(diff);
       if (step > 0)
@@ -206,7 +284,8 @@ class Walk {
   std::optional<RecordDiff> restored_;
   std::vector<Mismatch> suspects_;  // those of `restored_` that no step has cleared
   bool restore_was_used_ = false;   // by a step that has its state recorded, and agrees
-  std::optional<std::int64_t> last_equal_state_;
+  std::map<std::uint64_t, Doubt> conditions_;  // the first for each place
+  std::map<std::uint64_t, Doubt> transients_;
   StreamDiff result_;
 };
 

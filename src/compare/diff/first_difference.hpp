@@ -19,6 +19,7 @@ struct StreamDiff {
   std::uint32_t channels = 0;
   std::optional<Difference> first;
   std::optional<Difference> first_tensor;
+  bool results_differ = false;  // and not only conditions
   std::vector<Tally> state_before;
   std::vector<Tally> first_step;
   std::vector<DriftPoint> drift;

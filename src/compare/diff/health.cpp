@@ -116,6 +116,11 @@ bool is_cut(const log::Run& run) {
 }
 
 std::optional<Remark> emptiness(const log::Run& run) {
+  const bool has_failed = std::ranges::any_of(run.launches, &log::Launch::failed);
+  return log::holds_calls(run) && !has_failed ? std::nullopt : lack_of_steps(run);
+}
+
+std::optional<Remark> lack_of_steps(const log::Run& run) {
   if (log::holds_steps(run)) return std::nullopt;
   std::set<std::string> causes;
   for (const auto& launch : run.launches) {
@@ -136,10 +141,7 @@ std::optional<Remark> emptiness(const log::Run& run) {
       } else if (segment->header("method") == "recorder") {
         causes.insert("the program's Recorder saw no update");
       } else {
-        causes.insert(
-            "the program computed gradients, and no step of a stock optimizer followed. A hand-written update, "
-            "an optimizer of your own or one that steps within the backward pass can be seen only by a Recorder in the "
-            "program");
+        causes.insert("the program updated no weights");
       }
     }
   }
@@ -149,8 +151,7 @@ std::optional<Remark> emptiness(const log::Run& run) {
   }
   if (causes.empty()) {
     causes.insert(
-        "no process was seen to use torch. A program can be seen only by a Recorder in it if it links LibTorch "
-        "statically, runs Python with -E, -I or -S, or clears LD_PRELOAD or PYTHONPATH for its children");
+        "no process was seen to use torch. A program that links LibTorch statically can be seen only by a Recorder in it");
   }
   return Remark{"no-steps",
                 fmt::format("{} has no steps: {}", run.path.string(), join({causes.begin(), causes.end()}, "; "))};

@@ -31,6 +31,8 @@ std::optional<Remark> unused_include(const log::Run& run);
 bool is_cut(const log::Run& run);
 
 /// Why the run has no steps; nothing where it has some, or traced operators.
+std::optional<Remark> lack_of_steps(const log::Run& run);
+/// Likewise, unless it ended well and has evaluations or saves in their place.
 std::optional<Remark> emptiness(const log::Run& run);
 
 }  // namespace repro::compare

@@ -83,11 +83,13 @@ double limit_of(const Tolerance& tolerance, Channel channel) {
 /// Returns the first mismatch that the tolerance does not allow.
 const Mismatch* hold(const RecordDiff& diff, std::int64_t step, const Tolerance& tolerance, Closeness& closeness) {
   const Mismatch* exceeded = nullptr;
+  const bool has_measured = !closeness.distances.empty() || !std::ranges::all_of(diff.mismatches, may_lack_a_distance);
   for (const auto& mismatch : diff.mismatches) {
     if (is_unlike_generator(mismatch)) continue;
     bool allowed = false;
     if (is_floating(mismatch)) {
       auto distance = distance_of(diff, mismatch, step);
+      if (!distance.relative && may_lack_a_distance(mismatch) && has_measured) continue;
       distance.limit = limit_of(tolerance, mismatch.either().key->channel);
       keep_largest(closeness.distances, distance);
       allowed = distance.limit > 0 && distance.relative && distance.relative <= distance.limit;

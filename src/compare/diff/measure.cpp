@@ -67,7 +67,34 @@ std::optional<double> channel_distance(const Record& a, const Record& b, Channel
   return sketch_distance({totals(log::whole_channel), totals(log::resting_buffers)}, channel);
 }
 
+bool is_kept(const log::Key& key) { return key.frozen && key.is(log::mark::apart); }
+
+std::optional<double> kept_distance(const RecordDiff& diff, Channel channel) {
+  return sketch_distance({{diff.a.sketch(channel, log::kept_state), diff.b.sketch(channel, log::kept_state)}}, channel);
+}
+
+/// Of all saved tensors that differ, together: one by itself may be all noise.
+std::optional<double> saved_distance(const RecordDiff& diff) {
+  log::SketchRow a{};
+  log::SketchRow b{};
+  for (const auto& mismatch : diff.mismatches) {
+    if (!mismatch.a || !mismatch.b || !is_saved(*mismatch.a->key)) continue;
+    const auto* own_a = diff.a.sketch(diff.a.entries[mismatch.a->index]);
+    const auto* own_b = diff.b.sketch(diff.b.entries[mismatch.b->index]);
+    if (!own_a || !own_b || own_a->members != own_b->members) continue;
+    a.sketch += own_a->sketch;
+    b.sketch += own_b->sketch;
+    a.members = b.members = 1;
+  }
+  return a.members == 0 ? std::nullopt : sketch_distance({{&a, &b}}, Channel::output);
+}
+
 }  // namespace
+
+bool may_lack_a_distance(const Mismatch& mismatch) {
+  const auto& key = *mismatch.either().key;
+  return key.is(log::mark::apart) && (key.frozen || (key.channel == Channel::output && !key.name.starts_with("output")));
+}
 
 bool is_unlike_generator(const Mismatch& mismatch) {
   const auto& a = mismatch.a;
@@ -96,6 +123,11 @@ Distance distance_of(const RecordDiff& diff, const Mismatch& mismatch, std::int6
   const auto& key = *mismatch.either().key;
   Distance distance{std::string(log::name_of(key.channel)), step, std::nullopt};
   if (!a || !b) return distance;
+  if (is_kept(*a->key) || is_kept(*b->key) || is_saved(key)) {
+    distance.relative = is_saved(key) ? saved_distance(diff) : kept_distance(diff, key.channel);
+    distance.estimated = true;
+    return distance;
+  }
   // One weight or gradient by itself may be all noise.
   const bool frozen = a->key->frozen || b->key->frozen;
   const auto x = number(*a);
@@ -138,7 +170,9 @@ Difference measure(const RecordDiff& diff, const Mismatch& mismatch) {
   const auto channel = mismatch.either().key->channel;
   Difference result;
   result.channel = log::name_of(channel);
-  result.name = mismatch.either().label();
+  result.name = mismatch.call > 0 && !mismatch.module.empty() ? std::string(mismatch.either().key->name) : mismatch.either().label();
+  result.module = mismatch.module;
+  result.call = mismatch.module.empty() ? 0 : mismatch.call;
   if (a) result.a = observe(diff.a, *a);
   if (b) result.b = observe(diff.b, *b);
   if (!a || !b) {
@@ -146,7 +180,8 @@ Difference measure(const RecordDiff& diff, const Mismatch& mismatch) {
     return result;
   }
   result.kind = kind_of(diff, *a, *b);
-  if (const auto whole = channel_distance(diff.a, diff.b, channel); whole && std::isfinite(*whole))
+  const auto whole = is_kept(*a->key) || is_kept(*b->key) ? kept_distance(diff, channel) : channel_distance(diff.a, diff.b, channel);
+  if (whole && std::isfinite(*whole))
     result.channel_relative = whole;
   result.relative = relative(number(*a), number(*b));
   const auto* own_a = locate(diff.a, *a);

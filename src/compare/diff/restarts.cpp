@@ -10,6 +10,7 @@
 #include "compare/diff/later_steps.hpp"
 #include "compare/diff/measure.hpp"
 #include "compare/match/models.hpp"
+#include "compare/match/other_models.hpp"
 
 namespace repro::compare {
 namespace {
@@ -110,7 +111,9 @@ Joined join_segments(const log::Stream& stream, Context& context) {
     if (!took_steps(*next)) continue;
     const Timeline after(fmt::format("{}@{}", stream.name, next - stream.segments.begin() + 1), *next);
     const auto alignment = align_restart(joined.timeline, after);
-    const auto segment = renamed(*next, pair_models(joined.timeline, after, alignment.offset));
+    auto renamings = pair_models(joined.timeline, after, alignment.offset);
+    std::ranges::move(pair_other_models(joined.timeline, after, alignment.offset), std::back_inserter(renamings));
+    const auto segment = renamed(*next, renamings);
     joined.restarts.push_back(check_restart(joined.timeline, {after.name(), segment}, alignment, context));
     joined.timeline.continue_with(segment, alignment.offset > joined.timeline.last_step() ? 0 : alignment.offset);
   }

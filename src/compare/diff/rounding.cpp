@@ -34,7 +34,7 @@ Reading read(const RecordDiff& diff, std::int64_t step, const Precision& precisi
     distance.limit = precision.limit(key.channel, step);
     if (!reading.too_far && distance.relative > distance.limit) reading.too_far = &mismatch;
     // A frozen weight has no sketch, and is judged by the loss and the gradients that it leads to.
-    if (distance.relative || !key.frozen) keep_largest(reading.distances, distance);
+    if (distance.relative || !(key.frozen || may_lack_a_distance(mismatch))) keep_largest(reading.distances, distance);
     reading.reached_gradients = key.channel == Channel::gradient;
     if (reading.reached_gradients) break;
   }

@@ -11,7 +11,9 @@
 #include "compare/diff/inspection.hpp"
 #include "compare/diff/later_steps.hpp"
 #include "compare/match/models.hpp"
+#include "compare/match/other_models.hpp"
 #include "compare/match/streams.hpp"
+#include "compare/source/same_steps.hpp"
 #include "log/pattern.hpp"
 
 namespace repro::compare {
@@ -24,7 +26,9 @@ class Comparison {
 
   Result run() {
     const auto pairing = pair_streams(*a_, *b_, *options_);
-    for (const auto* run : {a_, b_}) report_.reason(emptiness(*run));
+    // Calls are all of a run only where the other takes no step either.
+    trains_ = log::holds_steps(*a_) || log::holds_steps(*b_);
+    for (const auto* run : {a_, b_}) report_.reason(trains_ ? lack_of_steps(*run) : emptiness(*run));
     const bool either_is_empty = report_.has_reasons();
 
     // What a run's own restarts leave out has no bearing on this comparison.
@@ -37,8 +41,8 @@ class Comparison {
       check_restarts(*b_, b.joined(*in_b));
     }
     if (!either_is_empty) {
-      note_unpaired(pairing.only_in_a, *a_);
-      note_unpaired(pairing.only_in_b, *b_);
+      note_unpaired(pairing.only_in_a, *a_, *b_);
+      note_unpaired(pairing.only_in_b, *b_, *a_);
     }
     for (const auto* inspection : {&a, &b}) {
       report_.check_run(inspection->run());
@@ -46,7 +50,7 @@ class Comparison {
       for (auto& warning : inspection->warnings()) report_.warning(std::move(warning));
     }
     if (options_->streams) report_.left_out({{"other-streams", "all but the two streams that --stream names"}});
-    if (!any_difference_ && report_.steps_compared() == 0 && !any_operators_ && !report_.has_reasons()) {
+    if (!any_difference_ && report_.steps_compared() == 0 && !any_operators_or_calls_ && !report_.has_reasons()) {
       report_.reason({{"nothing-compared", "no step was left to compare"}});
     }
     auto result = report_.finish(context_);
@@ -57,20 +61,38 @@ class Comparison {
   }
 
  private:
-  void compare_pair(const Timeline& a, const Timeline& as_recorded) {
-    const auto alignment =
-        options_->offset ? Alignment{*options_->offset, StreamPair::Alignment::given} : align(a, as_recorded);
-    const auto renamings = pair_models(a, as_recorded, alignment.offset);
-    const auto b = as_recorded.renamed(renamings);
+  /// A stream, with the steps that the other's format has.
+  static Timeline like(const Timeline& stream, const Timeline& other) {
+    if (stream.last().is_of_format_1() == other.last().is_of_format_1()) return stream;
+    return stream.viewed(stream.last().is_of_format_1() ? without_empty_first_step : without_steps_by_hand);
+  }
+
+  static std::int64_t count_calls(const Timeline& stream) {
+    std::size_t calls = 0;
+    for (std::int64_t step = 0; step <= stream.last_record(); ++step) calls += calls_in(stream.record(step)).all.size();
+    return static_cast<std::int64_t>(calls);
+  }
+
+  void compare_pair(const Timeline& recorded_a, const Timeline& recorded_b) {
+    const auto a = like(recorded_a, recorded_b);
+    auto b = like(recorded_b, recorded_a);
+    b = b.renamed(pair_script_parameters(a, b));
+    const auto alignment = options_->offset ? Alignment{*options_->offset, StreamPair::Alignment::given} : align(a, b);
+    auto renamings = pair_models(a, b, alignment.offset);
+    std::ranges::move(pair_other_models(a, b, alignment.offset), std::back_inserter(renamings));
+    b = b.renamed(renamings);
     note_renamings(renamings);
     auto result = diff_streams(a, b, alignment, context_);
+    if (a.last_step() == 0 && b.last_step() == 0 && Excuses(a, b, 0).compares_calls())
+      result.pair.calls_compared = std::min(count_calls(a), count_calls(b));
     look_past_onset(result, context_, options_->tolerance);
     if (a_->path != b_->path || a.name() == b.name()) {
       result.pair.side_a = a_->path.string();
       result.pair.side_b = b_->path.string();
     }
     any_difference_ = any_difference_ || result.first;
-    any_operators_ = any_operators_ || result.pair.operators_compared > 0;
+    any_operators_or_calls_ = any_operators_or_calls_ || result.pair.operators_compared > 0 || result.pair.calls_compared > 0 ||
+                              (result.channels & 1U << static_cast<unsigned>(log::Channel::loss)) != 0;
     check_recordings(a, b);
     report_.reason(result.unsettled_restore);
     note_trace(a, b, result);
@@ -128,6 +150,8 @@ class Comparison {
     }
     report_.note_unrecorded(a);
     report_.note_unrecorded(b);
+    report_.note_unseen(a, *a_, b);
+    report_.note_unseen(b, *b_, a);
     if (a.last().header("id") == b.last().header("id")) {
       report_.warning({{"same-recording", "both sides are one recording, so this shows nothing about a second run"}});
     }
@@ -144,7 +168,7 @@ class Comparison {
     const auto end_b = pair.steps_b + pair.offset;
     const auto common_end = std::min(pair.steps_a, end_b);
     if (pair.steps_a == 0 && pair.steps_b == 0 && pair.offset == 0) {
-      if (a_->streams.size() > 1 && pair.operators_compared == 0)
+      if (a_->streams.size() > 1 && pair.operators_compared == 0 && pair.calls_compared == 0)
         report_.warning({{"no-updates", fmt::format("{} took no step in either run", a.name())}});
     } else if (common_end <= std::max<std::int64_t>(pair.offset, 0) && pair.operators_compared == 0) {
       report_.reason({{"no-common-steps", fmt::format("{} and {} have no step in common", name_a, name_b)}});
@@ -158,7 +182,26 @@ class Comparison {
     }
   }
 
-  void note_unpaired(const std::vector<std::string>& names, const log::Run& run) {
+  /// Whether a recorder of format 1 would have left no stream for it.
+  static bool is_new_to_format_2(const log::Stream& stream) {
+    const auto& segment = stream.segments.back();
+    return !segment->header("restored").empty() || without_steps_by_hand(segment)->last_step() < 1;
+  }
+
+  void note_unpaired(const std::vector<const log::Stream*>& streams, const log::Run& run, const log::Run& other) {
+    const bool other_is_older = !other.streams.empty() && other.streams.front().segments.back()->is_of_format_1();
+    std::vector<std::string> names;
+    std::vector<std::string> asides;
+    for (const auto* stream : streams) {
+      const auto& segment = *stream->segments.back();
+      const bool only_calls = !takes_steps(*stream) && segment.has_end_record() && !segment.is_of_format_1() &&
+                              !is_rank(stream->name) && !stream->name.starts_with("trial") &&
+                              !(segment.commit(1).channels & 1U << static_cast<unsigned>(log::Channel::loss));
+      const bool is_aside = (trains_ && only_calls) || (other_is_older && !segment.is_of_format_1() && is_new_to_format_2(*stream));
+      (is_aside ? asides : names).push_back(stream->name);
+    }
+    if (!asides.empty())
+      report_.left_out({{"one-sided", fmt::format("{}, which only {} has", join_some(asides, 5), run.path.string())}});
     if (names.empty()) return;
     const bool trials = std::ranges::any_of(names, [](const std::string& name) { return name.starts_with("trial"); });
     const auto* example = !trials      ? "A:B pairs by hand"
@@ -174,7 +217,8 @@ class Comparison {
   Context context_;
   ReportBuilder report_;
   bool any_difference_ = false;
-  bool any_operators_ = false;
+  bool any_operators_or_calls_ = false;
+  bool trains_ = false;
 };
 
 Result inspect(const log::Run& run, const DiffOptions& options) {

@@ -4,6 +4,20 @@
 #include "compare/diff/measure.hpp"
 
 namespace repro::compare {
+namespace {
+
+/// Empty where the entry's own name says as much.
+std::string_view name_in_program(const Timeline& stream, const log::Key& key) {
+  if (key.is(log::mark::other_model)) return log::other_model_of(key);
+  const auto place = stream.models().size() > 1 ? stream.place_of(key) : std::nullopt;
+  const auto lead = place ? std::string(log::called_lead) + log::prefix_of(place->model) : "";
+  for (const auto& it : stream.last().keys()) {
+    if (place && it.lead && it.name == lead) return it.text;
+  }
+  return {};
+}
+
+}  // namespace
 
 std::int64_t Sides::last_record() const {
   const bool ends_meet =
@@ -25,6 +39,7 @@ Difference Sides::place(const RecordDiff& diff, const Mismatch& mismatch, std::i
   if (mismatch.a && mismatch.b && mismatch.a->key->channel == log::Channel::rng) {
     difference.draws = draws_between({&a, step, *mismatch.a}, {&b, step - offset, *mismatch.b});
   }
+  if (difference.module.empty()) difference.module = name_in_program(mismatch.a ? a : b, *mismatch.either().key);
   if (at_end || step > a.last_step()) return difference;
   const auto record = a.record(step);
   difference.optimizer = record.commit.optimizer;

@@ -42,6 +42,8 @@ class ReportBuilder {
   void check_run(const log::Run& run);
   /// What the recorder, and its options, left out of this stream.
   void note_unrecorded(const Timeline& stream);
+  /// What this stream's recorder could not see, or sees in another way than the other's.
+  void note_unseen(const Timeline& stream, const log::Run& run, const Timeline& other);
 
   Result finish(const Context& context);
 

@@ -1,11 +1,14 @@
 #include "compare/match/entries.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <numeric>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "compare/match/forwards.hpp"
+#include "digest/digest.hpp"
 #include "digest/mix.hpp"
 #include "log/redaction.hpp"
 
@@ -35,9 +38,35 @@ bool has_hidden_mode(const log::Record& record) {
 std::unordered_map<std::uint64_t, std::uint32_t> occurrences(const log::Record& record) {
   std::unordered_map<std::uint64_t, std::uint32_t> counts;
   for (const auto& entry : record.entries) {
-    if (!entry.key->lead) ++counts[entry.key->place];
+    if (!entry.key->lead && !entry.key->is(log::mark::apart)) ++counts[entry.key->place];
   }
   return counts;
+}
+
+/// The models that have run with gradients on in an evaluation, and are not updated.
+bool is_only_evaluated(const Timeline& stream, const log::Record& record, const Calls& calls, const log::Key& key) {
+  const auto place = key.is_own(Channel::weight) || key.is_own(Channel::buffer) ? stream.place_of(key) : std::nullopt;
+  if (!place || record.commit.kind != log::RecordKind::step || std::ranges::none_of(calls.all, &Call::had_gradients))
+    return false;
+  return std::ranges::none_of(record.entries, [&](const Entry& it) {
+    const auto its_place = it.key->channel == Channel::gradient ? stream.place_of(*it.key) : std::nullopt;
+    return its_place && its_place->model == place->model;
+  });
+}
+
+/// Kept weights are what a step starts from, though they are read late. An evaluation in step 0 follows from the
+/// first weights, and one of other inputs may be of the step's own batch, as a target network's is.
+void order_by_cause(RecordDiff& diff) {
+  const bool batch_differs = std::ranges::any_of(diff.mismatches, [](const Mismatch& it) {
+    return it.call == 0 && it.either().key->channel == Channel::batch;
+  });
+  const bool is_start = diff.a.commit.kind == log::RecordKind::start;
+  std::ranges::stable_sort(diff.mismatches, {}, [&](const Mismatch& it) {
+    const auto& key = *it.either().key;
+    if (it.call > 0) return is_start || (batch_differs && it.has_other_inputs) ? 2 : 1;
+    const bool is_kept = key.is(log::mark::apart) && key.frozen && diff.a.commit.kind <= log::RecordKind::step;
+    return is_kept && key.channel == Channel::weight ? 0 : 1;
+  });
 }
 
 }  // namespace
@@ -51,6 +80,10 @@ std::uint32_t RecordDiff::channels() const {
   for (std::size_t i = 0; i < equal.size(); ++i) bits |= equal[i] > 0 ? 1U << i : 0;
   for (const auto& mismatch : mismatches) bits |= 1U << static_cast<unsigned>(mismatch.either().key->channel);
   return bits;
+}
+
+void note_idle(Omissions& omissions, const Entry& entry) {
+  list(omissions.idle_conditions, is_saved(*entry.key) ? std::string(entry.key->name) : full_name(entry));
 }
 
 std::vector<std::string> unlike_options(const Timeline& a, const Timeline& b) {
@@ -71,7 +104,7 @@ RecordComparer::RecordComparer(const Timeline& a, const Timeline& b, std::int64_
       ignore_(&ignore),
       omissions_(&omissions),
       recorded_alike_(unlike_options(a, b).empty()),
-      joins_forwards_(a.is_cpp() != b.is_cpp()),
+      calls_are_the_run_(a.last_step() == 0 && b.last_step() == 0 && a.last().header("role") != log::background_role),
       excuses_(a, b, offset) {}
 
 bool RecordComparer::counts(const Entry& entry, Scope scope) {
@@ -96,16 +129,46 @@ bool RecordComparer::judge(RecordDiff& diff, const Mismatch& pair) {
   if (pair.a && pair.b && (log::is_secret(*pair.a->key, pair.a->value) || log::is_secret(*pair.b->key, pair.b->value)))
     return false;
   const auto are_alike = [&](const log::StoredKey& a, const log::StoredKey& b) {
-    return a.place == b.place ? a.traits.identity == b.traits.identity
-                              : key.channel == Channel::batch && a.dtype == b.dtype && a.shape == b.shape;
+    return a.place == b.place ? a.traits.identity == b.traits.identity : a.dtype == b.dtype && a.shape == b.shape;
   };
   if (pair.a && pair.b && pair.a->value == pair.b->value && are_alike(*pair.a->key, *pair.b->key)) {
     ++diff.equal[static_cast<std::size_t>(key.channel)];
     return false;
   }
+  if (pair.bearing() == Bearing::none || (pair.bearing() == Bearing::argument && omissions_->idle_places.contains(key.place))) {
+    // A cache or a saved value may well be in one run alone.
+    if (pair.a && pair.b) note_idle(*omissions_, *pair.a);
+    return false;
+  }
   if (key.channel != Channel::rng || a_->draws_from(key.name) || b_->draws_from(key.name)) return true;
   list(omissions_->idle_generators, std::string(key.name));
   return false;
+}
+
+bool RecordComparer::judge_lone_apart(RecordDiff& diff, Mismatch& lone, std::int64_t step) {
+  const auto& key = *lone.either().key;
+  const bool in_a = lone.a.has_value();
+  // Whether gradients are taken with no optimizer depends on the steps before.
+  if (!key.frozen) return key.channel != Channel::gradient && key.channel != Channel::loss && judge(diff, lone);
+  auto& other = in_a ? lone.b : lone.a;
+  other = in_a ? b_->going_into(key, step - offset_) : a_->going_into(key, step);
+  if (other) return judge(diff, lone);
+  if (!key.is(log::mark::other_model)) return false;
+  // One that stays as it is, or that a resumed run has no more need of, is no part of what the runs do.
+  const bool is_one_launch = offset_ == 0 && a_->last_start() == 0 && b_->last_start() == 0;
+  if (is_one_launch && excuses_.compares_calls() && (in_a ? a_ : b_)->has_changed(key, step)) return judge(diff, lone);
+  list(omissions_->only_by[in_a ? 0 : 1], fmt::format("the model `{}`", log::other_model_of(key)));
+  return false;
+}
+
+bool RecordComparer::judge_lone_in_call(RecordDiff& diff, const Mismatch& lone, const Call& call) {
+  const auto& key = *lone.either().key;
+  if (!call.partner) return bearing_of(key) == Bearing::result && judge(diff, lone);
+  // What is carried from call to call is not hashed again, nor a large output of what may be training.
+  const bool both_have_gradients = call.had_gradients && call.partner->had_gradients;
+  const bool neither_has = !call.had_gradients && !call.partner->had_gradients;
+  const bool is_sure = is_saved(key) || (key.channel == Channel::batch ? both_have_gradients : log::is_seen_output(key) && neither_has);
+  return is_sure && judge(diff, lone);
 }
 
 bool RecordComparer::judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t step, Scope scope) {
@@ -114,6 +177,10 @@ bool RecordComparer::judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t s
   const bool in_a = lone.a.has_value();
   const bool thinned = log::is_bulky(key.channel) && ((diff.a.commit.flags | diff.b.commit.flags) & log::is_thinned);
   if (thinned || !recorded_alike_) return false;
+  if (key.is(log::mark::apart)) return scope != Scope::cut_short && judge_lone_apart(diff, lone, step);
+  if (key.channel == Channel::gradient && ((diff.a.commit.flags | diff.b.commit.flags) & log::is_by_hand)) return false;
+  // Where a validation pass and the training after it are one forward, it has only the first one's mode.
+  if (excuses_.joins_forwards() && a_->is_cpp() == b_->is_cpp() && log::is_mode(key.channel, key.name)) return false;
   if (lone.other_lacks_name && excuses_.leaves_out(entry, in_a, in_a ? diff.b : diff.a)) {
     list(omissions_->only_in[in_a ? 0 : 1], full_name(entry));
     return false;
@@ -149,7 +216,8 @@ bool RecordComparer::compare_in_order(RecordDiff& diff, Scope scope) {
   const auto& a = diff.a.entries;
   const auto& b = diff.b.entries;
   const auto same_place = [](const Entry& x, const Entry& y) {
-    return x.key->place == y.key->place && x.key->lead == y.key->lead;
+    return x.key->place == y.key->place && x.key->lead == y.key->lead &&
+           x.key->is(log::mark::apart) == y.key->is(log::mark::apart);
   };
   if (!std::ranges::equal(a, b, same_place)) return false;
   for (std::size_t i = 0; i < a.size(); ++i) {
@@ -158,37 +226,71 @@ bool RecordComparer::compare_in_order(RecordDiff& diff, Scope scope) {
   return true;
 }
 
-void RecordComparer::compare(RecordDiff& diff, std::int64_t step, Scope scope) {
-  skips_modes_ = has_hidden_mode(diff.a) || has_hidden_mode(diff.b);
-  if (compare_in_order(diff, scope)) return;
-  const auto counts_a = occurrences(diff.a);
-  const auto counts_b = occurrences(diff.b);
-  using Slots = std::vector<std::optional<std::uint64_t>>;
-  const auto joined_a = joins_forwards_ ? slots_in_joined_forwards(diff.a) : Slots();
-  const auto joined_b = joins_forwards_ ? slots_in_joined_forwards(diff.b) : Slots();
-  const auto slot_of = [&](const Entry& entry, const auto& repeats,
-                           const Slots& joined) -> std::optional<std::uint64_t> {
-    if (!counts(entry, scope)) return std::nullopt;
-    if (joins_forwards_ && is_of_a_forward(*entry.key)) {
+RecordComparer::Slots RecordComparer::slots_of(const log::Record& record, const Calls& calls, bool is_a, Scope scope) {
+  const auto all = scope == Scope::after_resume ? occurrences(record) : decltype(occurrences(record))();
+  const auto joined = excuses_.joins_forwards() ? slots_in_joined_forwards(record) : Slots();
+  std::unordered_map<std::uint64_t, std::uint64_t> repeats;
+  Slots slots(record.entries.size());
+  for (const auto& entry : record.entries) {
+    const auto& key = *entry.key;
+    const auto* call = calls.all.empty() ? nullptr : calls.of_entries[entry.index];
+    if (!counts(entry, scope) || (call && !call->partner && !counts_alone(*call))) continue;
+    if (excuses_.joins_forwards() && is_of_a_forward(key) && !key.is(log::mark::apart)) {
       omissions_->later_forwards = omissions_->later_forwards || !joined[entry.index];
-      return joined[entry.index];
+      slots[entry.index] = joined[entry.index];
+      continue;
     }
+    // An input is in the batch where gradients are on, so within a call only the name counts.
+    const auto place = call ? digest::fold(reinterpret_cast<std::uintptr_t>(is_a || !call->partner ? call : call->partner),
+                                           digest::hash_text(key.name))
+                            : key.place + (key.marks & log::mark::apart);
+    const auto repeat = repeats[place]++;
     // After a resume, the user's values pair from the back: the first ones may date from before the checkpoint.
-    const bool from_back = scope == Scope::after_resume && log::is_optional(entry.key->channel);
-    return digest::fold(entry.key->place, from_back ? repeats.at(entry.key->place) - 1 - entry.repeat : entry.repeat);
+    const bool from_back = !call && !all.empty() && log::is_optional(key.channel) && all.contains(place);
+    slots[entry.index] = digest::fold(place, from_back ? all.at(place) - 1 - repeat : repeat);
+  }
+  return slots;
+}
+
+void RecordComparer::leave_out_lone_calls(const Calls& calls, bool is_a) {
+  for (const auto& call : calls.all) {
+    if (call.partner || call.is_repeat || counts_alone(call) || !excuses_.compares_calls()) continue;
+    list(omissions_->only_by[is_a ? 0 : 1],
+         call.kind == log::CallKind::save ? "saves" : fmt::format("evaluations of `{}`", call.module));
+  }
+}
+
+bool RecordComparer::counts_alone(const Call& call) const {
+  return calls_are_the_run_ && excuses_.compares_calls() && call.kind == log::CallKind::evaluation && !call.is_repeat;
+}
+
+void RecordComparer::compare_by_slots(RecordDiff& diff, std::int64_t step, Scope scope) {
+  const auto calls_of = [&](const log::Record& record) {
+    return excuses_.compares_calls() ? calls_in(record) : excuses_.compares_outputs() ? outputs_in(record) : Calls();
   };
+  auto calls_a = calls_of(diff.a);
+  auto calls_b = calls_of(diff.b);
+  pair_calls(calls_a, calls_b,
+             excuses_.compares_outputs()    ? CallOrder::by_name
+             : scope == Scope::after_resume ? CallOrder::backwards
+             : scope == Scope::end          ? CallOrder::last
+                                            : CallOrder::forwards);
+  leave_out_lone_calls(calls_a, /*is_a=*/true);
+  leave_out_lone_calls(calls_b, /*is_a=*/false);
+  const auto slots_a = slots_of(diff.a, calls_a, /*is_a=*/true, scope);
+  const auto slots_b = slots_of(diff.b, calls_b, /*is_a=*/false, scope);
 
   std::vector<std::pair<std::size_t, Mismatch>> pairs;  // with their place in execution order
   std::unordered_map<std::uint64_t, std::size_t> in_a(diff.a.entries.size());
   for (const auto& entry : diff.a.entries) {
-    const auto slot = slot_of(entry, counts_a, joined_a);
+    const auto& slot = slots_a[entry.index];
     if (!slot) continue;
     in_a.emplace(*slot, pairs.size());
     pairs.emplace_back(2 * pairs.size() + 1, Mismatch{entry, std::nullopt});
   }
   std::size_t position = 0;
   for (const auto& entry : diff.b.entries) {
-    const auto slot = slot_of(entry, counts_b, joined_b);
+    const auto& slot = slots_b[entry.index];
     if (!slot) continue;
     if (const auto found = in_a.find(*slot); found != in_a.end()) {
       pairs[found->second].second.b = entry;
@@ -198,10 +300,26 @@ void RecordComparer::compare(RecordDiff& diff, std::int64_t step, Scope scope) {
     }
   }
   std::ranges::stable_sort(pairs, {}, [](const auto& item) { return item.first; });
+  const auto counts_a = occurrences(diff.a);
+  const auto counts_b = occurrences(diff.b);
   for (auto& [order, pair] : pairs) {
-    pair.other_lacks_name = !(pair.a ? counts_b : counts_a).contains(pair.either().key->place);
-    if (pair.a && pair.b ? judge(diff, pair) : judge_lone(diff, pair, step, scope)) diff.mismatches.push_back(pair);
+    const auto entry = pair.either();
+    const auto& calls = pair.a ? calls_a : calls_b;
+    const auto* call = calls.all.empty() ? nullptr : calls.of_entries[entry.index];
+    pair.other_lacks_name = !(pair.a ? counts_b : counts_a).contains(entry.key->place);
+    if (call) std::tie(pair.module, pair.call, pair.has_other_inputs) = std::tie(call->module, call->number, call->has_other_inputs);
+    const bool differs = pair.a && pair.b ? judge(diff, pair)
+                         : call           ? scope != Scope::cut_short && judge_lone_in_call(diff, pair, *call)
+                                : !is_only_evaluated(pair.a ? *a_ : *b_, pair.a ? diff.a : diff.b, calls, *entry.key) &&
+                                      judge_lone(diff, pair, step, scope);
+    if (differs) diff.mismatches.push_back(pair);
   }
+}
+
+void RecordComparer::compare(RecordDiff& diff, std::int64_t step, Scope scope) {
+  skips_modes_ = has_hidden_mode(diff.a) || has_hidden_mode(diff.b);
+  if (has_calls(diff.a) || has_calls(diff.b) || !compare_in_order(diff, scope)) compare_by_slots(diff, step, scope);
+  order_by_cause(diff);
 }
 
 RecordDiff RecordComparer::step(std::int64_t step) {
@@ -215,6 +333,19 @@ RecordDiff RecordComparer::step(std::int64_t step) {
   }
   compare(diff, step, scope);
   return diff;
+}
+
+std::unordered_multimap<std::uint64_t, std::uint64_t> RecordComparer::moved_since(const Timeline& whole, std::int64_t step) {
+  std::unordered_multimap<std::uint64_t, std::uint64_t> moved;  // by the hash of the name
+  for (const auto& entry : step < whole.last_record() ? whole.record(step + 1).entries : std::vector<Entry>()) {
+    const auto& key = *entry.key;
+    if (key.lead && key.kind <= log::Kind::value && key.name.starts_with(log::moved_lead)) {
+      moved.emplace(digest::hash_text(key.name.substr(log::moved_lead.size())), entry.value);
+    } else if (!key.lead && log::is_state(key.channel) && (key.is(log::mark::apart) || step == whole.last_step())) {
+      moved.emplace(digest::hash_text(key.name), entry.value);
+    }
+  }
+  return moved;
 }
 
 // The generators stay out: the first step holds them as they were on entering its forward, in both runs.
@@ -232,8 +363,13 @@ RecordDiff RecordComparer::restored_state() {
     if (entry.key->channel == Channel::config && entry.repeat == 0) known.emplace(entry.key->place, entry);
   }
   for (const auto& entry : (b_resumes ? diff.a : diff.b).entries) {
-    if (log::is_state(entry.key->channel)) known.emplace(entry.key->place, entry);
+    if (log::is_state(entry.key->channel) && entry.key->is_own(entry.key->channel)) known.emplace(entry.key->place, entry);
   }
+  const auto moved = moved_since(whole, from);
+  const auto has_moved_to = [&](const Entry& entry) {
+    const auto [first, last] = moved.equal_range(digest::hash_text(entry.key->name));
+    return std::any_of(first, last, [&](const auto& item) { return item.second == entry.value; });
+  };
   const auto in_whole = [&](const Entry& entry) -> std::optional<Entry> {
     if (const auto found = known.find(entry.key->place); found != known.end()) return found->second;
     return log::is_state(entry.key->channel) ? whole.latest(*entry.key, from) : std::nullopt;
@@ -248,13 +384,16 @@ RecordDiff RecordComparer::restored_state() {
     const bool is_config = entry.key->channel == Channel::config;
     if (!(is_config || log::is_state(entry.key->channel)) || !counts(entry, Scope::whole)) continue;
     if (!done.insert(entry.key->place).second) continue;
-    if (const auto earlier = in_whole(entry); earlier || !is_config) judge_pair(earlier, entry);
+    if (const auto earlier = !is_config && has_moved_to(entry) ? entry : in_whole(entry); earlier || !is_config)
+      judge_pair(earlier, entry);
   }
   // What was not restored matters only where the next update uses it.
   const auto next = resumed.next_full_step(1);
   if (next > resumed.last_step()) return diff;
   for (const auto& entry : resumed.record(next).entries) {
-    if (!log::is_state(entry.key->channel) || !counts(entry, Scope::whole) || done.contains(entry.key->place)) continue;
+    const auto& key = *entry.key;
+    if (!log::is_state(key.channel) || key.is(log::mark::apart) || !counts(entry, Scope::whole) || done.contains(key.place))
+      continue;
     if (const auto earlier = in_whole(entry)) judge_pair(earlier, std::nullopt);
   }
   return diff;

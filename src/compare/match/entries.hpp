@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "compare/match/bearing.hpp"
+#include "compare/match/calls.hpp"
 #include "compare/match/excuses.hpp"
 #include "compare/source/ignore.hpp"
 #include "compare/source/timeline.hpp"
@@ -20,7 +22,12 @@ struct Mismatch {
   std::optional<log::Entry> a;
   std::optional<log::Entry> b;
   bool other_lacks_name = false;  // and not merely this repeat of it
+  // Where it is in an evaluation or a save.
+  std::string_view module{};
+  std::int64_t call = 0;
+  bool has_other_inputs = false;
 
+  [[nodiscard]] Bearing bearing() const { return bearing_of(a ? a->key : nullptr, b ? b->key : nullptr); }
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): one side is always there
   [[nodiscard]] const log::Entry& either() const { return a ? *a : b.value(); }
 };
@@ -38,11 +45,16 @@ struct RecordDiff {
 /// What could not be compared, over all steps.
 struct Omissions {
   std::array<std::set<std::string>, 2> only_in;  // "channel name", for A and for B
+  std::array<std::set<std::string>, 2> only_by;  // evaluations, saves and other models, in words
   std::set<std::string> idle_generators;
+  std::set<std::string> idle_conditions;        // "channel name" of what differs, and has changed no result
+  std::unordered_set<std::uint64_t> idle_places;  // of arguments that are known to be such
   bool later_forwards = false;                  // of one pass, where only one log tells them apart
   bool modes = false;                           // of models that the two logs do not see alike
   std::map<std::string, std::string> unhashed;  // with the reason
 };
+
+void note_idle(Omissions& omissions, const log::Entry& entry);
 
 /// Compares records of two aligned streams. Steps are run A's.
 class RecordComparer {
@@ -64,10 +76,21 @@ class RecordComparer {
 
   void compare(RecordDiff& diff, std::int64_t step, Scope scope);
   bool compare_in_order(RecordDiff& diff, Scope scope);
+  using Slots = std::vector<std::optional<std::uint64_t>>;
+  /// What each entry pairs by. Nothing for one that is not compared.
+  Slots slots_of(const log::Record& record, const Calls& calls, bool is_a, Scope scope);
+  void compare_by_slots(RecordDiff& diff, std::int64_t step, Scope scope);
+  void leave_out_lone_calls(const Calls& calls, bool is_a);
+  /// Whether it is a difference that only one run has made this call.
+  [[nodiscard]] bool counts_alone(const Call& call) const;
   bool counts(const log::Entry& entry, Scope scope);
   /// Returns whether the two differ.
   bool judge(RecordDiff& diff, const Mismatch& pair);
   bool judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t step, Scope scope);
+  bool judge_lone_apart(RecordDiff& diff, Mismatch& lone, std::int64_t step);
+  bool judge_lone_in_call(RecordDiff& diff, const Mismatch& lone, const Call& call);
+  /// The values with which the whole run went on from this step, where they are not those that it holds.
+  [[nodiscard]] static std::unordered_multimap<std::uint64_t, std::uint64_t> moved_since(const Timeline& whole, std::int64_t step);
 
   const Timeline* a_;
   const Timeline* b_;
@@ -75,7 +98,7 @@ class RecordComparer {
   IgnoreList* ignore_;
   Omissions* omissions_;
   bool recorded_alike_;
-  bool joins_forwards_;
+  bool calls_are_the_run_;  // neither takes a step
   Excuses excuses_;
   bool skips_modes_ = false;  // in the records at hand
 };

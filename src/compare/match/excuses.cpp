@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "log/redaction.hpp"
+
 namespace repro::compare {
 namespace {
 
@@ -17,7 +19,7 @@ bool is_within(std::string_view name, const std::set<std::string_view>& names) {
 }
 
 bool is_of_a_model(const log::Key& key) {
-  return !key.lead && (key.channel == Channel::weight || key.channel == Channel::buffer);
+  return key.is_own(Channel::weight) || key.is_own(Channel::buffer);
 }
 
 /// Whether the last value that the stream has under this entry's name is another.
@@ -33,26 +35,47 @@ bool ends_otherwise(const Timeline& stream, const log::Entry& entry) {
 
 void add_models(std::set<std::string_view>& models, const Timeline& stream, const log::Record& record) {
   for (const auto& entry : record.entries) {
-    if (const auto place = entry.key->lead ? std::nullopt : stream.place_of(*entry.key)) models.insert(place->model);
+    if (const auto place = entry.key->lead || entry.key->is(log::mark::apart) ? std::nullopt : stream.place_of(*entry.key)) models.insert(place->model);
   }
 }
 
 }  // namespace
 
+bool sees_less_of_a_script(const Timeline& older, const Timeline& newer) {
+  return older.last().is_of_format_1() && older.last().header("method") == "attached" &&
+         newer.environment_at(newer.last_step()).contains("torchscript");
+}
+
 Excuses::Excuses(const Timeline& a, const Timeline& b, std::int64_t offset)
-    : sides_{Side{&a, b.last_start() + offset}, Side{&b, a.last_start() - offset}} {
-  const auto is_older = [](const Timeline& stream) { return stream.last().header("format").empty(); };
+    : sides_{Side{&a, b.last_start() + offset}, Side{&b, a.last_start() - offset}},
+      sees_whole_run_(a.sees(log::sees_whole_run) && b.sees(log::sees_whole_run)),
+      sees_targets_(a.sees(log::sees_targets) && b.sees(log::sees_targets)),
+      languages_differ_(a.is_cpp() != b.is_cpp()),
+      joins_forwards_(languages_differ_ || (a.is_cpp() && a.sees(log::sees_whole_run) != b.sees(log::sees_whole_run))),
+      shared_(a.last().names_after(log::shared_lead)) {
+  shared_.merge(b.last().names_after(log::shared_lead));
+  const auto is_older = [](const Timeline& stream) { return stream.last().is_of_format_1(); };
   if (is_older(a) == is_older(b)) return;
   older_ = is_older(a) ? &a : &b;
-  const auto& newer = (is_older(a) ? b : a).last();
-  unread_ = newer.names_after(log::unread_lead);
-  dropped_ = newer.names_after(log::dropped_lead);
+  const auto& newer = is_older(a) ? b : a;
+  unread_ = newer.last().names_after(log::unread_lead);
+  dropped_ = newer.last().names_after(log::dropped_lead);
   older_is_cpp_ = older_->is_cpp();
-  older_has_more_modes_ = older_is_cpp_ && older_->last().header("method") == "attached" && older_->models().size() > 1;
+  older_sees_less_of_a_script_ = sees_less_of_a_script(*older_, newer);
+  older_has_other_modes_ = older_sees_less_of_a_script_ ||
+                           (older_is_cpp_ && older_->last().header("method") == "attached" && older_->models().size() > 1);
 }
 
 bool Excuses::passes_over(const log::Key& key) const {
-  return older_ && (is_within(key.name, unread_) || (older_has_more_modes_ && log::is_mode(key.channel, key.name)));
+  if (key.is(log::mark::target) && !sees_targets_) return true;
+  if (key.is(log::mark::apart)) {
+    if (key.channel == Channel::output) return !compares_calls() && !(compares_outputs() && log::is_seen_output(key));
+    return !sees_whole_run_ ||
+           (key.is(log::mark::other_model) && shared_.contains(key.name.substr(0, key.name.find('/') + 1)));
+  }
+  // It took that module's buffers for part of the batch.
+  if (older_sees_less_of_a_script_ && key.channel == Channel::batch) return true;
+  return older_ && (is_within(key.name, unread_) || (older_has_other_modes_ && log::is_mode(key.channel, key.name)));
 }
 
 // A model whose parts live on in another is recorded with them until Python's collector finds it dead.
@@ -80,9 +103,13 @@ bool Excuses::is_done_with(Side& side, std::string_view model) {
 
 bool Excuses::leaves_out(const log::Entry& entry, bool in_a, const log::Record& other) {
   auto& side = sides_[in_a ? 0 : 1];
+  // Format 1 does not mark its targets.
+  if (entry.key->channel == Channel::batch)
+    return !sees_targets_ && side.stream->last().is_of_format_1() && side.stream->sees(log::sees_targets);
   const auto place = side.stream->place_of(*entry.key);
   if (!place || !log::is_state(entry.key->channel)) return false;
   const bool at_end = other.commit.kind > log::RecordKind::step;
+  if (older_sees_less_of_a_script_ && side.stream != older_) return true;
   if (older_ && is_within(entry.key->name, dropped_)) return true;
   // What an optimizer still holds of a part that its model has lost.
   if (older_ && log::is_numbered_tensor(place->model) && other.commit.kind != log::RecordKind::start &&
@@ -96,6 +123,9 @@ bool Excuses::leaves_out(const log::Entry& entry, bool in_a, const log::Record& 
     return its_place && its_place->model == place->model;
   });
   if (other_has_the_model) return false;
+  // Only one run has evaluated it with gradients on. Both have it as another model.
+  if (sees_whole_run_ && at_end && side.stream->last_step() > 0 && !side.stream->trained_models().contains(place->model))
+    return true;
   if (older_is_cpp_ && at_end && &others == older_ && ends_otherwise(others, entry)) return false;
   return (older_is_cpp_ && (side.stream == older_) != at_end) || (at_end && is_done_with(side, place->model));
 }

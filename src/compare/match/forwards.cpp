@@ -19,7 +19,7 @@ std::vector<std::optional<std::uint64_t>> slots_in_joined_forwards(const log::Re
   std::map<std::uint64_t, std::uint64_t> counts;
   for (const auto& entry : record.entries) {
     const auto& key = *entry.key;
-    if (key.lead) continue;
+    if (key.lead || key.is(log::mark::apart)) continue;
     if (!is_of_a_forward(key)) {
       // The optimizer's settings follow the last pass, also where that had no loss.
       if (key.channel == Channel::loss || key.channel == Channel::setting) in_pass.clear();

@@ -4,6 +4,7 @@
 #include <array>
 #include <ranges>
 
+#include "compare/match/excuses.hpp"
 #include "compare/source/values.hpp"
 #include "digest/digest.hpp"
 #include "digest/mix.hpp"
@@ -44,7 +45,12 @@ struct Model {
 
 using Models = std::map<std::string, Model>;
 
-bool is_weight(const log::Key& key) { return key.channel == Channel::weight && !key.lead; }
+bool is_weight(const log::Key& key) { return key.is_own(Channel::weight); }
+
+/// It has changed between two updates.
+bool is_moved_weight(const log::Key& key) {
+  return key.channel == Channel::weight && !key.lead && key.is(log::mark::apart) && !key.is(log::mark::other_model);
+}
 
 bool is_first_value(const log::Key& key) {
   return key.lead && key.kind <= log::Kind::unhashed && key.name.starts_with(log::first_value_lead);
@@ -257,6 +263,24 @@ class Lacking {
 
 }  // namespace
 
+std::vector<Renaming> pair_script_parameters(const Timeline& a, const Timeline& b) {
+  const auto& older = a.last().is_of_format_1() ? a : b;
+  if (!sees_less_of_a_script(older, &older == &a ? b : a) || std::min(a.last_step(), b.last_step()) < 1) return {};
+  const auto gradients_of = [](const Timeline& stream) {
+    auto entries = stream.record(std::min(stream.next_full_step(1), stream.last_step())).entries;
+    std::erase_if(entries, [](const log::Entry& it) { return !it.key->is_own(Channel::gradient); });
+    return entries;
+  };
+  const auto in_a = gradients_of(a);
+  const auto in_b = gradients_of(b);
+  std::vector<Renaming> renamings;
+  for (std::size_t i = 0; i < std::min(in_a.size(), in_b.size()); ++i) {
+    if (const auto place = b.place_of(*in_b[i].key); place && in_a[i].key->name != in_b[i].key->name)
+      renamings.push_back({std::string(place->model), std::string(place->name), std::string(in_a[i].key->name)});
+  }
+  return renamings;
+}
+
 std::vector<Renaming> pair_models(const Timeline& a, const Timeline& b, std::int64_t offset) {
   const auto from = std::max<std::int64_t>(offset, 0);
   if (std::max(a.models().size(), b.models().size()) < 2 || from > a.last_step() || from - offset > b.last_step() ||
@@ -282,7 +306,9 @@ std::vector<Renaming> pair_models(const Timeline& a, const Timeline& b, std::int
 }
 
 std::optional<std::int64_t> find_start_among_models(const Timeline& whole, const Timeline& resumed) {
-  if (std::max(whole.models().size(), resumed.models().size()) < 2 || resumed.last_step() < 1) return std::nullopt;
+  const bool is_plain = std::max(whole.models().size(), resumed.models().size()) < 2 &&
+                        std::ranges::none_of(whole.last().keys(), is_moved_weight);
+  if (is_plain || resumed.last_step() < 1) return std::nullopt;
   Lacking lacking(resumed.record(0));
   if (lacking.none()) return std::nullopt;
   const auto first = resumed.record(1);
@@ -293,6 +319,7 @@ std::optional<std::int64_t> find_start_among_models(const Timeline& whole, const
     const auto next = step <= whole.last_step() ? whole.record(step) : log::Record();
     for (const auto& entry : next.entries) {
       if (is_first_value(*entry.key)) lacking.set(entry.key->name.substr(log::first_value_lead.size()), entry.value);
+      if (is_moved_weight(*entry.key)) lacking.set(entry.key->name, entry.value);
     }
     const bool had_them = lacking.none();
     for (const auto& entry : next.entries) {

@@ -2,12 +2,62 @@
 
 #include <fmt/format.h>
 
-#include <set>
+#include <algorithm>
 
 #include "common/text.hpp"
 #include "compare/match/trials.hpp"
+#include "digest/digest.hpp"
+#include "digest/mix.hpp"
 
 namespace repro::compare {
+namespace {
+
+using Streams = std::vector<const log::Stream*>;
+
+Streams all_of(const log::Run& run) {
+  Streams streams;
+  for (const auto& stream : run.streams) streams.push_back(&stream);
+  return streams;
+}
+
+/// What tells the workers of one role apart, from the surest sign to the weakest. 0 where it has no such sign.
+std::uint64_t sign_of(const log::Stream& stream, int strength) {
+  const auto& segment = *stream.segments.back();
+  const auto last = segment.last_step();
+  if (last < 0) return 0;
+  const auto start = segment.commit(0);
+  const auto first = segment.commit(std::min<std::int64_t>(last, 1));
+  const auto end = segment.commit(last + (segment.has_end_record() ? 1 : 0));
+  const std::array signs{last == 0 ? start.summary + end.batch : digest::fold(start.weights + first.batch, end.weights),
+                         last == 0 ? 0 : digest::fold(start.weights + first.batch, first.weights),
+                         last == 0 ? 0 : start.weights + first.batch, last == 0 ? 0 : first.batch, start.weights};
+  const auto sign = signs.at(static_cast<std::size_t>(strength));
+  return sign == 0 ? 0 : digest::fold(sign, digest::hash_text(segment.header("role")));
+}
+
+/// Pairs those that are left and have the same key, in order.
+template <typename KeyOf>
+void pair_streams_by(Streams& a, Streams& b, Pairing& pairing, KeyOf key_of) {
+  std::multimap<std::uint64_t, const log::Stream**> waiting;
+  for (auto& stream : b) {
+    if (const std::uint64_t key = key_of(*stream); key != 0) waiting.emplace(key, &stream);
+  }
+  for (auto& stream : a) {
+    const std::uint64_t key = key_of(*stream);
+    const auto found = waiting.lower_bound(key);
+    if (found == waiting.end() || found->first != key) continue;
+    pairing.pairs.emplace_back(std::exchange(stream, nullptr), std::exchange(*found->second, nullptr));
+    waiting.erase(found);
+  }
+  std::erase(a, nullptr);
+  std::erase(b, nullptr);
+}
+
+}  // namespace
+
+bool takes_steps(const log::Stream& stream) {
+  return std::ranges::any_of(stream.segments, [](const log::SegmentPtr& it) { return it->last_step() > 0; });
+}
 
 const log::Stream& named_stream(const log::Run& run, std::string_view name) {
   if (const auto* stream = run.find(name)) return *stream;
@@ -31,23 +81,22 @@ Pairing pair_streams(const log::Run& a, const log::Run& b, const DiffOptions& op
     pairing.pairs.emplace_back(in_a, in_b ? in_b : &trial_matching(b, *in_a));
     return pairing;
   }
-  std::set<const log::Stream*> taken;
-  for (const auto& stream : a.streams) {
-    const auto* partner = a.streams.size() == 1 && b.streams.size() == 1 ? b.streams.data() : b.find(stream.name);
-    if (!partner && (stream.name == "main" || stream.name == "rank0")) {
-      const auto* twin = stream.name == "main" ? "rank0" : "main";
-      if (!a.find(twin)) partner = b.find(twin);
-    }
-    if (partner) {
-      pairing.pairs.emplace_back(&stream, partner);
-      taken.insert(partner);
-    } else {
-      pairing.only_in_a.push_back(stream.name);
-    }
-  }
-  for (const auto& stream : b.streams) {
-    if (!taken.contains(&stream)) pairing.only_in_b.push_back(stream.name);
-  }
+  auto& in_a = pairing.only_in_a = all_of(a);
+  auto& in_b = pairing.only_in_b = all_of(b);
+  const auto pair_by = [&](auto key_of) { pair_streams_by(in_a, in_b, pairing, key_of); };
+  using It = const log::Stream&;
+  const auto role_of = [](It it) { return it.segments.back()->header("role"); };
+  const auto of_its_kind = [](It it, std::string_view name) { return digest::hash_text(name) + (takes_steps(it) ? 1 : 0); };
+  const bool one_trains = std::ranges::count_if(a.streams, takes_steps) == 1 && std::ranges::count_if(b.streams, takes_steps) == 1;
+  if (one_trains) pair_by([](It it) { return takes_steps(it) ? 1 : 0; });
+  constexpr int signs = 5;
+  for (int strength = 0; strength < signs; ++strength) pair_by([&](It it) { return sign_of(it, strength); });
+  pair_by([&](It it) { return of_its_kind(it, it.name); });
+  pair_by([&](It it) { return of_its_kind(it, role_of(it)); });
+  pair_by([&](It it) { return of_its_kind(it, it.name == "rank0" ? "main" : it.name); });
+  pair_by([&](It it) { return a.streams.size() == 1 && b.streams.size() == 1 ? 1 : digest::hash_text(it.name); });
+  // Those that train come first, since the first pair speaks for the report.
+  std::ranges::sort(pairing.pairs, {}, [](const auto& pair) { return std::pair(!takes_steps(*pair.first), pair.first); });
   return pairing;
 }
 

@@ -10,11 +10,14 @@ namespace repro::compare {
 
 struct Pairing {
   std::vector<std::pair<const log::Stream*, const log::Stream*>> pairs;
-  std::vector<std::string> only_in_a;
-  std::vector<std::string> only_in_b;
+  std::vector<const log::Stream*> only_in_a;
+  std::vector<const log::Stream*> only_in_b;
 };
 
-/// Streams pair by name. So do two lone streams, and "main" with "rank0".
+bool takes_steps(const log::Stream& stream);
+
+/// Which worker gets a job is chance, so streams of one role pair by what they train. The rest pair by name. So do two
+/// that train alone, and "main" with "rank0".
 Pairing pair_streams(const log::Run& a, const log::Run& b, const DiffOptions& options);
 
 /// By its name, or a trial by its number or config. Throws, with the names that there are, where the run has no such

@@ -39,7 +39,7 @@ std::map<std::uint64_t, std::uint64_t> choices_of(const log::Segment& segment) {
   for (std::int64_t step = 0; step <= std::min<std::int64_t>(segment.last_step(), 1); ++step) {
     for (const auto& entry : segment.record(step).entries) {
       const auto& key = *entry.key;
-      if (key.lead) continue;
+      if (key.lead || key.is(log::mark::apart)) continue;
       if (key.channel == Channel::config || key.channel == Channel::setting)
         choices.try_emplace(key.place, entry.value);
       if (key.channel == Channel::weight || key.channel == Channel::batch)

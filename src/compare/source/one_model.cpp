@@ -96,6 +96,11 @@ class ModelView : public log::Segment {
  private:
   void add_own_key(const log::StoredKey& stored, const log::ModelNames& names, const std::string& model) {
     log::Key key = stored;
+    // What is kept between updates belongs to the stream's steps, and not to one model's.
+    if (key.is(log::mark::apart) && log::is_state(key.channel)) {
+      of_other_models_.insert(&stored);
+      return;
+    }
     const auto place = names.place_of(key);
     const auto name =
         place ? fmt::format("{}{}", place->lead == log::first_value_lead ? "" : place->lead, place->name) : "";

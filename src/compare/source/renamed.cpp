@@ -19,10 +19,14 @@ class RenamedView : public log::Segment {
     for (const auto& stored : source_->keys()) {
       log::Key key = stored;
       std::string name;
-      const auto place = names.place_of(key);
+      const bool is_other = key.is(log::mark::other_model);
+      const auto other = log::other_model_of(key);
+      const auto place = is_other ? log::ModelNames::Place{"", other, key.name.substr(std::min(other.size() + 1, key.name.size()))}
+                                  : names.place_of(key);
       const Renaming* best = nullptr;
       for (auto [next, end] = by_model.equal_range(place ? place->model : ""); place && next != end; ++next) {
         const auto& it = *next->second;
+        if (it.is_other != is_other) continue;
         if (it.is_of_parts && log::is_mode(key.channel, key.name)) key.lead = true;
         if (place->name.starts_with(it.path) && (!best || it.path.size() > best->path.size())) best = &it;
       }
@@ -37,7 +41,7 @@ class RenamedView : public log::Segment {
     bool is_renamed = false;
     for (auto& entry : record.entries) {
       const auto* own = own_keys_.at(entry.key);
-      is_renamed = is_renamed || own->place != entry.key->place;
+      is_renamed = is_renamed || (own->place != entry.key->place && !own->is(log::mark::other_model));
       entry.key = own;
     }
     // A sketch's signs follow from the name, so under another name it would compare with nothing.

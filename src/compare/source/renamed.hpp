@@ -11,9 +11,10 @@ namespace repro::compare {
 /// The entries of `model` whose names within it begin with `path` get `prefix` in place of both.
 struct Renaming {
   std::string model;
-  std::string path;
+  std::string path{};
   std::string prefix;
   bool is_of_parts = false;  // the two sides cut a model up differently, so its mode becomes a lead
+  bool is_other = false;     // of a model that is not trained
 };
 
 /// Where several apply to an entry, the one with the longest path does.

@@ -16,6 +16,7 @@ void Timeline::continue_with(log::SegmentPtr segment, std::int64_t from) {
   pieces_.push_back({std::move(segment), from});
   names_.reset();
   frozen_.clear();
+  changed_.clear();
   frozen_until_ = -1;
 }
 
@@ -72,26 +73,45 @@ bool Timeline::draws_from(std::string_view generator) const {
   return std::ranges::any_of(pieces_, [&](const Piece& piece) { return piece.segment->draws_from(generator); });
 }
 
-std::optional<log::Entry> Timeline::latest(const log::StoredKey& key, std::int64_t step) const {
-  if (!key.frozen) {
-    for (auto earlier = step; earlier >= std::max<std::int64_t>(0, step - most_steps_back); --earlier) {
-      for (const auto& entry : record(earlier).entries) {
-        if (entry.key->place == key.place && !entry.key->lead) return entry;
-      }
+std::optional<log::Entry> Timeline::recent(const log::StoredKey& key, std::int64_t step) const {
+  for (auto earlier = step; earlier >= std::max<std::int64_t>(0, step - most_steps_back); --earlier) {
+    const auto entries = record(earlier).entries;
+    for (const auto& entry : entries | std::views::reverse) {
+      if (entry.key->place == key.place && !entry.key->lead) return entry;
     }
   }
-  return latest_frozen(key, step);
+  return std::nullopt;
+}
+
+std::optional<log::Entry> Timeline::latest(const log::StoredKey& key, std::int64_t step) const {
+  const auto entry = key.frozen ? std::nullopt : recent(key, step);
+  return entry ? entry : latest_frozen(key, step);
+}
+
+std::optional<log::Entry> Timeline::going_into(const log::StoredKey& key, std::int64_t step) const {
+  const bool is_trained = key.channel == log::Channel::weight && !key.is(log::mark::other_model);
+  const auto entry = is_trained ? recent(key, step - 1) : std::nullopt;
+  return entry ? entry : latest_frozen(key, step);
+}
+
+bool Timeline::has_changed(const log::StoredKey& key, std::int64_t step) const {
+  return latest_frozen(key, step) && changed_.contains(key.place);
 }
 
 std::optional<log::Entry> Timeline::latest_frozen(const log::StoredKey& key, std::int64_t step) const {
   if (step < frozen_until_) {
     frozen_.clear();
+    changed_.clear();
     frozen_until_ = -1;
   }
   while (frozen_until_ < step) {
     if (!(commit(++frozen_until_).flags & log::has_frozen)) continue;
     for (const auto& entry : record(frozen_until_).entries) {
-      if (entry.key->frozen) frozen_[entry.key->place] = entry;
+      if (!entry.key->frozen || entry.key->kind > log::Kind::unhashed) continue;
+      const auto [known, is_new] = frozen_.try_emplace(entry.key->place, entry);
+      if (!is_new && std::exchange(known->second, entry).value != entry.value) changed_.insert(entry.key->place);
+      // A lead says that the entry is not followed from here on.
+      if (entry.key->lead) frozen_.erase(known);
     }
   }
   const auto found = frozen_.find(key.place);

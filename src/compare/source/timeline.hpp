@@ -23,6 +23,11 @@ class Timeline {
   /// The same steps, with other names for its models.
   [[nodiscard]] Timeline renamed(const std::vector<Renaming>& renamings) const;
 
+  /// Another view of a stream that was never restarted; any other stays as it is.
+  [[nodiscard]] Timeline viewed(log::SegmentPtr (*view)(log::SegmentPtr)) const {
+    return pieces_.size() == 1 ? Timeline(name_, view(pieces_.front().segment)) : *this;
+  }
+
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const log::Segment& first() const { return *pieces_.front().segment; }
   [[nodiscard]] const log::Segment& last() const { return *pieces_.back().segment; }
@@ -47,6 +52,7 @@ class Timeline {
   [[nodiscard]] log::Record record(std::int64_t step) const;
   [[nodiscard]] log::Properties environment_at(std::int64_t step) const;
   [[nodiscard]] bool is_cpp() const { return environment_at(last_step())["language"] == "c++"; }
+  [[nodiscard]] bool sees(std::string_view what) const { return first().sees(what) && last().sees(what); }
   [[nodiscard]] bool draws_from(std::string_view generator) const;
 
   [[nodiscard]] const std::set<std::string_view>& models() const { return names().all(); }
@@ -57,8 +63,12 @@ class Timeline {
 
   /// The latest entry for the same weight, buffer or optimizer state, at `step` or before.
   [[nodiscard]] std::optional<log::Entry> latest(const log::StoredKey& key, std::int64_t step) const;
-  /// Likewise, among the entries of frozen weights.
+  /// Likewise, among the entries that are recorded only when they change.
   [[nodiscard]] std::optional<log::Entry> latest_frozen(const log::StoredKey& key, std::int64_t step) const;
+  /// Whether such an entry has had more than one value by then.
+  [[nodiscard]] bool has_changed(const log::StoredKey& key, std::int64_t step) const;
+  /// Kept state as it goes into this step's update, where the step does not hold it.
+  [[nodiscard]] std::optional<log::Entry> going_into(const log::StoredKey& key, std::int64_t step) const;
 
  private:
   struct Piece {
@@ -68,12 +78,14 @@ class Timeline {
 
   [[nodiscard]] const Piece& piece_at(std::int64_t step) const;
   [[nodiscard]] const log::ModelNames& names() const;
+  [[nodiscard]] std::optional<log::Entry> recent(const log::StoredKey& key, std::int64_t step) const;
 
   std::string name_;
   std::vector<Piece> pieces_;
   mutable std::shared_ptr<const log::ModelNames> names_;
   // Frozen weights as of `frozen_until_`. Steps are asked for in order, so each is read once.
   mutable std::unordered_map<std::uint64_t, log::Entry> frozen_;
+  mutable std::unordered_set<std::uint64_t> changed_;
   mutable std::int64_t frozen_until_ = -1;
 };
 

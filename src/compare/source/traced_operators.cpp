@@ -12,7 +12,7 @@ using log::Channel;
 void name_weights(TracedStep& step, const log::Record& before) {
   std::unordered_map<std::uint64_t, std::string_view> names;
   for (const auto& entry : before.entries) {
-    if (entry.key->channel != Channel::weight || entry.key->kind != log::Kind::digest) continue;
+    if (!entry.key->is_own(Channel::weight) || entry.key->kind != log::Kind::digest) continue;
     if (const auto [known, is_new] = names.emplace(entry.value, entry.key->name); !is_new) known->second = {};
   }
   for (auto& call : step.all) {

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <iostream>
+#include <unordered_set>
 
 #include "libtorch/adapter/runtime.hpp"
 #include "log/model_names.hpp"
@@ -33,7 +34,7 @@ ModelId Adapter::add_module(std::shared_ptr<ModuleLayout> layout, std::string_vi
 ModelId Adapter::add_tensor(const at::Tensor& weight, std::string_view name) {
   has_partial_model = has_partial_model || name.empty();
   note_device(weight);
-  auto model = std::make_unique<HeldModel>(weight);
+  auto model = std::make_unique<HeldModel>(std::vector{weight});
   const auto* held = model.get();
   return models_.emplace(training_.add_tensor(std::move(model), name), held).first->first;
 }
@@ -66,13 +67,52 @@ void Adapter::remove(ModelId model) {
   training_.model_gone(model);
 }
 
+void Adapter::add_other(const std::shared_ptr<ModuleLayout>& layout) {
+  std::unordered_set<Handle> taken;
+  for (const auto& [name, other] : others_) {
+    for (const auto& tensor : other.second->tensors()) taken.insert(handle_of(tensor));
+  }
+  const auto is_free = [&](const ModuleLayout::Slot& slot) {
+    return !slot.tensor.expired() && !taken.contains(slot.tensor.address()) && !training_.owner(slot.tensor.address());
+  };
+  if (std::ranges::none_of(layout->slots(), is_free)) return;
+  auto name = layout->class_name();
+  for (int number = 2; others_.contains(name); ++number) name = layout->class_name() + "." + std::to_string(number);
+  auto model = std::make_unique<HeldModel>(layout, [taken = std::move(taken)](Handle it) { return taken.contains(it); });
+  model->look();
+  const auto* held = model.get();
+  others_[name] = {training_.kept().add(std::move(model), name, /*is_quiet=*/false), held};
+}
+
+void Adapter::forget_others_of_other_threads() {
+  std::erase_if(others_, [&](const auto& item) {
+    const auto [id, model] = item.second;
+    if (model->layout->shown_by == std::this_thread::get_id()) return false;
+    training_.kept().forget(id, writer().current());
+    return true;
+  });
+}
+
+void Adapter::look_at_others() {
+  for (const auto& [name, other] : others_) other.second->layout->refresh();
+}
+
 void Adapter::remove_dropped_models() {
+  std::erase_if(others_, [&](const auto& item) {
+    const auto [id, model] = item.second;
+    if (!model->is_dropped([this](const at::Tensor& it) { return is_recorded(it); })) return false;
+    training_.kept().gone(id, writer().current());
+    return true;
+  });
   for (auto next = models_.begin(); next != models_.end();) {
     if (const auto [id, model] = *next++; model->is_dropped()) remove(id);
   }
 }
 
 void Adapter::let_go() noexcept try {
+  others_.clear();
+  training_.kept().clear();
+  training_.expect_update();
   while (!models_.empty()) remove(models_.begin()->first);
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nothing is recorded any more
 }
@@ -86,6 +126,8 @@ void Adapter::look_at_models() {
 }
 
 std::optional<record::Contiguous> Adapter::contiguous(Handle tensor) { return contiguous_values(impl_of(tensor)); }
+
+std::span<const std::byte> Adapter::memory(Handle tensor) { return host_memory(impl_of(tensor)); }
 
 record::Tensor Adapter::describe(Handle tensor) { return describe_tensor(tensor_of(tensor)); }
 
@@ -157,13 +199,22 @@ void Adapter::before_update(std::optional<record::OptimizerId> optimizer, std::s
     for (const auto& parameter : parameters) handles.push_back(handle_of(parameter));
     training_.gradients_by_hand(handles);
   }
+  record_environment();
+}
+
+void Adapter::record_environment() {
   record_runtime(training_.environment_step(), devices_);
+  if (has_script) training_.environment_step().environment("torchscript", "on");
 }
 
 void Adapter::after_update(std::optional<record::OptimizerId> optimizer) {
   if (!writer().is_thinned()) look_at_models();
   optimizer ? training_.after_update(*optimizer) : training_.update_by_hand();
-  if (!writer().is_at_limit()) return;
+  end_if_at_limit();
+}
+
+void Adapter::end_if_at_limit() {
+  if (!writer().is_at_limit() || !writer().recording()) return;
   finish(true);
   // Not exit(), which would destroy statics under the program's other threads.
   std::fflush(nullptr);
@@ -173,9 +224,10 @@ void Adapter::after_update(std::optional<record::OptimizerId> optimizer) {
 
 void Adapter::finish(bool ok) {
   attempt([&] {
-    if (writer().steps() == 0) record_runtime(writer().initial(), devices_);
+    if (writer().steps() == 0) record_environment();
     training_.end();
     models_.clear();
+    others_.clear();
     if (has_partial_model) writer().current().text(Channel::setting, log::partial_model_lead, "", Role::lead);
     writer().end(ok);
   });

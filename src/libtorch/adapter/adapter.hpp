@@ -46,6 +46,11 @@ class Adapter : private record::Framework {
   [[nodiscard]] std::optional<record::ModelId> find(const torch::nn::Module& module) const;
   [[nodiscard]] const std::map<record::ModelId, const HeldModel*>& models() const { return models_; }
   void remove(record::ModelId model);
+  /// For a model that is not trained. It has no effect on one that is known.
+  void add_other(const std::shared_ptr<ModuleLayout>& layout);
+  /// Leaves out those that another thread has shown, and may change.
+  void forget_others_of_other_threads();
+  void look_at_others();
   /// Frees the memory of each model that only we keep alive.
   void remove_dropped_models();
 
@@ -59,10 +64,13 @@ class Adapter : private record::Framework {
   void before_update(std::optional<record::OptimizerId> optimizer, std::span<const at::Tensor> parameters = {});
   /// Ends the program too, where --steps says so.
   void after_update(std::optional<record::OptimizerId> optimizer);
+  void end_if_at_limit();
+  void record_environment();
   void finish(bool ok);
 
   /// Whether the program has weights that no known module holds, and so perhaps others beside them that are not seen.
   bool has_partial_model = false;
+  bool has_script = false;
 
  private:
   struct WatchedGenerator {
@@ -72,6 +80,7 @@ class Adapter : private record::Framework {
   };
 
   std::optional<record::Contiguous> contiguous(record::Handle tensor) override;
+  std::span<const std::byte> memory(record::Handle tensor) override;
   record::Tensor describe(record::Handle tensor) override;
   record::Handle gradient(record::Handle tensor) override;
   bool requires_gradient(record::Handle tensor) override;
@@ -88,6 +97,7 @@ class Adapter : private record::Framework {
   record::Training training_;
   FindModule find_module_;
   std::map<record::ModelId, const HeldModel*> models_;
+  std::map<std::string, std::pair<record::ModelId, const HeldModel*>> others_;  // by name
   std::vector<WatchedGenerator> generators_;
   std::vector<c10::Device> devices_;
 };

@@ -7,7 +7,7 @@ namespace repro::libtorch {
 
 bool HeldModel::look() {
   if (!layout && members.empty()) {
-    members.push_back({"", handle_of(tensors_.front()), false});
+    for (const auto& tensor : tensors_) members.push_back({"", handle_of(tensor), false});
     return true;
   }
   if (!layout || std::exchange(revision_, layout->revision()) == layout->revision()) return false;
@@ -28,9 +28,11 @@ bool HeldModel::look() {
   return true;
 }
 
-bool HeldModel::is_dropped() const {
+bool HeldModel::is_dropped(const std::function<bool(const at::Tensor&)>& is_held_twice) const {
   if (layout && layout->is_owned()) return false;
-  return !tensors_.empty() && std::ranges::all_of(tensors_, [](const at::Tensor& it) { return it.use_count() == 1; });
+  return !tensors_.empty() && std::ranges::all_of(tensors_, [&](const at::Tensor& it) {
+    return it.use_count() == 1 || (it.use_count() == 2 && is_held_twice && is_held_twice(it));
+  });
 }
 
 }  // namespace repro::libtorch

@@ -15,7 +15,7 @@ class HeldModel : public record::ModelSource {
   /// It leaves out the tensors that are `taken`, so that each has one owner among all models.
   HeldModel(std::shared_ptr<ModuleLayout> its_layout, std::function<bool(record::Handle)> taken)
       : layout(std::move(its_layout)), is_taken_(std::move(taken)) {}
-  explicit HeldModel(const at::Tensor& weight) : tensors_{weight} {}
+  explicit HeldModel(std::vector<at::Tensor> weights) : tensors_(std::move(weights)) {}
 
   bool look() override;
   [[nodiscard]] bool holds(std::size_t member, record::Handle tensor) const override {
@@ -24,8 +24,8 @@ class HeldModel : public record::ModelSource {
   std::optional<std::string> mode() override { return layout ? std::optional(layout->mode()) : std::nullopt; }
 
   [[nodiscard]] const std::vector<at::Tensor>& tensors() const { return tensors_; }
-  /// Whether only we keep it alive.
-  [[nodiscard]] bool is_dropped() const;
+  /// Whether only we keep it alive. Each tensor that `is_held_twice` is in another HeldModel too.
+  [[nodiscard]] bool is_dropped(const std::function<bool(const at::Tensor&)>& is_held_twice = {}) const;
 
   const std::shared_ptr<ModuleLayout> layout;
 

@@ -1,5 +1,8 @@
 #include "libtorch/adapter/module_layout.hpp"
 
+#include <ATen/core/class_type.h>
+#include <c10/util/Type.h>
+
 #include <algorithm>
 
 namespace repro::libtorch {
@@ -20,8 +23,51 @@ void ModuleLayout::add_node(const torch::nn::Module& module, const std::string& 
   }
 }
 
+void ModuleLayout::add_node(const c10::ivalue::Object& script, const std::string& name, std::size_t parent, std::vector<Slot>& slots) {
+  const auto index = nodes_.size();
+  const auto prefix = name.empty() ? name : name + ".";
+  const auto type = script.type();
+  const auto training = type->findAttributeSlot("training");
+  // Freezing takes that attribute away.
+  nodes_.push_back({name, {}, parent, training && script.slots()[*training].isBool() && script.slots()[*training].toBool()});
+  for (std::size_t i = 0; i < script.slots().size(); ++i) {
+    const auto& value = script.slots()[i];
+    if (value.isTensor() && value.toTensor().defined())
+      slots.push_back({prefix + type->getAttributeName(i), WeakTensor(value.toTensor()), !type->is_parameter(i)});
+    if (value.isObject() && value.toObjectRef().type()->is_module())
+      add_node(value.toObjectRef(), prefix + type->getAttributeName(i), index, slots);
+  }
+}
+
+ModuleLayout::ModuleLayout(c10::intrusive_ptr<c10::ivalue::Object> script) : script_(std::move(script)) {
+  const auto& name = script_->type()->name();
+  class_name_ = name ? name->name() : "Module";
+  look_into(*script_);
+}
+
 void ModuleLayout::look(const torch::nn::Module& module) {
-  address_ = &module;
+  if (std::exchange(address_, &module) != &module) {
+    // Not Module::name, which keeps its answer, and during a constructor has the base's.
+    class_name_ = c10::demangle(typeid(module).name());
+    class_name_.erase(std::min(class_name_.find('<'), class_name_.size()));
+    class_name_.erase(0, class_name_.rfind(':') + 1);
+    if (class_name_.ends_with("Impl")) class_name_.resize(class_name_.size() - 4);
+  }
+  look_into(module);
+}
+
+bool ModuleLayout::let_go_if_dropped() {
+  if (script_.use_count() == 1) script_.reset();
+  return !script_;
+}
+
+bool ModuleLayout::is_training() const {
+  const auto module = nodes_.front().module.lock();
+  return module ? module->is_training() : nodes_.front().training;
+}
+
+template <typename Module>
+void ModuleLayout::look_into(const Module& module) {
   nodes_.clear();
   std::vector<Slot> slots;
   slots.reserve(slots_.size());
@@ -35,6 +81,7 @@ void ModuleLayout::look(const torch::nn::Module& module) {
 }
 
 void ModuleLayout::refresh() {
+  if (script_) look_into(*script_);
   if (const auto module = nodes_.front().module.lock()) look(*module);
 }
 

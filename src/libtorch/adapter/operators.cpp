@@ -13,7 +13,7 @@ namespace repro::libtorch {
 namespace {
 
 bool (*before_operator)(const Operator&) noexcept = nullptr;
-void (*after_operator)() noexcept = nullptr;
+void (*after_operator)(std::span<const c10::IValue>) noexcept = nullptr;
 std::atomic<std::uint64_t> backward_nodes = 0;
 
 at::CallbackHandle handle = 0;
@@ -43,19 +43,19 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& call) {
 void on_end(const at::RecordFunction& call, at::ObserverContext* /*context*/) {
   auto& mine = outermost;
   if (mine.call != &call) return;
-  if (mine.wants_after) after_operator();
+  if (mine.wants_after) after_operator(call.outputs());
   mine = {};
 }
 
 }  // namespace
 
-void observe_operators(bool (*before)(const Operator&) noexcept, void (*after)() noexcept) {
+void observe_operators(bool (*before)(const Operator&) noexcept, void (*after)(std::span<const c10::IValue>) noexcept, bool needs_outputs) {
   static std::once_flag once;
   std::call_once(once, [&] {
     before_operator = before;
     after_operator = after;
     handle = at::addGlobalCallback(
-        at::RecordFunctionCallback(on_start, on_end).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
+        at::RecordFunctionCallback(on_start, on_end).needsInputs(true).needsOutputs(needs_outputs).scopes({at::RecordScope::FUNCTION}));
   });
 }
 

@@ -4,6 +4,7 @@
 #include <ATen/core/ivalue.h>
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 namespace repro::libtorch {
@@ -18,7 +19,9 @@ struct Operator {
 
 /// Calls `before` ahead of each operator that is not part of another or of a backward pass, on any thread, and
 /// `after` behind those for which `before` returned true. There is one observer, for the rest of the process's life.
-void observe_operators(bool (*before)(const Operator&) noexcept, void (*after)() noexcept);
+/// It is given the operator's outputs only where it `needs_outputs`.
+void observe_operators(bool (*before)(const Operator&) noexcept, void (*after)(std::span<const c10::IValue>) noexcept,
+                       bool needs_outputs);
 
 /// Turns the observer off, on all threads, for as long as it lives or until `observe_again`.
 class NotObserving {

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
@@ -50,6 +51,8 @@ class SeenOptimizer : public record::OptimizerSource {
   std::optional<std::int64_t> count(std::optional<std::int64_t> /*expected*/) override { return count_; }
   void record_settings(record::Step& step) override;
   void read_state(record::Handle parameter, record::StateSink& sink) override;
+
+  const std::thread::id made_by = std::this_thread::get_id();
 
  private:
   using State = std::vector<std::pair<std::string, WeakTensor>>;

@@ -23,12 +23,45 @@ int thread_count() {
 
 const char* on_off(bool flag) { return flag ? "on" : "off"; }
 
-/// The old getters throw once the program has set precision for each backend.
-template <typename Getter>
-std::string precision_flag(Getter getter) try {
-  return getter();
+enum class Work : std::uint8_t { matmul, convolution };
+
+/// As it is set for one backend: "ieee", "tf32" or "bf16".
+std::string precision_of([[maybe_unused]] bool on_gpu, [[maybe_unused]] Work work) {
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 10
+  const auto found = at::precision2str(at::globalContext().float32Precision(
+      on_gpu ? at::Float32Backend::CUDA : at::Float32Backend::MKLDNN, work == Work::matmul ? at::Float32Op::MATMUL : at::Float32Op::CONV));
+#elif TORCH_VERSION_MINOR == 9
+  const auto found = at::globalContext().float32Precision(on_gpu ? "cuda" : "mkldnn", work == Work::matmul ? "matmul" : "conv");
+#else
+  const std::string found = "none";
+#endif
+  return found == "none" ? "ieee" : found;
+}
+
+// The old getters throw once the program has set precision for each backend.
+const char* matmul_precision(bool on_gpu) try {
+  using enum at::Float32MatmulPrecision;
+  const auto precision = at::globalContext().float32MatmulPrecision();
+  return precision == HIGHEST ? "highest" : precision == HIGH ? "high" : "medium";
 } catch (const c10::Error&) {
-  return "set for each backend";
+  const auto precision = precision_of(on_gpu, Work::matmul);
+  return precision == "tf32" ? "high" : precision == "bf16" ? "medium" : "highest";
+}
+
+bool convolves_in_tf32() try {
+  return at::globalContext().allowTF32CuDNN();
+} catch (const c10::Error&) {
+  return precision_of(/*on_gpu=*/true, Work::convolution) == "tf32";
+}
+
+std::string attention_kernels() {
+  const auto& context = at::globalContext();
+  std::string kernels;
+  for (const auto& [name, is_on] : {std::pair("flash", context.userEnabledFlashSDP()), {"efficient", context.userEnabledMemEfficientSDP()},
+                                    {"cudnn", context.userEnabledCuDNNSDP()}, {"math", context.userEnabledMathSDP()}}) {
+    if (is_on) kernels.append(kernels.empty() ? "" : ", ").append(name);
+  }
+  return kernels;
 }
 
 }  // namespace
@@ -63,19 +96,17 @@ void record_runtime(record::Step& step, const std::vector<c10::Device>& devices)
                                         : on_off(context.deterministicAlgorithms()));
   step.environment("default_dtype", dtype_name(c10::get_default_dtype_as_scalartype()));
   step.environment("flush_denormal", on_off(record::flushes_denormals()));
-  step.environment("matmul_precision", precision_flag([&] {
-                     const auto precision = context.float32MatmulPrecision();
-                     return precision == at::Float32MatmulPrecision::HIGHEST ? "highest"
-                            : precision == at::Float32MatmulPrecision::HIGH  ? "high"
-                                                                             : "medium";
-                   }));
-  if (std::ranges::none_of(devices, &c10::Device::is_cuda)) return;
+  const bool on_gpu = std::ranges::any_of(devices, &c10::Device::is_cuda);
+  step.environment("matmul_precision", matmul_precision(on_gpu));
+  step.environment("onednn_precision", precision_of(/*on_gpu=*/false, Work::convolution));
+  step.environment("attention", attention_kernels());
+  if (!on_gpu) return;
   step.environment("cuda", std::to_string(at::Context::versionCUDART()));
   const bool cudnn = at::Context::hasCuDNN() && context.userEnabledCuDNN();
   step.environment("cudnn", cudnn ? std::to_string(at::Context::versionCuDNN()) : "off");
   step.environment("cudnn_benchmark", on_off(context.benchmarkCuDNN()));
   step.environment("cudnn_deterministic", on_off(context.deterministicCuDNN()));
-  step.environment("cudnn_tf32", precision_flag([&] { return on_off(context.allowTF32CuDNN()); }));
+  step.environment("cudnn_tf32", on_off(convolves_in_tf32()));
 }
 
 }  // namespace repro::libtorch

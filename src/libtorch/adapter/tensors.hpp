@@ -32,6 +32,9 @@ at::Tensor tensor_of(record::Handle tensor);
 
 std::optional<record::Contiguous> contiguous_values(const c10::TensorImpl& tensor);
 
+std::span<const std::byte> host_memory(const c10::TensorImpl& tensor);
+inline at::Tensor base_of(const at::Tensor& tensor) { return tensor.is_view() ? at::Tensor(tensor._base()) : tensor; }
+
 /// Throws an Error where the tensor cannot be read.
 record::Tensor describe_tensor(const at::Tensor& tensor);
 

@@ -3,7 +3,10 @@
 #include <unistd.h>
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/graph_task.h>
+#include <torch/csrc/jit/api/module.h>
+#include <torch/serialize/output-archive.h>
 #include <torch/version.h>
 #include <atomic>
 #include <bit>
@@ -14,7 +17,7 @@
 #include "common/system.hpp"
 #include "libtorch/adapter/overrides.hpp"
 #include "libtorch/adapter/recorder_lock.hpp"
-#include "libtorch/attach/forward_finder.hpp"
+#include "libtorch/attach/streams.hpp"
 #include "libtorch/preload/hooks.hpp"
 #include "record/overrides.hpp"
 #include "record/trace.hpp"
@@ -29,7 +32,7 @@ using libtorch::RecorderLock;
 struct Process {
   record::Wrapper wrapper;
   Catalog catalog{};
-  std::unique_ptr<ForwardFinder> finder{};
+  Streams streams{catalog, wrapper};
   bool is_experiment = !record::overrides().empty();
   bool paused = false;
   std::atomic<int> trainers = 0;  // threads that have called us
@@ -38,7 +41,7 @@ struct Process {
   bool had_recorder = false;
   bool ended = false;
   bool exit_is_handled = false;
-  pid_t writer = 0;  // the process that has a log open
+  pid_t writer = 0;  // the process that has something to write
 };
 
 // Never destroyed, since it is needed while the program exits.
@@ -49,28 +52,23 @@ thread_local bool thread_trains = false;
 thread_local bool thread_is_counted = false;  // among the trainers
 thread_local sigset_t usual_signal_mask;
 
-void end_stream(bool ok) {
-  const auto finder = std::move(process->finder);
-  if (finder && finder->adapter().writer().is_open()) finder->adapter().finish(ok);
-}
+thread_local bool in_method = false;  // of a TorchScript module
 
-ForwardFinder& own_finder() {
-  if (!process->finder || process->finder->adapter().writer().inherited()) {
-    record::Setup setup;
-    setup.method = "attached";
-    setup.wrapper = process->wrapper;
-    process->finder = std::make_unique<ForwardFinder>(process->catalog, std::move(setup));
-  }
-  return *process->finder;
-}
+/// An archive has no way to show what it holds, but an explicit instantiation may name a private member.
+torch::jit::Module torch::serialize::OutputArchive::* archived_module();
+template <auto Member>
+struct ArchiveAccess {
+  friend torch::jit::Module torch::serialize::OutputArchive::* archived_module() { return Member; }
+};
+template struct ArchiveAccess<&torch::serialize::OutputArchive::module_>;
 
 void on_process_exit(int status, void* /*argument*/) {
   const RecorderLock lock;
   if (!lock) return;
   // A program with no optimizer has a stream for its operators alone.
   if (!std::exchange(process->ended, true) && !process->had_recorder && record::trace::has_operators())
-    own_finder().adapter().writer().open_or_stop();
-  end_stream(status == 0);
+    process->streams.own_in_step().adapter().writer().open_or_stop();
+  process->streams.end(status == 0);
 }
 
 /// Runs `action` on the catalog. Nothing that it throws reaches the program.
@@ -89,16 +87,42 @@ void note(Action action) noexcept {
   }
 }
 
-template <typename Action>
-void track(Action action) noexcept {
+/// Runs `action` on the stream that `choose` gives.
+template <typename Choose, typename Action>
+void track(Choose choose, Action action) noexcept {
   note([&] {
     if (process->paused) return;
-    auto& adapter = own_finder().adapter();
-    adapter.attempt([&] { action(*process->finder); });
-    if (!adapter.writer().is_open()) return;
+    ForwardFinder& finder = choose();
+    auto& adapter = finder.adapter();
+    adapter.attempt([&] { action(finder); });
+    adapter.end_if_at_limit();
+    if (!adapter.training().has_content() || std::exchange(process->exit_is_handled, true)) return;
     // Registered after HDF5's own exit handler, so that it runs before it.
-    if (!std::exchange(process->exit_is_handled, true)) on_exit(on_process_exit, nullptr);
+    log::start_library();
+    on_exit(on_process_exit, nullptr);
   });
+}
+
+template <typename Action>
+void track(Action action) noexcept {
+  track([]() -> ForwardFinder& { return process->streams.own(); }, action);
+}
+
+ForwardFinder& stream_for(const libtorch::Operator& call) {
+  c10::SmallVector<at::Tensor, 4> weights;
+  for (const auto& input : c10::GradMode::is_enabled() && process->streams.is_in_doubt() ? call.inputs : decltype(call.inputs)()) {
+    libtorch::for_each_tensor(input, [&](const at::Tensor& tensor) {
+      auto base = libtorch::base_of(tensor);
+      if ((base.requires_grad() && base.is_leaf()) || process->catalog.root_of(base)) weights.push_back(std::move(base));
+    });
+  }
+  return process->streams.own(weights);
+}
+
+auto stream_for(const Optimizer& optimizer) {
+  return [&optimizer]() -> ForwardFinder& {
+    return process->streams.own(process->streams.is_in_doubt() ? libtorch::parameters_of(optimizer) : std::vector<at::Tensor>());
+  };
 }
 
 /// A traced program may never open a log before it exits. The handler must run before the destructors of LibTorch's
@@ -117,13 +141,75 @@ bool on_operator(const libtorch::Operator& call) noexcept {
     note(libtorch::apply_overrides);
     thread_trains = trains;
   }
+  if (in_method) return false;
   if (!thread_trains) {
     for (const auto& input : call.inputs) {
       libtorch::for_each_tensor(input, [](const at::Tensor& tensor) { thread_trains |= tensor.requires_grad(); });
     }
   }
-  if (thread_trains) track([&](ForwardFinder& finder) { finder.on_operator(call); });
-  return false;
+  bool wants_outputs = false;
+  if (thread_trains) {
+    track([&]() -> ForwardFinder& { return stream_for(call); },
+          [&](ForwardFinder& finder) { wants_outputs = finder.on_operator(call); });
+  }
+  return wants_outputs;
+}
+
+void after_operator(std::span<const c10::IValue> outputs) noexcept {
+  track([&](ForwardFinder& finder) { finder.after_operator(outputs); });
+}
+
+void note_writer() {
+  process->writer = getpid();
+  pthread_sigmask(SIG_BLOCK, nullptr, &usual_signal_mask);
+}
+
+void saw_script(const void* module) noexcept {
+  if (!in_method) note([&] { process->catalog.add(static_cast<const torch::jit::Module*>(module)->_ivalue()); });
+}
+
+void call_method(const void* method, const void* arguments, void (*call)(void*), void* context, const void* result) {
+  if (in_method || libtorch::within_operator()) {
+    call(context);
+    return;
+  }
+  std::shared_ptr<ModuleLayout> script;
+  const auto choose = [&]() -> ForwardFinder& {
+    script = process->catalog.add(static_cast<const torch::jit::Method*>(method)->owner()._ivalue());
+    const auto weight = weight_that_trains(*script);
+    return process->streams.own(std::span(&weight, weight.defined() ? 1 : 0));
+  };
+  track(choose, [&](ForwardFinder& finder) {
+    finder.before_method(script, *static_cast<const std::vector<c10::IValue>*>(arguments));
+    note_writer();
+  });
+  {
+    in_method = true;
+    const auto leave = c10::make_scope_exit([] { in_method = false; });
+    call(context);
+  }
+  track([&](ForwardFinder& finder) { finder.after_method(*static_cast<const c10::IValue*>(result)); });
+}
+
+template <typename Saved>
+void on_saved(std::string_view function, Saved saved) noexcept {
+  track([&](ForwardFinder& finder) {
+    finder.on_saved(function, saved());
+    note_writer();
+  });
+}
+
+void saved_archive(const void* address) noexcept {
+  const auto& archive = *static_cast<const torch::serialize::OutputArchive*>(address);
+  on_saved("torch::save", [&] { return (archive.*archived_module())._ivalue(); });
+}
+
+void saved_script(const void* module) noexcept {
+  on_saved("Module::save", [&] { return static_cast<const torch::jit::Module*>(module)->_ivalue(); });
+}
+
+void saved_value(const void* value) noexcept {
+  on_saved("torch::pickle_save", [&] { return *static_cast<const c10::IValue*>(value); });
 }
 
 void saw_module(const void* module) noexcept {
@@ -146,22 +232,29 @@ void adding_group(const void* optimizer, const void* group) noexcept {
   note([&] {
     process->catalog.add(*static_cast<const Optimizer*>(optimizer),
                          *static_cast<const torch::optim::OptimizerParamGroup*>(group));
-    if (process->finder) process->finder->leave_forward();
+    if (auto* finder = process->streams.own_if_any()) finder->leave_forward();
   });
 }
 
-void note_writer() {
-  process->writer = getpid();
-  pthread_sigmask(SIG_BLOCK, nullptr, &usual_signal_mask);
-}
+/// A backward pass that another one starts is a recomputation.
+bool is_nested() { return libtorch::within_operator() || torch::autograd::get_current_graph_task_id() != -1; }
 
-void on_loss(const at::Tensor& loss) noexcept {
-  // A backward pass that another one starts is a recomputation.
-  if (libtorch::within_operator() || torch::autograd::get_current_graph_task_id() != -1) return;
-  track([&](ForwardFinder& finder) {
-    finder.on_backward(loss);
+ForwardFinder& stream_in_step() { return process->streams.own_in_step(); }
+
+void on_losses(std::span<const at::Tensor> losses, bool leaves_gradients) noexcept {
+  if (is_nested()) return;
+  track(stream_in_step, [&](ForwardFinder& finder) {
+    finder.on_backward(losses, leaves_gradients);
     note_writer();
   });
+}
+
+void after_backward() noexcept {
+  if (!is_nested()) track(stream_in_step, [](ForwardFinder& finder) { finder.after_backward(); });
+}
+
+void gradients_of(const void* tensors) noexcept {
+  on_losses(*static_cast<const std::vector<at::Tensor>*>(tensors), /*leaves_gradients=*/false);
 }
 
 // Tensor::backward calls autograd::backward, and whether we see that depends on how LibTorch was linked.
@@ -170,20 +263,19 @@ thread_local const void* announced_loss = nullptr;
 void tensor_backward(const void* tensor) noexcept {
   const auto& loss = *static_cast<const at::Tensor*>(tensor);
   announced_loss = loss.unsafeGetTensorImpl();
-  on_loss(loss);
+  on_losses({&loss, 1}, /*leaves_gradients=*/true);
 }
 
 void backward(const void* tensors) noexcept {
   const auto* announced = std::exchange(announced_loss, nullptr);
-  for (const auto& loss : *static_cast<const std::vector<at::Tensor>*>(tensors)) {
-    if (loss.unsafeGetTensorImpl() != announced) on_loss(loss);
-  }
+  const auto& losses = *static_cast<const std::vector<at::Tensor>*>(tensors);
+  if (losses.size() != 1 || losses.front().unsafeGetTensorImpl() != announced) on_losses(losses, /*leaves_gradients=*/true);
 }
 
 void before_step(const void* address, void* closure_address) noexcept {
   const auto& optimizer = *static_cast<const Optimizer*>(address);
   auto& closure = *static_cast<Optimizer::LossClosure*>(closure_address);
-  track([&](ForwardFinder& finder) {
+  track(stream_for(optimizer), [&](ForwardFinder& finder) {
     finder.before_step();
     if (!closure) {
       finder.on_gradients(optimizer);
@@ -217,10 +309,8 @@ void set_paused(bool paused) noexcept {
   note([&] {
     process->paused = paused;
     process->had_recorder = true;
-    if (!paused || !process->finder) return;
     // A trial pass before the Recorder was made is no training.
-    if (auto& writer = process->finder->adapter().writer(); writer.steps() == 0) writer.discard();
-    end_stream(true);
+    if (paused) process->streams.end(/*ok=*/true, /*is_trial=*/true);
   });
 }
 
@@ -242,17 +332,17 @@ void exiting(int status) noexcept {
 }  // namespace
 }  // namespace repro::attach
 
-extern "C" REPRO_API const repro::attach::Hooks* repro_attach_v1(bool at_start) noexcept {
+extern "C" REPRO_API const repro::attach::Hooks* repro_attach_v2(bool at_start) noexcept {
   using namespace repro::attach;  // NOLINT(google-build-using-namespace)
-  static constexpr Hooks hooks{saw_module,  saving,     set_training, adding_group, tensor_backward, backward,
-                               before_step, after_step, unobserved,   set_paused,   exiting};
+  static constexpr Hooks hooks{saw_module, saving, set_training, adding_group, saw_script, call_method, saved_archive,
+    saved_script, saved_value, tensor_backward, backward, gradients_of, after_backward, before_step, after_step, unobserved, set_paused, exiting};
   try {
     const auto wrapper = repro::record::find_wrapper();
     if (!wrapper) return nullptr;
     process = new Process{*wrapper};
     wrapper->folder.leave(repro::log::Note::hint,
-                          "the program used LibTorch, and took no step with an optimizer of torch::optim");
-    repro::libtorch::observe_operators(on_operator, nullptr);
+                          "the program used LibTorch, and neither trained nor ran a model");
+    repro::libtorch::observe_operators(on_operator, after_operator, /*needs_outputs=*/true);
     process->is_traced = at_start && wrapper->options.operators;
     if (process->is_traced) repro::record::trace::start(TORCH_VERSION);
     return &hooks;

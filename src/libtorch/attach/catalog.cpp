@@ -17,6 +17,7 @@ ModuleLayout& Catalog::add(const torch::nn::Module& module) {
   auto& layout = modules_[&module];
   if (!layout || !layout->describes(module)) {
     in_order_.push_back(layout = std::make_shared<ModuleLayout>(module));
+    ++modules_shown_;
     indexed_ = false;
   } else if (!layout->is_owned()) {
     const auto revision = layout->revision();
@@ -24,6 +25,35 @@ ModuleLayout& Catalog::add(const torch::nn::Module& module) {
     indexed_ = indexed_ && revision == layout->revision();
   }
   return *layout;
+}
+
+std::shared_ptr<ModuleLayout> Catalog::add(const c10::intrusive_ptr<c10::ivalue::Object>& script) {
+  auto& layout = scripts_[script.get()];
+  if (layout) {
+    const auto revision = layout->revision();
+    layout->refresh();
+    indexed_ = indexed_ && revision == layout->revision();
+    return layout;
+  }
+  std::erase_if(in_order_, [](const auto& old) { return old.expired(); });
+  in_order_.push_back(layout = std::make_shared<ModuleLayout>(script));
+  ++modules_shown_;
+  indexed_ = false;
+  return layout;
+}
+
+void Catalog::let_go_of_dropped_scripts() {
+  if (std::erase_if(scripts_, [](const auto& item) { return item.second->let_go_if_dropped(); }) > 0) indexed_ = false;
+}
+
+std::vector<std::shared_ptr<ModuleLayout>> Catalog::roots() {
+  std::vector<std::shared_ptr<ModuleLayout>> found;
+  for (const auto& weak : in_order_) {
+    const auto layout = weak.lock();
+    const auto first = layout && !layout->slots().empty() ? layout->slots().front().tensor.lock() : at::Tensor();
+    if (first.defined() && root_of(first) == layout) found.push_back(layout);
+  }
+  return found;
 }
 
 void Catalog::add(const libtorch::Optimizer& optimizer, const torch::optim::OptimizerParamGroup& group) {

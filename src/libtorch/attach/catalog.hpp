@@ -19,10 +19,16 @@ using libtorch::WeakTensor;
 class Catalog {
  public:
   ModuleLayout& add(const torch::nn::Module& module);
+  std::shared_ptr<ModuleLayout> add(const c10::intrusive_ptr<c10::ivalue::Object>& script);
+  void let_go_of_dropped_scripts();
   void add(const libtorch::Optimizer& optimizer, const torch::optim::OptimizerParamGroup& group);
 
   /// The largest known module that holds this parameter or buffer: calls on submodules are seen too.
   std::shared_ptr<ModuleLayout> root_of(const at::Tensor& tensor);
+  /// Those that are no part of another, in the order that they were shown.
+  std::vector<std::shared_ptr<ModuleLayout>> roots();
+  /// Goes up with each new module.
+  [[nodiscard]] std::uint64_t modules_shown() const { return modules_shown_; }
   /// Looks at all living modules again, for tensors that they have gained.
   void refresh();
 
@@ -39,7 +45,9 @@ class Catalog {
   void index_tensors();
 
   std::unordered_map<const torch::nn::Module*, std::shared_ptr<ModuleLayout>> modules_;
+  std::unordered_map<const c10::ivalue::Object*, std::shared_ptr<ModuleLayout>> scripts_;
   std::vector<std::weak_ptr<ModuleLayout>> in_order_;
+  std::uint64_t modules_shown_ = 0;
   std::unordered_map<const c10::TensorImpl*, std::pair<WeakTensor, std::shared_ptr<ModuleLayout>>> roots_;
   bool indexed_ = true;
   std::size_t purge_at_ = 64;

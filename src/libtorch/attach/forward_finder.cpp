@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <array>
 
+#include "libtorch/adapter/graph.hpp"
+
 namespace repro::attach {
 namespace {
 
@@ -23,18 +25,31 @@ bool is_bookkeeping(std::string_view name) {
   return name.ends_with("_as") || std::ranges::find(names, name) != names.end();
 }
 
-at::Tensor base_of(const at::Tensor& tensor) { return tensor.is_view() ? at::Tensor(tensor._base()) : tensor; }
-
 }  // namespace
 
-ForwardFinder::ForwardFinder(Catalog& catalog, record::Setup setup)
+at::Tensor weight_that_trains(const ModuleLayout& module) {
+  for (const auto& slot : c10::GradMode::is_enabled() ? std::span(module.slots()) : std::span<const ModuleLayout::Slot>()) {
+    if (auto tensor = slot.tensor.lock(); tensor.defined() && tensor.requires_grad()) return tensor;
+  }
+  return {};
+}
+
+thread_local ForwardFinder::Awaits ForwardFinder::awaits = Awaits::nothing;
+
+ForwardFinder::ForwardFinder(Catalog& catalog, record::Setup setup, TrainsAlone trains_alone)
     : catalog_(&catalog),
-      adapter_(std::move(setup), [&catalog](const at::Tensor& it) { return catalog.root_of(it); }) {}
+      adapter_(std::move(setup), [&catalog](const at::Tensor& it) { return catalog.root_of(it); }),
+      trains_alone_(std::move(trains_alone)) {}
+
+EvaluationFinder& ForwardFinder::evaluations() {
+  return evaluations_.try_emplace(std::this_thread::get_id(), *catalog_, adapter_).first->second;
+}
 
 struct ForwardFinder::Inputs {
   c10::SmallVector<at::Tensor, 6> model;
   c10::SmallVector<at::Tensor, 4> data;
   bool any_gradient = false;
+  bool any_activation = false;
 };
 
 ForwardFinder::Inputs ForwardFinder::sort_inputs(const libtorch::Operator& call) {
@@ -44,7 +59,8 @@ ForwardFinder::Inputs ForwardFinder::sort_inputs(const libtorch::Operator& call)
       inputs.any_gradient = inputs.any_gradient || tensor.requires_grad();
       // What is about to be overwritten may never have been initialised.
       if (i == 0 && call.is_in_place()) return;
-      auto base = base_of(tensor);
+      auto base = libtorch::base_of(tensor);
+      inputs.any_activation = inputs.any_activation || !base.is_leaf();
       if (!base.is_leaf()) return;
       if (adapter_.is_recorded(base) || catalog_->is_optimized(base) || catalog_->root_of(base)) {
         inputs.model.push_back(std::move(base));
@@ -62,7 +78,7 @@ void ForwardFinder::add_new_optimizers() {
   const auto& all = catalog_->optimizers();
   std::erase_if(optimizers_, [&](const auto& item) { return !all.contains(item.first); });
   for (const auto& [number, seen] : all) {
-    if (seen->is_gone()) continue;
+    if (seen->is_gone() || (seen->made_by != std::this_thread::get_id() && !optimizers_.contains(number))) continue;
     const auto [known, is_new] = optimizers_.try_emplace(number);
     if (is_new) known->second = adapter_.training().add_optimizer(seen);
     adapter_.training().optimizer_changed(known->second);
@@ -85,6 +101,24 @@ void ForwardFinder::leave_forward() {
   in_forward_ = model_touched_ = false;
   inputs_ = 0;
   taken_.clear();
+  running_.clear();
+}
+
+void ForwardFinder::take_output() {
+  if (const auto output = std::exchange(output_, {}); output.defined())
+    adapter_.training().forward_result("output", libtorch::handle_of(output), looks_like_training_);
+}
+
+void ForwardFinder::look_for_others() {
+  const bool is_alone = trains_alone_(*this);
+  if (!is_alone) adapter_.forget_others_of_other_threads();
+  adapter_.look_at_others();
+  if (std::exchange(known_modules_, catalog_->modules_shown()) == catalog_->modules_shown()) return;
+  for (const auto& root : catalog_->roots()) {
+    if (!is_alone && root->shown_by != std::this_thread::get_id()) continue;
+    root->refresh();
+    adapter_.add_other(root);
+  }
 }
 
 void ForwardFinder::take_batch(const at::Tensor& tensor) {
@@ -95,45 +129,172 @@ void ForwardFinder::take_batch(const at::Tensor& tensor) {
   adapter_.batch("input." + std::to_string(std::min(inputs_++, most_input_names)), tensor);
 }
 
-void ForwardFinder::on_operator(const libtorch::Operator& call) {
+void ForwardFinder::begin_forward(const ModuleLayout* module) {
+  evaluations().close();
+  take_output();
+  leave_forward();
+  add_new_optimizers();
+  looks_like_training_ = !module || module->is_training();
+  adapter_.training().forward({{module ? std::string_view(module->class_name()) : "model", libtorch::next_node(), looks_like_training_}});
+  in_forward_ = model_touched_ = true;
+  awaits_update_ = false;
+  first_layer_ = {};
+}
+
+bool ForwardFinder::starts_anew(const libtorch::Operator& call, const Inputs& inputs) {
+  if (inputs.model.empty() || inputs.any_activation) return false;
+  const auto* weight = libtorch::handle_of(inputs.model.front());
+  if (first_layer_ == std::pair(call.name, weight)) return true;
+  const auto* owner = adapter_.training().owner(weight);
+  return is_layer(call.name) && catalog_->root_of(inputs.model.front()) && !(owner && running_.contains(owner->id));
+}
+
+bool ForwardFinder::on_operator(const libtorch::Operator& call) {
+  catalog_->let_go_of_dropped_scripts();
   adapter_.remove_dropped_models();
-  if (!c10::GradMode::is_enabled()) return;
+  auto& evaluation = evaluations();
+  awaits = Awaits::evaluation;
+  if (!c10::GradMode::is_enabled()) return evaluation.before(call);
   const auto inputs = sort_inputs(call);
-  if ((inputs.model.empty() && !inputs.any_gradient) || is_bookkeeping(call.name)) return;
+  // A loss may follow where gradients are on again.
+  if (inputs.model.empty() && !inputs.any_gradient) return evaluation.before(call);
+  if (is_bookkeeping(call.name)) return false;
+  // As in `weight.set_data(weight - rate * weight.grad())`.
+  if (awaits_update_ && !is_layer(call.name) && inputs.model.size() == 1 && inputs.data.size() == 1 &&
+      inputs.model[0].sizes() == inputs.data[0].sizes())
+    return false;
 
   // An input that wants a gradient meets the model. These are more likely a layer's own weights.
   if (inputs.model.empty() && std::ranges::any_of(inputs.data, &at::Tensor::requires_grad))
     adapter_.has_partial_model = true;
   model_touched_ = model_touched_ || !inputs.model.empty();
-  const bool begins = !in_forward_ && model_touched_ && !inputs.data.empty();
+  const bool begins = model_touched_ && !inputs.data.empty() && (!in_forward_ || starts_anew(call, inputs));
   if (begins) {
-    add_new_optimizers();
-    adapter_.training().forward();
-    in_forward_ = true;
+    begin_forward(inputs.model.empty() ? nullptr : catalog_->root_of(inputs.model.front()).get());
+    // An operator's name lives as long as the process.
+    if (!inputs.model.empty()) first_layer_ = {call.name, libtorch::handle_of(inputs.model.front())};
   }
-  if (!in_forward_) return;
-  for (const auto& tensor : inputs.model) adapter_.training().model_runs(adapter_.model_of(tensor));
+  if (!in_forward_) return false;
+  auto& training = adapter_.training();
+  training.calls().continue_forward(adapter_.writer().current());
+  for (const auto& tensor : inputs.model) training.model_runs(*running_.insert(adapter_.model_of(tensor)).first);
   // Within a frozen part, activations look like data too; only what enters it first is the batch.
-  if (!begins && !inputs.any_gradient) return;
-  for (const auto& tensor : inputs.data) take_batch(tensor);
+  for (const auto& tensor : begins || inputs.any_gradient ? inputs.data : decltype(inputs.data)()) take_batch(tensor);
+  const bool wants_output = (!looks_like_training_ || !has_had_backward_) && !inputs.model.empty() && is_layer(call.name);
+  awaits = wants_output ? Awaits::layer : is_loss(call.name) ? Awaits::loss : Awaits::nothing;
+  return awaits != Awaits::nothing;
+}
+
+void ForwardFinder::after_operator(std::span<const c10::IValue> outputs) {
+  if (awaits == Awaits::evaluation) {
+    evaluations().after(outputs);
+    return;
+  }
+  if (outputs.empty() || !outputs.front().isTensor() || !outputs.front().toTensor().defined()) return;
+  const auto& output = outputs.front().toTensor();
+  // Without its graph, which would live on with it.
+  if (awaits == Awaits::layer) output_ = output.variable_data();
+  if (awaits != Awaits::loss) return;
+  take_output();
+  adapter_.training().forward_result("loss", libtorch::handle_of(output), looks_like_training_);
+}
+
+void ForwardFinder::before_method(const std::shared_ptr<ModuleLayout>& script, std::span<const c10::IValue> arguments) {
+  adapter_.has_script = true;
+  std::vector<at::Tensor> given;
+  for (const auto& argument : arguments)
+    for_each_named_tensor("", argument, [&](const std::string&, const at::Tensor& tensor) { given.push_back(tensor); });
+  const auto weight = weight_that_trains(*script);
+  awaits = weight.defined() ? Awaits::layer : Awaits::evaluation;
+  if (!weight.defined()) {
+    evaluations().before_method(*script, arguments);
+    if (!adapter_.writer().begun() && catalog_->optimizers().empty()) adapter_.add_other(script);
+    return;
+  }
+  std::erase_if(given, [](const at::Tensor& it) { return !it.is_leaf(); });
+  if (!in_forward_ || !given.empty()) begin_forward(script.get());
+  adapter_.training().calls().continue_forward(adapter_.writer().current());
+  adapter_.training().model_runs(*running_.insert(adapter_.model_of(weight)).first);
+  for (const auto& tensor : given) take_batch(tensor);
+}
+
+void ForwardFinder::after_method(const c10::IValue& result) {
+  if (awaits == Awaits::evaluation) {
+    evaluations().after_method(result);
+    return;
+  }
+  for_each_named_tensor("output", result, [&](const std::string& name, const at::Tensor& tensor) {
+    adapter_.training().forward_result(name, libtorch::handle_of(tensor), looks_like_training_);
+  });
+}
+
+void ForwardFinder::on_saved(std::string_view function, const c10::IValue& saved) {
+  evaluations().close();
+  record_saved(adapter_, function, saved);
 }
 
 void ForwardFinder::on_save(const torch::nn::Module& module) {
   if (adapter_.find(module)) adapter_.training().models_changed();
 }
 
-void ForwardFinder::on_backward(const at::Tensor& loss) {
+void ForwardFinder::on_backward(std::span<const at::Tensor> losses, bool leaves_gradients) {
+  auto& training = adapter_.training();
+  evaluations().close();
   add_new_optimizers();
-  adapter_.training().backward();
+  training.backward();
+  if (training.needs_graph()) take_output();
+  output_ = at::Tensor();
   leave_forward();
-  libtorch::record_tensor(adapter_.writer().current(), log::Channel::loss, "loss", loss);
+  for (const auto& loss : losses) {
+    auto& step = adapter_.writer().current();
+    const record::Step::Marked marked(step, leaves_gradients ? 0 : log::mark::apart);
+    if (leaves_gradients || loss.numel() == 1) libtorch::record_tensor(step, log::Channel::loss, "loss", loss);
+  }
+  std::vector<at::Tensor> loose;
+  if (training.needs_graph())
+    std::ranges::transform(training.take_graph(libtorch::graph_behind(losses)), std::back_inserter(loose), libtorch::tensor_of);
+  if (!std::exchange(has_had_backward_, true) && !training.has_models()) {
+    for (const auto& tensor : loose) training.model_runs(adapter_.model_of(tensor));
+  } else if (!loose.empty()) {
+    training.fit(std::make_unique<libtorch::HeldModel>(std::move(loose)));
+  }
+  training.before_backward();
+  backward_leaves_gradients_ = leaves_gradients;
+}
+
+void ForwardFinder::after_backward() {
+  const auto leaves_gradients = std::exchange(backward_leaves_gradients_, std::nullopt);
+  if (!leaves_gradients) return;
+  // Until an optimizer has stepped, it may be of a class whose steps cannot be seen.
+  if (adapter_.training().expects_update_by_hand() || adapter_.writer().steps() == 0) adapter_.record_environment();
+  if (adapter_.training().expects_update_by_hand()) look_for_others();
+  adapter_.training().after_backward(*leaves_gradients);
+  awaits_update_ = true;
+}
+
+void ForwardFinder::finish(bool ok) {
+  if (!adapter_.training().has_content()) return;
+  adapter_.attempt([&] {
+    for (auto& [thread, evaluation] : evaluations_) evaluation.close();
+    take_output();
+    adapter_.training().notice_update();
+    // The thread that exits may be another, to which all models are strangers.
+    if (adapter_.writer().begun() && trains_alone_(*this)) look_for_others();
+    adapter_.writer().open_or_stop();
+  });
+  adapter_.finish(ok);
 }
 
 void ForwardFinder::on_gradients(const libtorch::Optimizer& optimizer) {
   if (std::exchange(gradients_taken_, true)) return;
+  evaluations().close();
+  take_output();
   leave_forward();
+  awaits_update_ = false;
   within(optimizer, [&](record::OptimizerId id, libtorch::SeenOptimizer& seen) {
     seen.read_count();
+    adapter_.training().find_optimized_models();
+    look_for_others();
     adapter_.before_update(id);
   });
 }

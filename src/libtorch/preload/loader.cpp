@@ -89,21 +89,6 @@ void load() {
   loaded = table;
 }
 
-/// As log::LaunchFolder::leave does, which cannot be linked here.
-void leave_gap_note() {
-  const char* folder = std::getenv("REPRO_RECORD_FOLDER");
-  const char* launch = std::getenv("REPRO_RECORD_LAUNCH");
-  if (!folder || !launch) return;
-  std::array<char, PATH_MAX> path{};
-  std::snprintf(path.data(), path.size(), "%s/gap-%s-attach.txt", folder, launch);
-  const int note = open(path.data(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-  if (note < 0 || dprintf(note, "%s", problem.data()) < 0) {
-    std::snprintf(path.data(), path.size(), "%s/launch-%s.whole", folder, launch);
-    unlink(path.data());
-  }
-  if (note >= 0) close(note);
-}
-
 bool is_set(const char* name) {
   const char* value = std::getenv(name);
   return value && *value != '\0';
@@ -131,6 +116,21 @@ void impose_variables() {
 
 }  // namespace
 
+// As log::LaunchFolder::leave does, which cannot be linked here.
+void leave_gap_note(const char* kind, const char* text) {
+  const char* folder = std::getenv("REPRO_RECORD_FOLDER");
+  const char* launch = std::getenv("REPRO_RECORD_LAUNCH");
+  if (!folder || !launch) return;
+  std::array<char, PATH_MAX> path{};
+  std::snprintf(path.data(), path.size(), "%s/gap-%s-%s.txt", folder, launch, kind);
+  const int note = open(path.data(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (note < 0 ? errno != EEXIST : dprintf(note, "%s", text) < 0) {
+    std::snprintf(path.data(), path.size(), "%s/launch-%s.whole", folder, launch);
+    unlink(path.data());
+  }
+  if (note >= 0) close(note);
+}
+
 void* original(const char* symbol, const void* caller) {
   void* found = find_in_libtorch(symbol);
   // A plug-in may carry a LibTorch of its own, under another name.
@@ -154,7 +154,7 @@ void report_unrecorded() {
   static std::atomic<bool> reported = false;
   if (problem[0] == '\0' || recorders > 0 || reported.exchange(true)) return;
   dprintf(STDERR_FILENO, "repro: %s\n", problem.data());
-  leave_gap_note();
+  leave_gap_note("attach", problem.data());
 }
 
 void count_recorders(int change) {

@@ -10,6 +10,7 @@
 #include <new>
 #include <type_traits>
 
+#include "libtorch/preload/environment.hpp"
 #include "libtorch/preload/loader.hpp"
 
 #define REPRO_EXPORT __attribute__((visibility("default")))
@@ -36,6 +37,18 @@ void tell(void (*Hooks::*hook)(Arguments...) noexcept, std::type_identity_t<Argu
   if (const auto* table = hooks()) (table->*hook)(arguments...);
 }
 
+/// For functions that Python's bindings call too.
+template <typename... Arguments>
+void tell_unless_python(void (*Hooks::*hook)(Arguments...) noexcept, std::type_identity_t<Arguments>... arguments) {
+  if (!runs_python()) tell(hook, arguments...);
+}
+
+/// Likewise, for what must not go unseen.
+void tell_result(void (*Hooks::*hook)(const void*) noexcept, const void* object) {
+  if (!runs_python() && !hooks()) report_unrecorded();
+  tell_unless_python(hook, object);
+}
+
 template <typename Call>
 void unobserved(Call call) {
   const auto* table = hooks();
@@ -49,6 +62,14 @@ Returned step_through(Returned (*step)(void*, void*), void* optimizer, void* clo
   unobserved([&] { new (&loss) Returned(step(optimizer, closure)); });
   tell(&Hooks::after_step, optimizer);
   return loss;
+}
+
+Returned call_through(Returned (*real)(const void*, void*, const void*), const void* method, void* arguments, const void* keywords) {
+  Returned result{};
+  auto call = [&] { new (&result) Returned(real(method, arguments, keywords)); };
+  const auto* table = runs_python() ? nullptr : hooks();
+  table ? table->call_method(method, arguments, [](void* it) { (*static_cast<decltype(call)*>(it))(); }, &call, &result) : call();
+  return result;
 }
 
 [[noreturn]] void exit_now(int status) {
@@ -110,15 +131,60 @@ struct ArrayRef {
 
 REPRO_INTERPOSE("_ZNK2at6Tensor9_backwardEN3c108ArrayRefIS0_EERKSt8optionalIS0_ES4_IbEb", void, tensor_backward,
                 (const void* tensor, ArrayRef inputs, const void* gradient, Small retain, Small create), {
+                  if (!hooks()) report_unrecorded();
                   tell(&Hooks::tensor_backward, tensor);
                   unobserved([&] { real(tensor, inputs, gradient, retain, create); });
+                  tell(&Hooks::after_backward);
                 })
 
 REPRO_INTERPOSE("_ZN5torch8autograd8backwardERKSt6vectorIN2at6TensorESaIS3_EES7_St8optionalIbEbS7_", void, backward,
                 (const void* tensors, const void* gradients, Small retain, Small create, const void* inputs), {
                   tell(&Hooks::backward, tensors);
                   real(tensors, gradients, retain, create, inputs);
+                  tell(&Hooks::after_backward);
                 })
+
+REPRO_INTERPOSE("_ZN5torch8autograd4gradERKSt6vectorIN2at6TensorESaIS3_EES7_S7_St8optionalIbEbb", Returned, grad,
+                (const void* tensors, const void* inputs, const void* gradients, Small retain, Small create, Small unused), {
+                  tell_result(&Hooks::gradients_of, tensors);
+                  Returned result = real(tensors, inputs, gradients, retain, create, unused);
+                  tell_unless_python(&Hooks::after_backward);
+                  return result;
+                })
+
+#define REPRO_SCRIPT_METHOD(symbol, Result, name)                                          \
+  REPRO_INTERPOSE(symbol, Result, name, (const void* module, Small a, Small b, Small c), { \
+    tell_unless_python(&Hooks::saw_script, module);                                        \
+    return real(module, a, b, c);                                                          \
+  })
+
+REPRO_SCRIPT_METHOD("_ZNK5torch3jit6Module10parametersEb", Returned, script_parameters)
+REPRO_SCRIPT_METHOD("_ZNK5torch3jit6Module16named_parametersEb", Returned, script_named_parameters)
+
+// Their names end in the type of a map from strings, which holds the standard library's ABI.
+REPRO_INTERPOSE("_ZNK5torch3jit6MethodclESt6vectorIN3c106IValueESaIS4_EERKSt13unordered_mapINSt7__cxx1112basic_stringIcSt11char_"
+                "traitsIcESaIcEEES4_St4hashISD_ESt8equal_toISD_ESaISt4pairIKSD_S4_EEE",
+                Returned, call_method, (const void* method, void* arguments, const void* keywords),
+                { return call_through(real, method, arguments, keywords); })
+
+#define REPRO_SAVE(symbol, name, hook)                                                      \
+  REPRO_INTERPOSE(symbol, void, name, (const void* object, void* place, const void* extra), { \
+    real(object, place, extra);                                                             \
+    tell_result(&Hooks::hook, object);                                                      \
+  })
+
+REPRO_SAVE("_ZNK5torch3jit6Module4saveERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKSt13unordered_mapIS7_S7_St4hashIS7_"
+           "ESt8equal_toIS7_ESaISt4pairIS8_S7_EEE", save_script, saved_script)
+REPRO_SAVE("_ZNK5torch3jit6Module4saveERSoRKSt13unordered_mapINSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEES9_St4hashIS9_"
+           "ESt8equal_toIS9_ESaISt4pairIKS9_S9_EEE", stream_script, saved_script)
+REPRO_SAVE("_ZN5torch9serialize13OutputArchive7save_toERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE", save_archive, saved_archive)
+REPRO_SAVE("_ZN5torch9serialize13OutputArchive7save_toERSo", stream_archive, saved_archive)
+REPRO_SAVE("_ZN5torch9serialize13OutputArchive7save_toERKSt8functionIFmPKvmEE", write_archive, saved_archive)
+
+REPRO_INTERPOSE("_ZN5torch11pickle_saveERKN3c106IValueE", Returned, pickle_save, (const void* value), {
+  tell_result(&Hooks::saved_value, value);
+  return real(value);
+})
 
 #define REPRO_OPTIMIZER(mangled_class, name)                                                            \
   REPRO_INTERPOSE("_ZN5torch5optim" mangled_class "4stepESt8functionIFN2at6TensorEvEE", Returned, name, \
@@ -136,6 +202,7 @@ REPRO_OPTIMIZER("5LBFGS", lbfgs_step)
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-*)
 extern "C" {
 REPRO_EXPORT void repro_preload_recorders(int change) { repro::attach::count_recorders(change); }
+REPRO_EXPORT void repro_preload_python() { repro::attach::note_python_is_attached(); }
 
 // The usual way for a forked child to end.
 REPRO_EXPORT void _exit(int status) { repro::attach::exit_now(status); }

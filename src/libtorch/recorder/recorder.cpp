@@ -61,7 +61,7 @@ struct Recorder::Impl {
     return any;
   }
 
-  static void after_operator() noexcept {
+  static void after_operator(std::span<const c10::IValue> /*outputs*/) noexcept {
     const RecorderLock lock;
     if (!lock) return;
     for (auto* impl : live()) {
@@ -140,7 +140,7 @@ Recorder::Recorder(const std::filesystem::path& path, const RecorderOptions& opt
   }
   tell_preload(1);
   Impl::live().push_back(impl_.get());
-  libtorch::observe_operators(Impl::before_operator, Impl::after_operator);
+  libtorch::observe_operators(Impl::before_operator, Impl::after_operator, /*needs_outputs=*/false);
   // Registered after HDF5's own exit handler, so that it runs before it.
   [[maybe_unused]] static const int registered = on_exit(Impl::finish_all, nullptr);
 }

@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from repro_audit import _native, _options
-from repro_audit._core import generators, process, values
+from repro_audit._core import generators, process, saves, values
 from repro_audit._core.recording import Recording
 from repro_audit._native import Channel
 
@@ -44,7 +44,7 @@ class Recorder:
         for thing in watched:
             _check_watchable(thing)
         process.follow_process()
-        _has_torch()
+        _attach_to_torch(with_libraries=True)
         claimed = process.claimed()
         # Inside a trial, the trial's stream is the one to add to.
         self._owns_recording = claimed is None or not _native.under_wrapper()
@@ -59,7 +59,7 @@ class Recorder:
             self.watch(thing)
 
     def _open(self, force: bool) -> None:
-        if _has_torch():
+        if _attach_to_torch():
             from repro_audit._torch.runtime import rank_and_world
 
             if place := rank_and_world():
@@ -85,13 +85,13 @@ class Recorder:
         if reader := generators.reader_for(thing):
             self._recording.generators[name or f"generator{self._generators}"] = reader
             self._generators += name is None
-        elif _has_torch():
+        elif _attach_to_torch():
             process.attempt(lambda recording: _watch_torch(recording, thing, name), self._recording)
 
     @contextlib.contextmanager
     def step(self, *batch: object, **named: object) -> Iterator[None]:
         """Names the batch of the pass inside. Where no optimizer is in use, the pass is also one step."""
-        _has_torch()
+        _attach_to_torch()
         process.attempt(lambda recording: _enter_pass(recording, batch, named), self._recording)
         completed = False
         try:
@@ -113,7 +113,7 @@ class Recorder:
         self._add(Channel.output, name, value)
 
     def _add(self, channel: Channel, name: str, value: object) -> None:
-        _has_torch()
+        _attach_to_torch()
         process.attempt(
             lambda recording: values.record_value(recording.writer.current(), channel, name, value), self._recording
         )
@@ -141,13 +141,23 @@ def _check_watchable(thing: object) -> None:
         )
 
 
-def _has_torch() -> bool:
-    """Attaches to torch as soon as the program has imported it. A program without it never gets it from us."""
+def _attach_to_torch(*, with_libraries: bool = False) -> bool:
+    """Returns whether the program has imported it by now. A program without it never gets it from us."""
     if "torch" not in sys.modules:
         return False
-    from repro_audit._torch import hooks
+    from repro_audit._torch import hooks, zero
+    from repro_audit._torch import saves as torch_saves
 
     hooks.install()
+    libraries = {
+        "numpy": saves,
+        "safetensors.numpy": saves,
+        "safetensors.torch": saves,
+        "torch.distributed.checkpoint.state_dict_saver": torch_saves,
+        "deepspeed.runtime.engine": zero,
+    }
+    for name in libraries.keys() & sys.modules.keys() if with_libraries else ():
+        libraries[name].attach(sys.modules[name])
     return True
 
 
@@ -171,7 +181,7 @@ def _watch_torch(recording: Recording, thing: Any, name: str | None) -> None:
 
 
 def _enter_pass(recording: Recording, batch: tuple[object, ...], named: dict[str, object]) -> None:
-    if _has_torch():
+    if _attach_to_torch():
         adapter = _adapter_of(recording)
         adapter.enter_pass()
         adapter.inputs.record(values.batch_leaves(batch, named), len(batch))
@@ -183,7 +193,7 @@ def _enter_pass(recording: Recording, batch: tuple[object, ...], named: dict[str
 
 
 def _leave_pass(recording: Recording, completed: bool) -> None:
-    if _has_torch():
+    if _attach_to_torch():
         _adapter_of(recording).inputs.are_named = False
         if completed and not recording.has_optimizer:
             _adapter_of(recording).update_by_hand()

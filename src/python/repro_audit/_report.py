@@ -20,6 +20,7 @@ class Difference:
     moment: Literal["step", "restored", "end"]
     channel: str
     name: str
+    module: str | None
     kind: Literal["values", "sample-order", "shape", "dtype", "only-in-a", "only-in-b"]
     description: str
     relative: float | None

@@ -1,6 +1,6 @@
-"""Run by every Python under `repro record`, through PYTHONPATH. It waits for torch or Ray to be imported.
+"""Run by every Python under `repro record`, through PYTHONPATH. It waits for torch, Ray and a few more to be imported.
 
-It imports neither: an early import of torch can fix another thread count than the program would get. And it must load
+It imports none of them: an early import of torch can fix another thread count than the program would get. And it must load
 in any Python 3, if only to say that this one cannot be recorded.
 """
 
@@ -14,6 +14,11 @@ _FOLDER = os.path.dirname(os.path.abspath(__file__))
 # The modules that we wait for, and which of ours attaches to each.
 _ATTACHERS = {
     "torch": "repro_audit._launchers.script",
+    "numpy": "repro_audit._launchers.arrays",
+    "safetensors.numpy": "repro_audit._launchers.arrays",
+    "safetensors.torch": "repro_audit._launchers.arrays",
+    "torch.distributed.checkpoint.state_dict_saver": "repro_audit._torch.saves",
+    "deepspeed.runtime.engine": "repro_audit._torch.zero",
     "ray.tune.trainable.trainable": "repro_audit._launchers.ray",
     "ray.tune.experiment.trial": "repro_audit._launchers.ray",
     "ray.tune.execution.tune_controller": "repro_audit._launchers.ray",
@@ -79,7 +84,9 @@ class _Loader:
         try:
             importlib.import_module(_ATTACHERS[module.__name__]).attach(module)
         except Exception as error:
-            _report(module.__name__, error)
+            # Any tool may import NumPy, in any Python. Where torch follows, that is reported.
+            if module.__name__ != "numpy":
+                _report(module.__name__, error)
 
 
 class _Finder:

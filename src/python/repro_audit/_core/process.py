@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 class _Thread(threading.local):
     busy = False  # our own calls into torch come back to the hooks
     trains = False
+    recording: Recording | None = None  # that it trains in, where that is not the process's
 
 
 class _Process:
@@ -30,6 +31,8 @@ class _Process:
         self.exiting = False
         self.has_ended_one = False
         self.forked_from: Recording | None = None
+        self.of_threads: list[Recording] = []
+        self.background: Recording | None = None  # for the threads that only evaluate or save
 
 
 _thread = _Thread()
@@ -38,24 +41,84 @@ _UNDER_WRAPPER = _native.under_wrapper()
 
 # Set once torch is imported, to keep its compiler and its tensor overrides out of our code.
 shield: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+is_traced: Callable[[], bool] = bool
 
 
 def is_active() -> bool:
     return not _thread.busy and not _process.exiting and (_UNDER_WRAPPER or _process.recording is not None)
 
 
+def _is_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
+
+
+def recordings() -> list[Recording]:
+    """Those that may train."""
+    return [it for it in (_process.recording, *_process.of_threads) if it is not None]
+
+
 def has_steps() -> bool:
-    return _process.recording is not None and _process.recording.writer.steps > 0
+    return any(recording.writer.steps for recording in recordings())
+
+
+def trains_alone(recording: Recording) -> bool:
+    return not any(it.training.has_models for it in recordings() if it.writer is not recording.writer)
+
+
+def _own() -> Recording | None:
+    if _thread.recording is not None and _thread.recording.gathered:
+        _thread.recording = None
+    return _thread.recording or (_process.recording if _is_main_thread() else None)
 
 
 def current() -> Recording | None:
     """Under `repro record`, a process that nothing has claimed gets a recording when it first needs one."""
-    if _process.recording is None and _UNDER_WRAPPER:
-        _process.recording = Recording()
-        if _process.forked_from is not None:
-            _process.recording.inherit(_process.forked_from)
-            _process.forked_from = None
+    if _process.claimed or not _UNDER_WRAPPER:
+        return _process.recording
+    if (own := _own()) is not None:
+        return own
+    if not _is_main_thread():
+        _process.background = _process.background or Recording("background")
+        return _process.background
+    _process.recording = Recording()
+    if _process.forked_from is not None:
+        _process.recording.inherit(_process.forked_from)
+        _process.forked_from = None
     return _process.recording
+
+
+def note_job() -> None:
+    if not _process.claimed and (own := _own()) is not None:
+        own.took_job = True
+
+
+def go_to(thing: object, *, may_begin_job: bool = False) -> None:
+    """Call before this thread trains a module, or uses an optimizer. With None, it computes gradients.
+
+    A model stays in the stream that it began in, whichever thread goes on with it. Any other thread that trains has a
+    stream of its own, and so has each job of a worker: timing then changes nothing in any of them.
+    """
+    if _process.claimed or not _UNDER_WRAPPER or _thread.busy:
+        return
+    own = _own()
+    ends_job = may_begin_job and own is not None and own.took_job and own.writer.steps > 0 and not own.follows_task
+    if not ends_job and _is_main_thread() and not _process.of_threads:
+        return
+    with _process.lock:
+        for recording in filter(None, (own, *recordings())):
+            if recording.adapter is not None and recording.adapter.holds(thing):
+                _thread.recording = recording if recording is not _process.recording or not _is_main_thread() else None
+                return
+        if own is not None and not ends_job:
+            return
+        finish(own, ok=True)
+        if not _is_main_thread():
+            _thread.recording = Recording()
+            _process.of_threads.append(_thread.recording)
+            if _process.recording is not None and _process.recording.adapter is not None:
+                _process.recording.adapter.hand_down(_thread.recording, thing)
+        if own is not None and (new := current()) is not None:
+            new.first_module = own.last_module
 
 
 def is_interruption(error: BaseException) -> bool:
@@ -139,29 +202,31 @@ def attempt(action: Callable[[Recording], Result], recording: Recording | None =
     return result
 
 
-def _note_untrained(recording: Recording) -> None:
-    if recording.writer.recording and recording.adapter is not None and recording.adapter.ran_models:
-        _native.leave_aside("a process or task that ran a model and computed no gradient")
-
-
-def _last_recording() -> Recording | None:
+def _last_recordings() -> list[Recording]:
     """A program with no optimizer has a stream for its operators alone."""
-    if not _process.has_ended_one and _native.has_operators() and (recording := current()):
+    if not _process.has_ended_one and not _process.of_threads and _native.has_operators() and (recording := current()):
         recording.writer.open_or_stop()
-    return _process.recording
+    return [it for it in (*_process.of_threads, _process.background, _process.recording) if it is not None]
+
+
+def _gather(recording: Recording) -> bool:
+    """Returns whether it has a log. One that has run no model and saved nothing has none."""
+    if recording.training.has_content:
+        recording.writer.open_or_stop()
+    if recording.writer.is_open:
+        attempt(Recording.gather_end, recording)
+    recording.gathered = True
+    return recording.writer.is_open
 
 
 def finish(recording: Recording | None, ok: bool) -> None:
-    """Ends a recording, if it has a log. One that has seen no backward pass and no step has none."""
     if recording is None:
         return
-    if recording.writer.is_open:
-        attempt(Recording.gather_end, recording)
+    if _gather(recording):
         recording.writer.end(ok)
         _process.has_ended_one = _process.has_ended_one or not recording.is_search
-    else:
-        _note_untrained(recording)
     with _process.lock:
+        _process.of_threads = [it for it in _process.of_threads if it is not recording]
         if _process.recording is recording:
             _process.recording, _process.claimed = None, False
 
@@ -176,29 +241,27 @@ def claimed() -> Recording | None:
 
 def claim(recording: Recording) -> None:
     """Makes `recording` the one that this process records into, until it is finished."""
-    previous = _process.recording
-    if previous is not None and previous is not recording:
+    for previous in recordings():
         # A trial pass before a Recorder is made is no training.
-        if previous.writer.steps == 0 and not _process.claimed:
+        if previous is not recording and previous.writer.steps == 0 and not _process.claimed:
             previous.writer.discard()
-        finish(previous, ok=True)
+        if previous is not recording:
+            finish(previous, ok=True)
     _process.recording, _process.claimed = recording, True
 
 
 def _at_exit() -> None:
     _process.exiting = True
-    recording = _last_recording()
-    if recording is not None and recording.writer.is_open:
-        attempt(Recording.gather_end, recording)
-        recording.training.end_at_exit()
-    elif recording is not None:
-        _note_untrained(recording)
+    for recording in _last_recordings():
+        if _gather(recording):
+            recording.training.end_at_exit()
 
 
 def _in_forked_child() -> None:
     _process.lock = threading.RLock()
     _process.has_ended_one = False
-    _process.forked_from = _process.recording or _process.forked_from
+    _process.forked_from = _thread.recording or _process.recording or _process.forked_from
+    _process.of_threads, _process.background, _thread.recording = [], None, None
     _process.recording, _process.claimed = None, False
 
 
@@ -211,8 +274,8 @@ def follow_process() -> None:
     @functools.wraps(original_exit)
     def exit_now(status: int) -> NoReturn:
         try:
-            if not _thread.busy:
-                finish(_last_recording(), ok=status == 0)
+            for recording in () if _thread.busy else _last_recordings():
+                finish(recording, ok=status == 0)
         finally:
             original_exit(status)
 
@@ -221,7 +284,7 @@ def follow_process() -> None:
     # The process may well exit with 0 after its training thread has died.
     def on_thread_failure(failure: threading.ExceptHookArgs) -> object:
         if _thread.trains and failure.exc_type is not SystemExit:
-            finish(_process.recording, ok=False)
+            finish(current(), ok=False)
         return original_hook(failure)
 
     stand_in(threading, "excepthook", on_thread_failure)

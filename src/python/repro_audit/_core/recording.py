@@ -4,26 +4,29 @@ import os
 import platform
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 from repro_audit import _native
 from repro_audit._core import generators, values
-from repro_audit._native import Channel, Step
+from repro_audit._native import CallKind, Channel, Step
 
 
 class Adapter(Protocol):
     """A framework's part of a recording. The state machine calls back to what _native.pyi lists."""
 
     has_optimizer: bool
-    ran_models: bool
 
-    def hand_down(self, child: "Recording") -> None: ...
+    def holds(self, thing: Any) -> bool: ...
+    def hand_down(self, child: "Recording", holding: Any = None) -> None: ...
+    def notice_update(self) -> None: ...
     def record_environment(self) -> Step: ...
     def end(self) -> None: ...
 
 
 class Recording:
     new_adapter: ClassVar[Callable[["Recording"], Adapter] | None] = None  # set once torch is imported
+    # Each is told of a recording that has something to record and no log yet, and may name its stream.
+    before_opening: ClassVar[list[Callable[["Recording"], None]]] = []
 
     def __init__(
         self,
@@ -38,6 +41,9 @@ class Recording:
         self.adapter: Adapter | None = None
         self.generators: dict[str, generators.Reader] = {}
         self.follows_task = False
+        self.took_job = False  # from a queue, since the last update
+        self.first_module = 0  # in the census: those before it are of this worker's earlier jobs
+        self.last_module = 0  # at the last update
         self.is_search = role == "driver" and path is None
         self.gathered = False
         self._leads = generators.Leads()
@@ -51,6 +57,17 @@ class Recording:
         self.generators = parent.generators
         if parent.adapter is not None:
             parent.adapter.hand_down(self)
+
+    def prepare_to_open(self) -> None:
+        for listener in () if self.writer.is_open else Recording.before_opening:
+            listener(self)
+
+    def open_call(self, kind: CallKind, module: str) -> Step:
+        self.prepare_to_open()
+        if self.adapter is not None:
+            self.adapter.notice_update()
+        self.training.open_call(kind, module)
+        return self.writer.current()
 
     def record_generators(self, step: Step, with_leads: bool = True) -> None:
         for name, read in self.generators.items():
@@ -67,8 +84,9 @@ class Recording:
             step.environment("numpy", version)
 
     def _record_runtime(self) -> None:
-        """For a stream with no optimizer. Torch's settings matter to it only where its operators are traced."""
-        if _native.has_operators() and not self.is_search and Recording.new_adapter is not None:
+        """For a stream with no optimizer. Torch's settings matter to it only where it has computed with torch."""
+        has_computed = _native.has_operators() or (self.adapter is not None and self.training.has_content)
+        if has_computed and not self.is_search and Recording.new_adapter is not None:
             (self.adapter or Recording.new_adapter(self)).record_environment()
         else:
             self.record_environment()

@@ -51,7 +51,7 @@ class _Walk:
         return is_new or not self.is_cut_short
 
 
-def _as_text(value: Any) -> str | None:
+def as_text(value: Any) -> str | None:
     """Text that is equal just where values are, in any process; None where the value has none."""
     if is_a(value, str):
         return str.__str__(value)
@@ -101,7 +101,7 @@ def _asked(value: Any) -> Any:
 
 def _items(value: Any) -> Children | None:
     if (elements := looking.elements_of(value)) is not None:
-        return list(enumerate(elements)) if len(elements) <= _LONGEST_LISTED or _as_text(elements) is None else None
+        return list(enumerate(elements)) if len(elements) <= _LONGEST_LISTED or as_text(elements) is None else None
     held = looking.dict_in(value)
     return None if held is None else list(dict.items(held))
 
@@ -114,7 +114,7 @@ def _attributes(value: Any) -> Children | None:
     return list(looking.own_attributes(value).items()) or None
 
 
-def _child(name: str, key: object) -> str:
+def child_name(name: str, key: object) -> str:
     text = str(key) if type(key) is int else _ADDRESS.sub("", str(key)).encode(errors="backslashreplace").decode()
     return f"{name}.{text}" if name else text
 
@@ -123,10 +123,10 @@ def _named(name: str, children: Children) -> Leaves:
     """Where a key cannot be printed, its place stands for it."""
     for place, (key, child) in enumerate(children):
         if looking.can_print(key):
-            yield _child(name, key), child
+            yield child_name(name, key), child
         else:
             yield name, UNREAD
-            yield _child(name, place), child
+            yield child_name(name, place), child
 
 
 def _names_secret(value: object) -> bool:
@@ -170,7 +170,7 @@ def _leaves(name: str, value: Any, walk: _Walk, ask: bool, lengths: bool, masks:
         return
     if lengths and is_a(value, SEQUENCES):
         yield name, f"a list of {len(children)}"
-    for key, child in [(_child(name, key), child) for key, child in children] if ask else _named(name, children):
+    for key, child in [(child_name(name, key), child) for key, child in children] if ask else _named(name, children):
         yield from _leaves(key, child, walk, ask, lengths, masks, path)
 
 
@@ -218,14 +218,27 @@ def _seen_leaves(name: str, value: Any, walk: _Walk, in_object: bool, path: tupl
         yield name, value
     if children and not walk.may_enter(value, children):
         return
-    for child_name, child in _named(name, children or []):
-        yield from _seen_leaves(child_name, child, walk, in_object, (*path, id(value)))
+    for key, child in _named(name, children or []):
+        yield from _seen_leaves(key, child, walk, in_object, (*path, id(value)))
 
 
 def batch_leaves(arguments: Sequence[object], keywords: Mapping[str, object]) -> list[tuple[str, Any]]:
     """The data in a call's arguments: `input.0`, `input.labels`."""
     named = (*enumerate(arguments), *keywords.items())
     return [leaf for key, value in named if value is not None for leaf in seen_leaves(f"input.{key}", value)]
+
+
+@contextlib.contextmanager
+def marked(step: Step, marks: int) -> Iterator[None]:
+    step.marks = marks
+    try:
+        yield
+    finally:
+        step.marks = 0
+
+
+def has_no_values(value: Any) -> bool:
+    return is_tensor(value) and bool(value.is_meta)
 
 
 def _record_array(step: Step, channel: Channel, name: str, value: Any) -> None:
@@ -261,7 +274,7 @@ def record_leaf(step: Step, channel: Channel, name: str, value: Any, *, seen: bo
         step.lead(f"unread.{name}", b"")
     elif is_array(value) and not is_a(value, str):
         _record_array(step, channel, name, value)
-    elif (text := _as_text(value)) is not None:
+    elif (text := as_text(value)) is not None:
         (step.seen_text if seen else step.text)(channel, name, text.encode(errors="backslashreplace"))
     else:
         step.unhashed(channel, name, f"a {type(value).__name__} does not show its values")
@@ -279,6 +292,6 @@ def record_seen(step: Step, channel: Channel, name: str, value: Any) -> None:
         step.real(channel, name, value)
         return
     if value is not UNREAD and not _is_whole(value):
-        text = _as_text(value)
+        text = as_text(value)
         value = f"<{looking.name_of(value)}>" if text is None else text
     record_leaf(step, channel, name, value, seen=True)

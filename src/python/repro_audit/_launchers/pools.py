@@ -1,5 +1,6 @@
 """Makes each task of a process pool a stream: which worker gets a task is chance, and workers are killed at the end."""
 
+import functools
 import sys
 from types import FrameType
 from typing import Any
@@ -31,7 +32,7 @@ def _task(frame: FrameType) -> tuple[str, Any] | None:
     return None
 
 
-def follow_task(recording: Recording) -> None:
+def _follow_task(recording: Recording) -> None:
     """Where this runs in a pool's task, names the stream after the task, and ends it when the result is sent."""
     frame = None if recording.follows_task else _worker_frame()
     task = _task(frame) if frame is not None else None
@@ -55,3 +56,8 @@ def follow_task(recording: Recording) -> None:
         return pipe.send_bytes(*arguments)
 
     pipe.send_bytes = send_bytes
+
+
+@functools.cache
+def install() -> None:
+    Recording.before_opening.append(_follow_task)

@@ -1,26 +1,30 @@
 """Turns the moments that the hooks find into events of the state machine."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+import itertools
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from repro_audit import _native
 from repro_audit._core import process, values
-from repro_audit._core.looking import is_tensor
+from repro_audit._core.looking import is_a, is_tensor
 from repro_audit._core.recording import Recording
 from repro_audit._native import Channel, Step
-from repro_audit._torch import runtime
+from repro_audit._torch import graph, runtime
+from repro_audit._torch.evaluations import Evaluation, Evaluations, keeps_weights_elsewhere
 from repro_audit._torch.inputs import Inputs, is_data
-from repro_audit._torch.model import Model, mode_of
+from repro_audit._torch.model import Model, Tables, mode_of
 from repro_audit._torch.models import Models
 from repro_audit._torch.modules import census, has_parameters, parameters_in, unwrapped
-from repro_audit._torch.optimizers import SeenOptimizer, implementation
-from repro_audit._torch.untrained import UntrainedModels
+from repro_audit._torch.optimizers import SeenOptimizer, has_no_gradient, implementation, parameters_of
+from repro_audit._torch.others import OtherModels
 
-# Each is told of a recording that runs a model and has no log yet, and may name its stream.
-before_opening: list[Callable[[Recording], None]] = []
+# Of a forward that may train: further ones are mostly a cache.
+_MOST_RESULTS = 8
 
 
 def adapter_of(recording: Recording) -> "Adapter":
@@ -28,20 +32,26 @@ def adapter_of(recording: Recording) -> "Adapter":
 
 
 class Adapter:
+    in_backward: ClassVar[Callable[[], "Adapter | None"]] = staticmethod(lambda: None)  # the last to have begun one
+
     def __init__(self, recording: Recording) -> None:
         recording.adapter = self
-        self._recording = recording
+        self.recording = recording
         self.training, self.writer = recording.training, recording.writer
         self.models = Models(self.training)
         self.runtime = runtime.Runtime(recording)
         self.inputs: Inputs = Inputs(self.writer, self.runtime)
+        self.evaluations = Evaluations(recording)
         self.has_optimizer = False
-        self.ran_models = False
         self._optimizers: dict[int, SeenOptimizer] = {}  # by the optimizer's id
-        self._untrained = UntrainedModels(self.models)
+        self._others = OtherModels(recording, self.models)
         self._evaluated: set[tuple[int, bool]] = set()  # in this step: modules by id, and whether in training mode
         self._called: nn.Module | None = None  # while the models of new parameters are looked for
         self._calls_parts = False  # the last call of this pass was of a part of a model, as `model.forward` makes them
+        self._steps = 0  # that the rest of this has caught up with
+        self._backwards = 0
+        self._fitted: Model | None = None
+        self._updated_in_backward: list[int] = []
 
     # What the state machine asks.
 
@@ -58,10 +68,26 @@ class Adapter:
 
     # Objects appear.
 
-    def hand_down(self, child: Recording) -> None:
-        for seen in self._optimizers.values():
-            if (optimizer := seen.get()) is not None:
-                adapter_of(child).add_optimizer(optimizer).schedulers = seen.schedulers
+    def holds(self, thing: Any) -> bool:
+        """Whether this stream trains that module, or that optimizer's parameters. With None: whether it is in a step."""
+        if thing is None:
+            return self.training.is_in_step
+        with process.shield():
+            tensors = parameters_of(thing) if is_a(thing, Optimizer) else itertools.islice(parameters_in(thing), 1)
+            return any(self.models.owner(tensor) is not None for tensor in tensors)
+
+    def hand_down(self, child: Recording, holding: Any = None) -> None:
+        """All optimizers, or those that hold a parameter of this module."""
+        wanted = set(map(id, parameters_in(holding))) if is_a(holding, nn.Module) else set()
+        for seen in list(self._optimizers.values()):
+            optimizer = seen.get()
+            if optimizer is not None and (holding is None or not wanted.isdisjoint(map(id, parameters_of(optimizer)))):
+                adapter_of(child).add_optimizer(optimizer).flattened = seen.flattened
+
+    def names_of_states(self) -> dict[int, str]:
+        """By the id of what an optimizer keeps for a parameter: the name of that."""
+        optimizers = filter(None, (seen.get() for seen in self._optimizers.values()))
+        return {id(own): self.training.name_of(key) for it in optimizers for key, own in list(it.state.items())}
 
     def add_optimizer(self, optimizer: Optimizer) -> SeenOptimizer:
         seen = self._optimizers.get(id(optimizer))
@@ -74,9 +100,12 @@ class Adapter:
 
     def on_optimizer_changed(self, optimizer: Optimizer) -> None:
         self.on_set_up()
-        self.training.optimizer_changed(self.add_optimizer(optimizer).id)
+        seen = self.add_optimizer(optimizer)
+        seen.backwards_before = self._backwards
+        self.training.optimizer_changed(seen.id)
 
     def on_set_up(self, _: object = None) -> None:
+        self.notice_update()
         if self.training.set_up():
             self.models.drop(model for model in self.models.all if not model.watched)
 
@@ -94,7 +123,6 @@ class Adapter:
         return model
 
     def _note_joined(self, models: Iterable[Model]) -> None:
-        self._untrained.forget_adopted()
         for tensor in (tensor for model in models for tables in model.tables for _, tensor in tables.weights.items()):
             if tensor is not None:
                 self.runtime.note_device(tensor)
@@ -116,27 +144,28 @@ class Adapter:
         for model in self.models.all:
             model.forget_mode()
 
-    def _forward(self) -> None:
+    def notice_update(self) -> None:
+        """Call before anything that the program may do after an update by hand."""
+        self.training.notice_update()
+        self._fitted = None
+        if self._steps != self.writer.steps:
+            self._after_commit()
+
+    def enter_pass(self) -> None:
+        self.notice_update()
+        self._find_optimized(None)
+        self._forget_modes()
         self.training.forward()
         self.runtime.on_forward()
 
-    def enter_pass(self) -> None:
-        self._find_optimized(None)
-        self._forget_modes()
-        self._forward()
-
     def on_call(self, module: nn.Module, arguments: tuple[object, ...], keywords: Mapping[str, object]) -> None:
-        """A call with gradients on, of a module that no other has called."""
-        compiled = "_orig_mod" in module._modules or module._compiled_call_impl is not None
+        """A call with gradients on, of a module with weights that no other has called."""
+        self.notice_update()
+        self.runtime.compiled |= "_orig_mod" in module._modules or module._compiled_call_impl is not None
         module = unwrapped(module)
         leaves = values.batch_leaves(arguments, keywords)
         inputs = [value for _, value in leaves if is_tensor(value)]
-        if not has_parameters(module):
-            if any(tensor.requires_grad for tensor in inputs):
-                self.on_targets(inputs)
-            return
-        self.runtime.compiled |= compiled
-        self._on_model_run()
+        self._prepare_to_open()
         self._find_optimized(module)
         model = self.models.of_module(module)
         if model is None and any(self.models.owner(tensor) is None for tensor in parameters_in(module)):
@@ -149,100 +178,197 @@ class Adapter:
             self._forget_modes()
         self._calls_parts = model is not None and model.root() is not module
         # A part of a model that is given only activations continues the forward.
-        is_new = not self.training.is_in_step or not inputs or any(map(is_data, inputs))
-        if is_new and not self.inputs.are_named:
-            self._forward()
+        is_new = (not self.training.is_in_step or not inputs or any(map(is_data, inputs))) and not self.inputs.are_named
+        if is_new:
+            self.training.forward_of(self._others.name_of(module), graph.next_node(), bool(module.training))
+            self.runtime.on_forward()
+        else:
+            self.training.continue_forward()
         for running in [model] if model is not None else self.models.owners(parameters_in(module)):
             self.training.model_runs(running.id)
-        if is_new and not self.inputs.are_named:
+        if is_new:
             self.inputs.record(leaves, len(arguments))
 
-    def _on_model_run(self) -> None:
-        self.ran_models = True
-        if not self.writer.is_open and runtime.rank_and_world() is None:
-            for listener in before_opening:
-                listener(self._recording)
-
-    def on_targets(self, tensors: Iterable[Any]) -> None:
-        if self.training.is_in_step and not self.inputs.are_named:
-            self.inputs.record_targets(tensors)
-
-    def on_output(self, module: nn.Module, output: object) -> None:
-        self.inputs.end_pass()
-        if not has_parameters(module):
-            return
-        self._on_model_run()
-        if (id(module), module.training) not in self._evaluated:
+    def on_other_call(self, module: nn.Module, arguments: tuple[object, ...], keywords: Mapping[str, object]) -> Evaluation | None:
+        """A call with gradients off, or of a module with no parameters."""
+        module = unwrapped(module)
+        is_model = has_parameters(module)
+        if torch.is_grad_enabled():
+            inputs = [value for _, value in values.batch_leaves(arguments, keywords) if is_tensor(value)]
+            if any(tensor.requires_grad for tensor in inputs):
+                self.on_targets(inputs, 0)
+                return None
+        else:
+            self.inputs.end_pass()
+        if not is_model and not keeps_weights_elsewhere(module):
+            is_score = self.evaluations.scores(module, arguments)
+            return self.evaluations.begin(type(module).__name__, arguments, keywords) if is_score else None
+        self._prepare_to_open()
+        name = self._others.name_of(module)
+        evaluation = self.evaluations.begin(name, arguments, keywords)
+        if is_model and (id(module), module.training) not in self._evaluated:
             self._evaluated.add((id(module), module.training))
-            self.writer.current().lead("evaluation_mode", mode_of(unwrapped(module)).encode())
-            if self.writer.steps:
-                self.models.follow_changes()
-                self._untrained.look_among([module])
-        for name, value in values.seen_leaves("output", output):
-            if value is values.UNREAD or (is_tensor(value) and not value.is_meta):
-                values.record_leaf(self.writer.current(), Channel.output, name, value)
+            self.writer.current().lead("evaluation_mode", mode_of(module).encode())
+            for tensor in itertools.islice(parameters_in(module), 1):
+                self.runtime.note_device(tensor)
+            # If the program never trains, this is what it has in the place of a trained model.
+            if not self.writer.begun and not self.has_optimizer:
+                self._others.adopt(module, is_called=True)
+        return evaluation
 
-    def on_backward(self, losses: Iterable[Any] = ()) -> None:
+    def on_return(self, module: nn.Module, evaluation: Evaluation | None, output: object) -> None:
+        if evaluation is not None:
+            self.evaluations.end(evaluation, output)
+            return
+        leaves = [("output", output)] if is_tensor(output) else values.seen_leaves("output", output)
+        for name, tensor in itertools.islice((leaf for leaf in leaves if is_tensor(leaf[1])), _MOST_RESULTS):
+            self.training.forward_result(name, tensor, bool(module.training))
+
+    def on_compiled_forward(self, function: str, results: list[torch.Tensor]) -> None:
+        """A compiled function has returned these with gradients on. The forward within it was not seen."""
+        self.notice_update()
+        nodes = [tensor.grad_fn._sequence_nr() for tensor in results if tensor.grad_fn is not None]
+        if nodes:
+            self.training.unseen_forward(function, min(nodes))
+            for tensor in results[:_MOST_RESULTS]:
+                self.training.forward_result("output", tensor, self.has_optimizer)
+
+    def on_loss(self, value: Any) -> None:
+        """What a loss function, or a module with no parameters, has returned with gradients on."""
+        if is_tensor(value) and value.requires_grad and not value.is_nested and value.numel() == 1:
+            self.training.forward_result("loss", value, not self.training.needs_graph)
+
+    def on_autocast(self) -> None:
+        """Within a forward, where Accelerate turns it on."""
+        step = self.writer.current()
+        with values.marked(step, _native.APART):
+            step.text(Channel.setting, "autocast", runtime.autocast_state().encode())
+
+    def _prepare_to_open(self) -> None:
+        if self.writer.is_open:
+            return
+        if (place := runtime.rank_and_world()) is None:
+            self.recording.prepare_to_open()
+        else:
+            self.writer.suggest_role(f"rank{place[0]}")
+
+    def on_targets(self, tensors: Iterable[Any], marks: int) -> None:
+        if self.training.is_in_step and not self.inputs.are_named:
+            self.training.continue_forward()
+            self.inputs.record_targets(tensors, marks)
+
+    def _enter_backward(self) -> None:
         # A function of the parameters alone calls no module, and one inside a compiled function is not seen.
         if not self.training.is_in_step:
             self.enter_pass()
         self.inputs.end_pass()
         self._calls_parts = False
         process.note_training_thread()
-        self._on_model_run()
-        if not self.writer.is_open and (place := runtime.rank_and_world()):
-            self.writer.suggest_role(f"rank{place[0]}")
+        self._prepare_to_open()
         self.training.backward()
-        for loss in filter(is_tensor, losses):
-            self.writer.current().tensor(Channel.loss, "loss", loss)
 
-    def after_backward(self) -> None:
+    @property
+    def _steps_are_named(self) -> bool:
+        return self.inputs.are_named and not self.has_optimizer
+
+    def on_backward(self, roots: Sequence[Any], leaves_gradients: bool) -> None:
+        self.notice_update()
+        self._enter_backward()
+        self._backwards += 1
+        Adapter.in_backward = weakref.ref(self)
+        step = self.writer.current()
+        for loss in filter(is_tensor, roots):
+            if leaves_gradients:
+                step.tensor(Channel.loss, "loss", loss)
+            elif loss.numel() == 1:
+                with values.marked(step, _native.APART):
+                    step.tensor(Channel.loss, "loss", loss)
+        loose = self.training.take_graph(*graph.walk(roots)) if self.training.needs_graph else []
+        if self._steps_are_named:
+            return
+        if loose and not self.training.has_models and self._backwards == 1:
+            for tensor in loose:
+                self.training.model_runs(self._adopt(tensor).id)
+        elif loose:
+            self._fitted = Model()
+            self._fitted.tables = [Tables("", {str(place): tensor for place, tensor in enumerate(loose)}, {}, {})]
+            self.training.fit(self._fitted)
+        self.training.before_backward()
+
+    def after_backward(self, leaves_gradients: bool) -> None:
+        updated, self._updated_in_backward = self._updated_in_backward, []
         # With no optimizer to say when, the gradients of a hand-written update are taken here.
-        if self.inputs.are_named and not self.has_optimizer:
-            self.training.gradients_by_hand()
+        if self._steps_are_named:
+            if leaves_gradients:
+                self.training.gradients_by_hand()
+            return
+        if updated or self.training.expects_update_by_hand:
+            self._look_around()
+        if updated:
+            self.training.updates_within_backward_end(updated)
+            self._after_commit()
+        else:
+            self.training.after_backward(leaves_gradients)
+
+    def update_within_backward(self, optimizer: Optimizer) -> None:
+        if not self._steps_are_named:
+            self._updated_in_backward.append(self.add_optimizer(optimizer).id)
+            self.training.update_within_backward(self._updated_in_backward[-1])
 
     def record_environment(self) -> Step:
         return self.runtime.record()
 
+    def _look_around(self) -> Step:
+        self.models.follow_changes(thoroughly=True)
+        self._others.look()
+        return self.runtime.record()
+
+    def is_set_up(self, optimizer: Optimizer) -> bool:
+        """Whether its update only gives it a state, as torch.distributed.checkpoint has a new optimizer do."""
+        seen = self.add_optimizer(optimizer)
+        is_unused = not seen.has_updated and self._backwards == seen.backwards_before and seen.flattened is None
+        return is_unused and not self.inputs.are_named and has_no_gradient(optimizer)
+
     def before_update(self, optimizer: Optimizer, scaler: Mapping[str, object]) -> None:
         seen = self.add_optimizer(optimizer)
-        seen.scaler = scaler
+        seen.scaler, seen.has_updated = scaler, True
+        self.training.expect_update()
+        self._fitted = None
         self.models.follow_changes(thoroughly=True)
-        self.on_backward()
+        self._enter_backward()
         self._forget_modes()
+        self._find_optimized(None)
+        self._others.look()
         self.training.before_update(seen.id, bool(scaler.get("skipped")))
         self.runtime.record().environment("optimizer_kernel", implementation(optimizer))
 
     def after_update(self, optimizer: Optimizer, inner: Iterable[Optimizer] = ()) -> None:
         """`inner` are the optimizers to which this one has passed the update on."""
-        self._before_commit()
+        self.models.follow_changes()
         self.training.after_update(self.add_optimizer(optimizer).id, [SeenOptimizer(other) for other in inner])
         self._after_commit()
 
     def update_by_hand(self) -> None:
-        self.models.follow_changes(thoroughly=True)
-        self.on_backward()
-        self.runtime.record()
-        self._before_commit()
+        self._enter_backward()
+        self._look_around()
         self.training.update_by_hand()
         self._after_commit()
 
-    def _before_commit(self) -> None:
-        self.models.follow_changes()
-        if not self.writer.steps:
-            self._untrained.look_among(census.modules())
-
     def _after_commit(self) -> None:
+        self._steps = self.writer.steps
         self._evaluated.clear()
+        self.evaluations.next_step()
+        self.recording.took_job, self.recording.last_module = False, census.count
         self.models.retire([model for model in self.models.dropped_tensors() if not model.watched])
 
     def end(self) -> None:
         self.models.follow_changes()
-        if self.writer.steps:
-            self.training.models_changed()
-            self._untrained.forget_adopted()
-            self._untrained.look_among(census.modules())
-        if names := self._untrained.names():
-            self.writer.current().lead("unrecorded_models", names.encode())
+        self.training.notice_update()
+        self.training.models_changed()
+        # What a worker has made since it took its next job belongs to that.
+        if not self.recording.took_job and self.writer.begun:
+            self._others.look(is_last=True)
         self.training.end()
+        self._fitted = None
         self.models.drop(self.models.all)
+        self._others.clear()

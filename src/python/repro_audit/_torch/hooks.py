@@ -1,10 +1,7 @@
 """Finds forwards, losses and backward passes in a program that knows nothing of us."""
 
 import functools
-import sys
-import threading
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
 import torch
@@ -13,23 +10,17 @@ from torch.utils import data
 
 from repro_audit import _native
 from repro_audit._core import process
-from repro_audit._core.looking import is_tensor
 from repro_audit._core.overrides import SETTINGS
 from repro_audit._core.recording import Recording
-from repro_audit._torch import optimizer_hooks, overrides
+from repro_audit._torch import functions, optimizer_hooks, overrides, saves
 from repro_audit._torch.adapter import Adapter
 from repro_audit._torch.dynamo import is_traced, not_compiled
-from repro_audit._torch.modules import census
+from repro_audit._torch.functions import note_autocast, thread
+from repro_audit._torch.modules import census, has_parameters
 from repro_audit._torch.tensors import PLAIN_TYPES, for_the_core
-from repro_audit._torch.wrapping import follow, in_between, safely, tell
+from repro_audit._torch.wrapping import follow, in_between, safely, tell, tell_about
 
-
-class _Thread(threading.local):
-    in_module = False
-    in_backward = False
-
-
-_thread = _Thread()
+_is_autocast_on = torch._C._is_any_autocast_enabled
 
 
 def _wrap_module_call() -> None:
@@ -38,21 +29,32 @@ def _wrap_module_call() -> None:
     # Not functools.wraps: the compiler would take this for the original, whose source it reads.
     @in_between
     def _wrapped_call_impl(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        if is_traced():
+            return original(self, *args, **kwargs)
+        if thread.in_module:
+            if _is_autocast_on():
+                note_autocast()
+            return original(self, *args, **kwargs)
         # DataParallel runs its replicas in threads of its own.
-        if is_traced() or _thread.in_module or "_is_replica" in self.__dict__:
+        if "_is_replica" in self.__dict__:
             return original(self, *args, **kwargs)
         if SETTINGS:
             safely(overrides.set_flags)
-        training = torch.is_grad_enabled()
-        if training:
-            tell(Adapter.on_call, self, args, kwargs)
-        _thread.in_module = True
+        is_forward, evaluation = torch.is_grad_enabled() and safely(has_parameters, self), None
+        if is_forward:
+            tell_about(self, Adapter.on_call, self, args, kwargs)
+            thread.awaits_autocast = not _is_autocast_on()
+        else:
+            evaluation = tell(Adapter.on_other_call, self, args, kwargs)
+        thread.in_module = True
         try:
             output = original(self, *args, **kwargs)
         finally:
-            _thread.in_module = False
-        if not training:
-            tell(Adapter.on_output, self, output)
+            thread.in_module = thread.awaits_autocast = False
+        if is_forward or evaluation is not None:
+            tell(Adapter.on_return, self, evaluation, output)
+        elif torch.is_grad_enabled():
+            tell(Adapter.on_loss, output)
         return output
 
     process.stand_in(nn.Module, "__call__", _wrapped_call_impl)
@@ -70,31 +72,32 @@ def _wrap_backward() -> None:
     @in_between
     @functools.wraps(original)
     def backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_traced() or _thread.in_backward:
+        if is_traced() or thread.in_backward:
             return original(tensors, *args, **kwargs)
-        tell(Adapter.on_backward, tensors if isinstance(tensors, list | tuple) else [tensors])
-        _thread.in_backward = True
+        tell_about(None, Adapter.on_backward, tensors if isinstance(tensors, list | tuple) else [tensors], True)
+        thread.in_backward = True
         try:
             result = original(tensors, *args, **kwargs)
         finally:
-            _thread.in_backward = False
-        if process.claimed() is not None:
-            tell(Adapter.after_backward)
+            thread.in_backward = False
+        tell(Adapter.after_backward, True)
         return result
 
     _replace_in_autograd(backward)
 
 
 def _wrap_grad() -> None:
-    """A process that computes gradients this way and updates by hand has no steps, but its final state counts."""
     original = torch.autograd.grad
 
     @in_between
     @functools.wraps(original)
-    def grad(*args: Any, **kwargs: Any) -> Any:
-        if not is_traced() and not _thread.in_module:
-            tell(Adapter.on_backward)
-        return original(*args, **kwargs)
+    def grad(outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_traced() or thread.in_module:
+            return original(outputs, *args, **kwargs)
+        tell_about(None, Adapter.on_backward, outputs if isinstance(outputs, list | tuple) else [outputs], False)
+        result = original(outputs, *args, **kwargs)
+        tell(Adapter.after_backward, False)
+        return result
 
     _replace_in_autograd(grad)
 
@@ -123,46 +126,17 @@ def _note_graft(adapter: Adapter, parent: nn.Module) -> None:
     adapter.models.note_graft(parent)
 
 
-@not_compiled
-def _on_loss_function(code: Any, offset: int) -> None:
-    if not _thread.in_module and torch.is_grad_enabled():
-        safely(_take_target, sys._getframe(1))
-
-
-def _take_target(frame: FrameType) -> None:
-    arguments = frame.f_locals
-    tell(_note_target, arguments.get(frame.f_code.co_varnames[0]), arguments.get("target", arguments.get("targets")))
-
-
-def _note_target(adapter: Adapter, prediction: Any, target: object) -> None:
-    if is_tensor(prediction) and prediction.requires_grad:
-        adapter.on_targets([target])
-
-
-def _watch_loss_functions() -> None:
-    """Through the interpreter and not by wrapping, since TorchScript and the compiler know these by identity."""
-    monitoring = getattr(sys, "monitoring", None)
-    tool = next((number for number in (4, 3) if monitoring and monitoring.get_tool(number) is None), None)
-    if monitoring is None or tool is None:
-        return
-    monitoring.use_tool_id(tool, "repro-audit")
-    monitoring.register_callback(tool, monitoring.events.PY_START, _on_loss_function)
-    for function in vars(nn.functional).values():
-        code = getattr(function, "__code__", None)
-        if code is not None and {"target", "targets"} & set(code.co_varnames[: code.co_argcount]):
-            monitoring.set_local_events(tool, code, monitoring.events.PY_START)
-
-
 @functools.cache
 def install() -> None:
     _native.use_torch(PLAIN_TYPES, for_the_core)
     Recording.new_adapter = Adapter
     process.follow_process()
-    process.shield = torch._C.DisableTorchFunction
+    process.shield, process.is_traced = torch._C.DisableTorchFunction, is_traced
     _wrap_module_call()
     _wrap_backward()
     _wrap_grad()
-    _watch_loss_functions()
+    functions.install()
+    saves.install()
     _count_in("__init__")
     _count_in("__setstate__")
     nn.modules.module.register_module_module_registration_hook(_before_graft)

@@ -38,11 +38,12 @@ class Inputs:
             if value is not None and (is_data(value) or not is_tensor(value)):
                 self._add(name, value)
 
-    def record_targets(self, tensors: Iterable[Any]) -> None:
+    def record_targets(self, tensors: Iterable[Any], marks: int) -> None:
         """They are numbered on from the inputs."""
         for tensor in tensors:
             if is_tensor(tensor) and not tensor.requires_grad and all(tensor is not taken() for taken in self._taken):
-                self._add(f"input.{self._numbered}", tensor)
+                with values.marked(self._writer.current(), marks):
+                    self._add(f"input.{self._numbered}", tensor)
                 self._numbered += 1
 
     def end_pass(self) -> None:

@@ -1,13 +1,15 @@
 """One model: its parts, their tables of tensors, and its mode."""
 
+import functools
 import types
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
+from repro_audit._core import looking, values
 from repro_audit._torch.modules import Submodule, submodules
 
 Tensors = Mapping[str, torch.Tensor | None]
@@ -31,12 +33,42 @@ class Tables(NamedTuple):
     weights: Tensors
     buffers: Tensors
     children: Mapping[str, nn.Module | None]
+    attributes: dict[str, Any] = {}  # noqa: RUF012 (never changed)
 
     def tensors(self) -> list[torch.Tensor]:
         return [tensor for table in (self.weights, self.buffers) for _, tensor in table.items() if tensor is not None]
 
 
 _EMPTY = Tables("", {}, {}, {})
+
+
+def _tables_of(part: Submodule) -> Tables:
+    module = part.module
+    # A metric adds up what is logged, which may be a time.
+    is_metric = any(kind.__module__.startswith("torchmetrics.") for kind in type(module).__mro__)
+    return Tables(part.prefix, module._parameters, module._buffers, module._modules, {} if is_metric else vars(module))
+
+
+@functools.lru_cache(256)
+def _extra_attributes(kind: type) -> tuple[str, ...]:
+    """Those that its `get_extra_state` names, or a method that this calls. Calling it could change the run."""
+    members = {name: value for base in reversed(kind.__mro__) if base is not nn.Module for name, value in vars(base).items()}
+    found, waiting = set(), ["get_extra_state"] if "get_extra_state" in members else []
+    while waiting:
+        member = members.get(waiting.pop())
+        function = member.fget if type(member) is property else member
+        codes = [function.__code__] if type(function) is types.FunctionType else []
+        codes += [inner for code in codes for inner in code.co_consts if type(inner) is types.CodeType]
+        new = {name for code in codes for name in code.co_names} - found
+        found |= new
+        waiting += new
+    return tuple(sorted(found))
+
+
+def _as_bytes(value: Any) -> bytes:
+    if looking.is_array(value):
+        return b"" if value.dtype.hasobject else bytes(value.tobytes())
+    return (values.as_text(value) or "").encode(errors="backslashreplace")
 
 
 def _mode_text(flags: list[bool], parts: Sequence[Part | Submodule]) -> str:
@@ -59,6 +91,7 @@ class Model:
         self.watched = False
         self.parts: list[Part] = []  # none for one tensor that is in no module
         self.tables: list[Tables] = []  # one for each part
+        self.extra_readers: dict[int, tuple[str, ...]] = {}  # by part: the attributes that its extra state is made of
         # Once the root has died: the parts that live on, and those whose tensors are in no other.
         self.survivors: set[int] | None = None
         self.alone: set[int] = set()
@@ -79,8 +112,9 @@ class Model:
         """With no root, looks again. The root's tables serve for that also once it has died."""
         top: Any = self.root() if root is None else root
         if top is None:
-            _, weights, buffers, children = self.tables[0]
-            top = types.SimpleNamespace(_parameters=weights, _buffers=buffers, _modules=children)
+            _, weights, buffers, children, attributes = self.tables[0]
+            top = types.SimpleNamespace()
+            vars(top).update(attributes, _parameters=weights, _buffers=buffers, _modules=children)
         found = submodules(top)
         parts = self.parts[:1]
         for index, (module, name, parent, key) in list(enumerate(found))[len(parts) :]:
@@ -88,13 +122,26 @@ class Model:
             part.model, part.index, part.parent, part.key, part.name = self, index, parent, key, name
             parts.append(part)
         self.parts = parts
-        self.tables = [Tables(it.prefix, it.module._parameters, it.module._buffers, it.module._modules) for it in found]
+        self.tables = [_tables_of(part) for part in found]
+        readers = (_extra_attributes(type(part.module)) for part in found)
+        self.extra_readers = {index: attributes for index, attributes in enumerate(readers) if attributes}
         self._indices = {id(it.module): index for index, it in enumerate(found)}
         self._size = self._count_entries()
         self._flags, self._is_mode_known = [], False
 
     def _count_entries(self) -> int:
-        return sum(len(weights) + len(buffers) + len(children) for _, weights, buffers, children in self.tables)
+        return sum(len(weights) + len(buffers) + len(children) for _, weights, buffers, children, _ in self.tables)
+
+    def is_transient(self, row: int, buffer: str) -> bool:
+        return buffer in self.tables[row].attributes.get("_non_persistent_buffers_set", ())
+
+    def extra_states(self) -> Iterator[tuple[str, bytes]]:
+        """Its tensors are among the attributes, so this is all else."""
+        for index, names in self.extra_readers.items():
+            if index < len(self.tables) and (own := self.tables[index].attributes):
+                leaves = [leaf for name in names if name in own for leaf in values.leaves(name, own[name])]
+                parts = [name.encode() + b"=" + _as_bytes(value) for name, value in leaves]
+                yield self.tables[index].prefix + "_extra_state", b"\n".join(parts)
 
     def index_of(self, module: nn.Module) -> int | None:
         index = self._indices.get(id(module))

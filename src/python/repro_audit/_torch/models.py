@@ -109,13 +109,15 @@ class Models:
 
     def _on_root_death(self, model: Model) -> None:
         """It may only have wrapped parts that live on and change, so each is followed to its own death."""
+        with process.shield():
+            self._training.model_ends(model.id)
         held = {index: tensors for index, tables in enumerate(model.tables) if (tensors := tables.tensors())}
         uses = collections.Counter(id(tensor) for tensors in held.values() for tensor in tensors)
         # A tied tensor may live on in another part.
         model.alone = {index for index, tensors in held.items() if all(uses[id(tensor)] == 1 for tensor in tensors)}
         own = (index for index, tensors in held.items() if any(self.owner(tensor) is model for tensor in tensors))
         model.survivors = {index for index in own if model.parts[index]() is not None}
-        model.tables = [tables._replace(children={}) for tables in model.tables]
+        model.tables = [tables._replace(children={}, attributes={}) for tables in model.tables]
         if not model.survivors:
             self.retire([model])
             return

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import threading
 import weakref
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -87,33 +88,61 @@ def _classes_with_own_copying() -> list[type]:
     return list(classes)
 
 
+class _Noted(weakref.ref[nn.Module]):
+    __slots__ = ("number", "thread")
+    number: int
+    thread: int | None
+
+
 class Census:
     """All modules of the process. They are noted as they are made, since searching a large heap takes long."""
 
     def __init__(self) -> None:
         self.knows_the_first = False  # none was made before we began to note them
-        self._noted: list[weakref.ref[nn.Module]] = []
+        self.count = 0
+        self._noted: dict[int, _Noted] = {}  # by id, in the order that they came
         self._room = 1024
 
-    def note(self, module: nn.Module) -> None:
-        self._noted.append(weakref.ref(module))
-        if (count := len(self._noted)) > self._room:
-            self._noted[:count] = [reference for reference in self._noted[:count] if reference() is not None]
+    def note(self, module: nn.Module, *, is_new: bool = True) -> None:
+        self.count += 1
+        noted = _Noted(module)
+        noted.number, noted.thread = self.count, threading.get_ident() if is_new else None
+        self._noted.pop(id(module), None)
+        self._noted[id(module)] = noted
+        if len(self._noted) > self._room:
+            for key, old in list(self._noted.items()):
+                if old() is None and self._noted.get(key) is old:
+                    del self._noted[key]
             self._room = 1024 + 2 * len(self._noted)
+
+    def _entry(self, module: nn.Module) -> _Noted | None:
+        noted = self._noted.get(id(module))
+        return noted if noted is not None and noted() is module else None
+
+    def thread_of(self, module: nn.Module) -> int | None:
+        return noted.thread if (noted := self._entry(module)) else None
+
+    def is_made_since(self, module: nn.Module, count: int) -> bool:
+        return (noted := self._entry(module)) is None or noted.number > count
+
+    def since(self, count: int) -> list[nn.Module]:
+        found = [noted() for noted in list(self._noted.values()) if noted.number > count]
+        return [module for module in found if module is not None and self.is_whole(module)]
 
     def modules(self) -> list[nn.Module]:
         if not self.knows_the_first:
             self.knows_the_first = True
-            self._noted[:0] = [weakref.ref(thing) for thing in gc.get_objects() if is_a(thing, nn.Module)]
-        found = [reference() for reference in self._noted]
-        if classes := _classes_with_own_copying():
-            found += gc.get_referrers(*classes)
-        return list({id(thing): thing for thing in found if is_a(thing, nn.Module) and _is_whole(thing)}.values())
+            for thing in gc.get_objects():
+                if is_a(thing, nn.Module) and self._entry(thing) is None:
+                    self.note(thing, is_new=False)
+        classes = _classes_with_own_copying()
+        copies = [it for it in (gc.get_referrers(*classes) if classes else ()) if is_a(it, nn.Module) and self.is_whole(it)]
+        return list({id(module): module for module in self.since(0) + copies}.values())
 
-
-def _is_whole(module: object) -> bool:
-    """Not so for one whose constructor is still running, or has failed."""
-    return own_attributes(module).keys() >= {"_modules", "_parameters", "_buffers"}
+    @staticmethod
+    def is_whole(module: object) -> bool:
+        """Not so for one whose constructor is still running, or has failed."""
+        return own_attributes(module).keys() >= {"_modules", "_parameters", "_buffers"}
 
 
 census = Census()

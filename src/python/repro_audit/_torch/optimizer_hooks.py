@@ -16,7 +16,7 @@ from repro_audit._core import process
 from repro_audit._core.looking import attribute, is_a, own_attributes
 from repro_audit._torch.adapter import Adapter
 from repro_audit._torch.dynamo import is_traced, not_compiled
-from repro_audit._torch.wrapping import follow, in_between, safely, tell
+from repro_audit._torch.wrapping import follow, in_between, is_in_backward, safely, tell, tell_about
 
 
 @dataclasses.dataclass
@@ -27,6 +27,7 @@ class _Step:
     frame: tuple[int, CodeType]  # its id and code
     inner: list[weakref.ref[Optimizer]] = dataclasses.field(default_factory=list)
     gradients_taken: bool = False
+    is_set_up: bool = False
 
 
 class _Thread(threading.local):
@@ -46,7 +47,9 @@ def _take_gradients(adapter: Adapter, step: _Step) -> None:
     # A fused optimizer is called even for a step that the scaler skips.
     if scaler and vars(optimizer).get("found_inf"):
         scaler["skipped"] = True
-    adapter.before_update(optimizer, scaler)
+    step.is_set_up = adapter.is_set_up(optimizer)
+    if not step.is_set_up:
+        adapter.before_update(optimizer, scaler)
 
 
 def _is_within(frame: FrameType | None, step: _Step) -> bool:
@@ -55,7 +58,7 @@ def _is_within(frame: FrameType | None, step: _Step) -> bool:
     return frame is not None
 
 
-def _enter_step(optimizer: Optimizer, args: Any, kwargs: Any, frame: FrameType) -> tuple[Any, Any] | None:
+def enter_step(optimizer: Optimizer, args: Any, kwargs: Any, frame: FrameType) -> tuple[Any, Any] | None:
     # A step that raises never reaches the second hook, so the stack says whether one is still under way.
     if _thread.step is not None and _is_within(frame.f_back, _thread.step):
         _thread.step.inner.append(weakref.ref(optimizer))
@@ -63,10 +66,15 @@ def _enter_step(optimizer: Optimizer, args: Any, kwargs: Any, frame: FrameType) 
     _thread.step = None
     if not process.is_active():
         return None
+    if is_in_backward():
+        # On a GPU this is a thread of torch's own.
+        if (adapter := Adapter.in_backward()) is not None:
+            process.attempt(lambda _: adapter.update_within_backward(optimizer), adapter.recording)
+        return None
     step = _thread.step = _Step(weakref.ref(optimizer), (id(frame), frame.f_code))
     closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
     if not callable(closure):
-        tell(_take_gradients, step)
+        tell_about(optimizer, _take_gradients, step)
         return None
 
     @in_between
@@ -76,30 +84,35 @@ def _enter_step(optimizer: Optimizer, args: Any, kwargs: Any, frame: FrameType) 
             tell(_take_gradients, step)
         return loss
 
-    tell(Adapter.add_optimizer, optimizer)
+    tell_about(optimizer, Adapter.add_optimizer, optimizer)
     watched_closure.__dict__.update(own_attributes(closure))
     if "closure" in kwargs:
         return args, kwargs | {"closure": watched_closure}
     return (args[0], watched_closure, *args[2:]), kwargs
 
 
-def _leave_step(optimizer: Optimizer, frame: FrameType) -> None:
+def leave_step(optimizer: Optimizer, frame: FrameType) -> None:
     step = _thread.step
     if step is not None and step.frame == (id(frame), frame.f_code):
         _thread.step = None
-        tell(_take_gradients, step)
-        tell(Adapter.after_update, optimizer, [found for inner in step.inner if (found := inner()) is not None])
+        if not step.gradients_taken:
+            tell(_take_gradients, step)
+        if step.is_set_up:
+            tell(Adapter.on_optimizer_changed, optimizer)
+        else:
+            inner = [found for reference in step.inner if (found := reference()) not in (None, optimizer)]
+            tell(Adapter.after_update, optimizer, inner)
 
 
 @not_compiled
 def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
-    return None if is_traced() else safely(_enter_step, optimizer, args, kwargs, sys._getframe(1))
+    return None if is_traced() else safely(enter_step, optimizer, args, kwargs, sys._getframe(1))
 
 
 @not_compiled
 def _after_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
     if not is_traced():
-        safely(_leave_step, optimizer, sys._getframe(1))
+        safely(leave_step, optimizer, sys._getframe(1))
 
 
 def _skipped_step(adapter: Adapter, optimizer: Optimizer, scaler: dict[str, Any]) -> None:

@@ -18,6 +18,8 @@ _NOT_SETTINGS = {"params", "param_names", "initial_lr", *_IMPLEMENTATION}
 _ONLY_WHEN_SET = {"maximize", "differentiable", "decoupled_weight_decay"}
 _INTEGERS = {"max_iter", "max_eval", "history_size"}
 
+_schedulers: dict[int, list[weakref.ref[Any]]] = {}  # by the id of their optimizer
+
 
 def _as_count(value: object) -> int | None:
     if isinstance(value, torch.Tensor) and value.dim() == 0 and not value.is_meta:
@@ -60,18 +62,43 @@ def _record_schedulers(step: Step, schedulers: list[weakref.ref[Any]]) -> None:
                     values.record_seen(step, Channel.setting, name, leaf)
 
 
+def schedulers_of(optimizer: Optimizer) -> list[weakref.ref[Any]]:
+    """One list for the whole process, since one thread may make what another uses."""
+    if id(optimizer) not in _schedulers:
+        _schedulers[id(optimizer)] = []
+        weakref.finalize(optimizer, _schedulers.pop, id(optimizer)).atexit = False
+    return _schedulers[id(optimizer)]
+
+
+def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def has_no_gradient(optimizer: Optimizer) -> bool:
+    """An optimizer that is not torch's may need none."""
+    gradients = [getattr(it.grad, "_local_tensor", it.grad) for it in parameters_of(optimizer) if it.is_leaf and it.grad is not None]
+    is_known = bool(gradients) or type(optimizer).__module__.startswith("torch.optim.")
+    return is_known and not any(it.layout is not torch.strided or (not it.is_meta and it.count_nonzero()) for it in gradients)
+
+
 class SeenOptimizer:
     """Answers the state machine, which reads the parameters and their state's tensors itself. It keeps none alive."""
 
     def __init__(self, optimizer: Optimizer) -> None:
         self.get: Any = weakref.ref(optimizer)
         self.id = 0  # the state machine's
-        self.schedulers: list[weakref.ref[Any]] = []
+        self.schedulers = schedulers_of(optimizer)
+        self.flattened: Any = None  # where a wrapper has put other tensors in the place of the model's
+        self.backwards_before = 0  # in the stream, when it was made
+        self.has_updated = False
         self.scaler: Mapping[str, object] = {}  # the state of the loss scaler that makes the update under way
+
+    def tables(self) -> Any:
+        return self.get() if self.flattened is None else self.flattened.tables()
 
     def count(self, expected: int | None) -> int | None:
         counts = []
-        for state in self.get().state.values():
+        for state in self.tables().state.values():
             value = state.get("step") if isinstance(state, dict) else None
             # Reading a fused optimizer's counts would wait for the GPU, so it is done once.
             if expected is not None and isinstance(value, torch.Tensor) and not value.is_cpu:

@@ -7,18 +7,44 @@ import torch
 from repro_audit._core.overrides import SETTINGS, pin
 
 
+def _set_precision(backend: str, precision: str) -> None:
+    """Since torch 2.9, a precision that was set for a whole backend outlasts the old setters."""
+    for operation in ("conv", "rnn") if hasattr(torch._C, "_set_fp32_precision_setter") else ():
+        torch._C._set_fp32_precision_setter(backend, operation, precision)
+
+
+def _set_cudnn_tf32(allowed: bool) -> None:
+    torch._C._set_cudnn_allow_tf32(allowed)
+    _set_precision("cuda", "tf32" if allowed else "ieee")
+
+
+def _set_reduced_reductions(allowed: bool) -> None:
+    flags = torch.backends.cuda.matmul
+    flags.allow_fp16_reduced_precision_reduction = flags.allow_bf16_reduced_precision_reduction = allowed
+
+
 def set_flags() -> None:
     """Called before each forward too, since the program can set these in too many ways to intercept."""
     setters: dict[str, Callable[[bool], object]] = {
         "onednn": torch._C._set_mkldnn_enabled,
         "cudnn_benchmark": torch._C._set_cudnn_benchmark,
-        "cudnn_tf32": torch._C._set_cudnn_allow_tf32,
+        "cudnn_tf32": _set_cudnn_tf32,
+        "reduced_reductions": _set_reduced_reductions,
         "flush_denormal": torch.set_flush_denormal,
     }
     for name in setters.keys() & SETTINGS.keys():
         setters[name](SETTINGS[name] == "on")
     if "matmul_precision" in SETTINGS:
         torch.set_float32_matmul_precision(SETTINGS["matmul_precision"])
+    if "onednn_precision" in SETTINGS:
+        _set_precision("mkldnn", SETTINGS["onednn_precision"])
+    if "blas" in SETTINGS:
+        torch._C._set_blas_preferred_backend(torch._C._BlasBackend.Cublas)
+    if "attention" in SETTINGS:
+        cuda = torch.backends.cuda
+        for enable in (cuda.enable_flash_sdp, cuda.enable_mem_efficient_sdp, cuda.enable_cudnn_sdp):
+            enable(False)
+        cuda.enable_math_sdp(True)
     if "deterministic" in SETTINGS:
         torch._C._set_deterministic_algorithms(SETTINGS["deterministic"] == "on", warn_only=True)
         torch._C._set_cudnn_deterministic(SETTINGS["deterministic"] == "on")

@@ -1,7 +1,7 @@
 """Torch's global state, read without changing it."""
 
+import contextlib
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,12 +19,41 @@ def _on_off(flag: bool) -> str:
     return "on" if flag else "off"
 
 
-def _precision(getter: Callable[[], str]) -> str:
-    try:
-        return getter()
-    except RuntimeError:
-        # The old getters raise once the program has set precision for each backend.
-        return "set for each backend"
+def _precision_of(backend: str, operation: str) -> str:
+    """Since torch 2.9 it is set for each backend and kind of operator."""
+    read = getattr(torch._C, "_get_fp32_precision_getter", None)
+    found: str = read(backend, operation) if read else "none"
+    return "ieee" if found == "none" else found
+
+
+def _matmul_precision(on_gpu: bool) -> str:
+    # The old getters raise once the program has set precision for each backend.
+    with contextlib.suppress(RuntimeError):
+        return torch.get_float32_matmul_precision()
+    return {"tf32": "high", "bf16": "medium"}.get(_precision_of("cuda" if on_gpu else "mkldnn", "matmul"), "highest")
+
+
+def _convolves_in_tf32() -> bool:
+    with contextlib.suppress(RuntimeError):
+        return bool(torch._C._get_cudnn_allow_tf32())
+    return "tf32" in (_precision_of("cuda", "conv"), _precision_of("cuda", "rnn"))
+
+
+def _onednn_precision() -> str:
+    return min({_precision_of("mkldnn", "conv"), _precision_of("mkldnn", "rnn")} - {"ieee"}, default="ieee")
+
+
+def _reduces_in_half() -> bool:
+    flags = torch.backends.cuda.matmul
+    return bool(flags.allow_fp16_reduced_precision_reduction or flags.allow_bf16_reduced_precision_reduction)
+
+
+_ATTENTION = {
+    "flash": torch._C._get_flash_sdp_enabled,
+    "efficient": torch._C._get_mem_efficient_sdp_enabled,
+    "cudnn": torch._C._get_cudnn_sdp_enabled,
+    "math": torch._C._get_math_sdp_enabled,
+}
 
 
 def rank_and_world() -> tuple[int, int] | None:
@@ -54,17 +83,14 @@ _FLAGS = (
     torch._C._get_cudnn_enabled,
     torch._C._get_cudnn_benchmark,
     torch._C._get_cudnn_deterministic,
-    torch._C._get_cudnn_allow_tf32,
-    torch._C._get_float32_matmul_precision,
+    _convolves_in_tf32,
+    _onednn_precision,
 )
 
 
-def _changeable_state() -> object:
+def _changeable_state(on_gpu: bool) -> object:
     """Equal for as long as `_record_settings` would record the same, and much quicker to get."""
-    try:
-        return [read() for read in _FLAGS]
-    except RuntimeError:
-        return object()
+    return [read() for read in _FLAGS], _matmul_precision(on_gpu), on_gpu and _reduces_in_half()
 
 
 def _record_settings(step: Step, devices: list[torch.device]) -> None:
@@ -81,7 +107,8 @@ def _record_settings(step: Step, devices: list[torch.device]) -> None:
         "deterministic": "warn only" if warn_only else deterministic,
         "default_dtype": dtype_name(torch.get_default_dtype()),
         "flush_denormal": _on_off(_native.flushes_denormals()),
-        "matmul_precision": _precision(torch.get_float32_matmul_precision),
+        "matmul_precision": _matmul_precision(any(device.type == "cuda" for device in devices)),
+        "onednn_precision": _onednn_precision(),
     }
     if place := rank_and_world():
         facts["world_size"] = str(place[1])
@@ -93,7 +120,9 @@ def _record_settings(step: Step, devices: list[torch.device]) -> None:
             "cudnn": str(cudnn.version()) if cudnn.enabled else "off",
             "cudnn_benchmark": _on_off(cudnn.benchmark),
             "cudnn_deterministic": _on_off(cudnn.deterministic),
-            "cudnn_tf32": _precision(lambda: _on_off(cudnn.allow_tf32)),
+            "cudnn_tf32": _on_off(_convolves_in_tf32()),
+            "reduced_reductions": _on_off(_reduces_in_half()),
+            "blas": torch._C._get_blas_preferred_backend().name.lower(),
         }
     for key, value in facts.items():
         step.environment(key, value)
@@ -108,6 +137,7 @@ class Runtime:
         self._devices: list[torch.device] = []
         self._latest_loader: dict[str, str] = {}
         self._loader: dict[str, str] = {}  # the latest before a forward, and so no evaluation's
+        self._attention = [name for name, is_on in _ATTENTION.items() if is_on()]
         self._recorded: object = None
         self._watch("torch.cpu", torch.default_generator)
 
@@ -136,17 +166,20 @@ class Runtime:
 
     def on_forward(self) -> None:
         self._loader = self._latest_loader
+        # Here, since `sdpa_kernel` sets them only around the forward.
+        self._attention = [name for name, is_on in _ATTENTION.items() if is_on()]
 
     def record(self) -> Step:
         is_first = not self._recording.writer.steps
         if is_first:
             self._recording.record_environment()
         step = self._recording.training.environment_step()
-        state = _changeable_state(), len(self._devices), self.compiled, self._loader
+        state = _changeable_state(bool(self._devices)), len(self._devices), self.compiled, self._loader, self._attention
         if state != self._recorded or is_first:
             self._recorded = state
             _record_settings(step, self._devices)
             step.environment("compiled", "on" if self.compiled else "off")
+            step.environment("attention", ", ".join(self._attention))
             for key, value in self._loader.items():
                 step.environment(key, value)
         return step

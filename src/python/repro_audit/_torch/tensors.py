@@ -107,6 +107,13 @@ def _wrapper(tensor: torch.Tensor) -> "_Tensor":
     if isinstance(local := getattr(tensor, "_local_tensor", None), torch.Tensor):
         dtype, size, shape, layout, structure, pieces = describe(local)
         return dtype, size, shape, ", ".join(filter(None, ["shard", layout])), structure, pieces
+    # Its memory is wrong until its collective has ended. Waiting starts none.
+    if type(tensor).__name__ == "AsyncCollectiveTensor":
+        return describe(tensor.trigger_wait())  # type: ignore[attr-defined]
+    if shards := getattr(tensor, "_local_shards", None):
+        return _parts(shards[0].tensor, shards[0].tensor, "shards", [shard.tensor for shard in shards[1:]])
+    if shards is not None:
+        return dtype_name(tensor.dtype), 1, (0,), "shards", 0, ()
     if not hasattr(tensor, "__tensor_flatten__"):
         raise UnreadableError(f"a {type(tensor).__name__} does not show its values")
     first, *others = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])

@@ -5,8 +5,6 @@ and dispatch modes change results. So a few functions are wrapped, and each wrap
 """
 
 import functools
-import linecache
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -14,19 +12,32 @@ import torch
 from torch.utils import data
 
 from repro_audit._core import process
+from repro_audit._core.frames import uncounted
+from repro_audit._core.looking import is_a
 from repro_audit._torch.adapter import Adapter, adapter_of
 from repro_audit._torch.dynamo import Function, is_pretending, is_traced, not_compiled, unseen
 
 
-def _tell_adapter(method: Callable[..., object], *arguments: object) -> None:
+def _tell_adapter(method: Callable[..., Any], *arguments: object) -> Any:
     # A backward pass that runs modules is recomputing them.
-    if not process.is_active() or torch._C._current_graph_task_id() != -1 or is_pretending():
-        return
+    if not process.is_active() or is_in_backward() or is_pretending():
+        return None
     if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
         # Reading a tensor now would break the capture, and the replays will call no hook.
-        process.attempt(lambda recording: recording.writer.stop("training in a CUDA graph cannot be recorded"))
-    elif data.get_worker_info() is None:
-        process.attempt(lambda recording: method(adapter_of(recording), *arguments))
+        return process.attempt(lambda recording: recording.writer.stop("training in a CUDA graph cannot be recorded"))
+    if data.get_worker_info() is not None:
+        return None
+    return process.attempt(lambda recording: method(adapter_of(recording), *arguments))
+
+
+def _tell_own_adapter(thing: object, may_begin_job: bool, method: Callable[..., Any], *arguments: object) -> Any:
+    if process.is_active() and not is_in_backward():
+        process.go_to(thing, may_begin_job=may_begin_job)
+    return _tell_adapter(method, *arguments)
+
+
+def is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
 
 
 @not_compiled
@@ -36,19 +47,20 @@ def safely(function: Callable[..., Any], *arguments: object) -> Any:
 
 
 @not_compiled
-def tell(method: Callable[..., object], *arguments: object) -> None:
+def tell(method: Callable[..., Any], *arguments: object) -> Any:
     """Calls a method of the current recording's Adapter."""
-    unseen(process.guarded, _tell_adapter, method, *arguments)
+    return unseen(process.guarded, _tell_adapter, method, *arguments)
+
+
+@not_compiled
+def tell_about(thing: object, method: Callable[..., Any], *arguments: object, may_begin_job: bool = False) -> Any:
+    """Likewise, in the recording that trains this module or optimizer: see `process.go_to`."""
+    return unseen(process.guarded, _tell_own_adapter, thing, may_begin_job, method, *arguments)
 
 
 def in_between(wrapper: Function) -> Function:
-    """For a wrapper that stays on the stack. A warning's place, and so its filter, is found by counting frames."""
-    path = wrapper.__code__.co_filename
-    # The only frames that `warnings` does not count have "importlib" and "_bootstrap" in their file's name.
-    name = f"<frozen repro_audit {os.path.basename(path)}, skipped like importlib._bootstrap>"
-    linecache.cache[name] = 0, None, linecache.getlines(path), name
-    wrapper.__code__ = wrapper.__code__.replace(co_filename=name)
-    return not_compiled(wrapper)
+    """For a wrapper that stays on the stack."""
+    return not_compiled(uncounted(wrapper))
 
 
 def follow(owner: type, method: str, afterwards: Callable[[Adapter, Any], object]) -> None:
@@ -59,7 +71,11 @@ def follow(owner: type, method: str, afterwards: Callable[[Adapter, Any], object
     @functools.wraps(original)
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(self, *args, **kwargs)
-        if not is_traced():
+        if is_traced():
+            return result
+        if is_a(self, torch.optim.Optimizer):
+            tell_about(self, afterwards, self, may_begin_job=True)
+        else:
             tell(afterwards, self)
         return result
 

@@ -1,0 +1,207 @@
+#include "libtorch/attach/evaluations.hpp"
+
+#include <ATen/core/class_type.h>
+#include <c10/util/SmallVector.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "common/text.hpp"
+
+namespace repro::attach {
+namespace {
+
+using log::Channel;
+using Visit = std::function<void(const std::string&, const at::Tensor&)>;
+
+constexpr std::size_t most_names = 64;
+constexpr int deepest = 64;
+
+std::string_view short_name(std::string_view name) { return name.substr(name.rfind(':') + 1); }
+
+void visit_tensors(const std::string& name, const c10::IValue& value, const Visit& visit, int depth) {
+  const auto enter = [&](std::string key, const c10::IValue& part) {
+    std::ranges::replace(key, '/', '.');
+    if (depth < deepest) visit_tensors(name + "." + key, part, visit, depth + 1);
+  };
+  std::size_t place = 0;
+  if (value.isTensor()) {
+    if (value.toTensor().defined() && !value.toTensor().is_meta()) visit(name, value.toTensor());
+  } else if (value.isTuple()) {
+    for (const auto& part : value.toTupleRef().elements()) enter(std::to_string(place++), part);
+  } else if (value.isList()) {
+    for (const auto& part : value.toListRef()) enter(std::to_string(place++), part);
+  } else if (value.isGenericDict()) {
+    for (const auto& item : value.toGenericDict()) {
+      enter(item.key().isString() ? item.key().toStringRef() : std::to_string(place), item.value());
+      ++place;
+    }
+  } else if (value.isObject()) {
+    const auto& object = value.toObjectRef();
+    for (; place < std::min(object.slots().size(), object.type()->numAttributes()); ++place)
+      enter(object.type()->getAttributeName(place), object.slots()[place]);
+  }
+}
+
+/// An optimizer saves a parameter's state under the parameter's address.
+std::string without_addresses(const record::Training& training, const std::string& name) {
+  constexpr std::size_t shortest_address = 7;
+  auto parts = split(name, '.');
+  for (auto& part : parts) {
+    std::uintptr_t address = 0;
+    const auto* end = part.data() + part.size();
+    if (part.size() < shortest_address || std::from_chars(part.data(), end, address).ptr != end) continue;
+    const auto known = training.name_of(reinterpret_cast<record::Handle>(address));  // NOLINT(performance-no-int-to-ptr)
+    part = known.empty() ? "parameter" : known;
+  }
+  return join(parts, ".");
+}
+
+}  // namespace
+
+bool is_layer(std::string_view name) {
+  static constexpr auto names = std::to_array<std::string_view>(
+      {"linear", "addmm", "mm", "mv", "addmv", "bmm", "baddbmm", "matmul", "einsum", "bilinear", "prelu", "lstm", "gru", "lstm_cell", "gru_cell"});
+  name = short_name(name);
+  return std::ranges::find(names, name) != names.end() || name.starts_with("conv") || name.starts_with("rnn_") ||
+         (name.starts_with("embedding") && !name.ends_with('_')) || name == "batch_norm" || name == "layer_norm" ||
+         name == "group_norm" || name == "instance_norm" || name == "rms_norm";
+}
+
+bool is_loss(std::string_view name) {
+  return name.find("_loss") != std::string_view::npos || name.find("cross_entropy") != std::string_view::npos || name.ends_with("kl_div");
+}
+
+void for_each_named_tensor(const std::string& name, const c10::IValue& value, const Visit& visit) {
+  visit_tensors(name, value, visit, 0);
+}
+
+void record_saved(libtorch::Adapter& adapter, std::string_view function, const c10::IValue& saved) {
+  std::vector<std::pair<std::string, at::Tensor>> tensors;
+  for_each_named_tensor("saved", saved, [&](const std::string& name, const at::Tensor& tensor) {
+    tensors.emplace_back(name, tensor);
+  });
+  for (auto& [name, tensor] : tensors) name = without_addresses(adapter.training(), name);
+  // Where names repeat, they stood for addresses, whose order is chance.
+  std::map<std::string, int> uses;
+  for (const auto& [name, tensor] : tensors) ++uses[name];
+  std::vector<std::tuple<std::string, std::uint64_t, at::Tensor>> ordered;
+  for (const auto& [name, tensor] : tensors) ordered.emplace_back(name, uses[name] > 1 ? libtorch::tensor_digest(tensor) : 0, tensor);
+  std::ranges::sort(ordered, {}, [](const auto& it) { return std::tie(std::get<0>(it), std::get<1>(it)); });
+  auto& step = adapter.training().open_call(log::CallKind::save, function);
+  const record::Step::Marked marked(step, log::mark::apart);
+  for (const auto& [name, digest, tensor] : ordered) libtorch::record_tensor(step, Channel::output, name, tensor);
+}
+
+void EvaluationFinder::record(std::string_view name, const at::Tensor& tensor) {
+  auto& step = adapter_->writer().current();
+  step.call(log::CallKind::evaluation, number_, module_);
+  const record::Step::Marked marked(step, log::mark::apart);
+  libtorch::record_tensor(step, Channel::output, name, tensor);
+}
+
+void EvaluationFinder::record_output() {
+  if (const auto output = std::exchange(output_, {}); output.defined()) record("output", output);
+}
+
+void EvaluationFinder::close() {
+  if (number_ == 0) return;
+  record_output();
+  number_ = 0;
+  derived_.clear();
+}
+
+void EvaluationFinder::begin(const ModuleLayout* module) {
+  close();
+  layout_ = module;
+  module_ = module ? module->class_name() : "model";
+  inputs_ = 0;
+  first_layer_ = {};
+  auto& training = adapter_->training();
+  training.open_call(log::CallKind::evaluation, module_);
+  number_ = training.last_call();
+  if (module) adapter_->writer().current().text(Channel::setting, "evaluation_mode", module->mode(), record::Role::lead);
+}
+
+void EvaluationFinder::note_derived(const at::Tensor& tensor) {
+  if (derived_.size() >= purge_at_) {
+    std::erase_if(derived_, [](const auto& item) { return item.second.expired(); });
+    purge_at_ = 2 * derived_.size() + most_names;
+  }
+  derived_.try_emplace(tensor.unsafeGetTensorImpl(), tensor);
+}
+
+bool EvaluationFinder::before(const libtorch::Operator& call) {
+  const bool may_be_layer = is_layer(call.name);
+  if (number_ == 0 && !may_be_layer) return false;
+  at::Tensor weight;
+  std::shared_ptr<ModuleLayout> module;
+  c10::SmallVector<at::Tensor, 4> data;
+  c10::SmallVector<at::Tensor, 4> derived;
+  for (const auto& input : call.inputs) {
+    libtorch::for_each_tensor(input, [&](const at::Tensor& tensor) {
+      const auto base = libtorch::base_of(tensor);
+      auto root = may_be_layer ? catalog_->root_of(base) : nullptr;
+      if (!root && !(may_be_layer && base.requires_grad() && base.is_leaf())) {
+        (is_derived(tensor) ? derived : data).push_back(tensor);
+      } else if (!weight.defined()) {
+        weight = base;
+        module = std::move(root);
+      }
+    });
+  }
+  awaits_ = Awaits::nothing;
+  if (weight.defined() && !(data.empty() && derived.empty())) {
+    // An operator's name lives as long as the process.
+    const std::pair<std::string_view, const void*> layer{call.name, weight.unsafeGetTensorImpl()};
+    if (number_ == 0 || layer == first_layer_ || (derived.empty() && module.get() != layout_)) {
+      begin(module.get());
+      first_layer_ = layer;
+      data.append(derived.begin(), derived.end());
+      if (module && !adapter_->writer().begun() && catalog_->optimizers().empty()) adapter_->add_other(module);
+    }
+    awaits_ = Awaits::layer;
+  } else if (derived.empty()) {
+    return false;
+  } else if (const auto name = short_name(call.name); name == "item" || name == "_local_scalar_dense") {
+    record_output();
+    record("value", derived.front());
+    return false;
+  } else if (is_loss(call.name)) {
+    record_output();
+    awaits_ = Awaits::loss;
+  }
+  for (const auto& tensor : awaits_ == Awaits::nothing ? decltype(data)() : data)
+    record("input." + std::to_string(std::min(inputs_++, most_names)), tensor);
+  return true;
+}
+
+void EvaluationFinder::after(std::span<const c10::IValue> outputs) {
+  for (const auto& output : number_ == 0 ? decltype(outputs)() : outputs) {
+    libtorch::for_each_tensor(output, [&](const at::Tensor& tensor) {
+      note_derived(tensor);
+      const auto awaited = std::exchange(awaits_, Awaits::nothing);
+      if (awaited == Awaits::layer) output_ = tensor;
+      if (awaited == Awaits::loss) record("loss", tensor);
+    });
+  }
+}
+
+void EvaluationFinder::before_method(const ModuleLayout& module, std::span<const c10::IValue> arguments) {
+  begin(&module);
+  for (const auto& argument : arguments) {
+    for_each_named_tensor("input." + std::to_string(inputs_++), argument,
+                          [&](const std::string& name, const at::Tensor& tensor) { record(name, tensor); });
+  }
+}
+
+void EvaluationFinder::after_method(const c10::IValue& result) {
+  if (number_ == 0) return;
+  for_each_named_tensor("output", result, [&](const std::string& name, const at::Tensor& tensor) {
+    record(name, tensor);
+    note_derived(tensor);
+  });
+}
+
+}  // namespace repro::attach

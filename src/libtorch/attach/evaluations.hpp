@@ -1,0 +1,62 @@
+#pragma once
+
+#include <span>
+#include <unordered_map>
+
+#include "libtorch/adapter/adapter.hpp"
+#include "libtorch/adapter/operators.hpp"
+#include "libtorch/attach/catalog.hpp"
+
+namespace repro::attach {
+
+/// Whether it applies a layer's weights to data. Hand-written updates and averages use no such operator.
+bool is_layer(std::string_view name);
+bool is_loss(std::string_view name);
+
+/// Finds one thread's evaluations among the operators that it calls with gradients off.
+///
+/// No call of a module can be seen. An evaluation begins where a model's layer meets data, and has as its results the
+/// output of its last layer, and each loss and each number that the program computes from that.
+class EvaluationFinder {
+ public:
+  EvaluationFinder(Catalog& catalog, libtorch::Adapter& adapter) : catalog_(&catalog), adapter_(&adapter) {}
+
+  /// Returns whether `after` must follow.
+  bool before(const libtorch::Operator& call);
+  void after(std::span<const c10::IValue> outputs);
+  /// For the method of a TorchScript module, whose call can be seen.
+  void before_method(const ModuleLayout& module, std::span<const c10::IValue> arguments);
+  void after_method(const c10::IValue& result);
+  /// Call before anything else is recorded.
+  void close();
+
+ private:
+  enum class Awaits : std::uint8_t { nothing, layer, loss };
+
+  void begin(const ModuleLayout* module);
+  void record(std::string_view name, const at::Tensor& tensor);
+  void record_output();
+  [[nodiscard]] bool is_derived(const at::Tensor& tensor) const { return derived_.contains(tensor.unsafeGetTensorImpl()); }
+  void note_derived(const at::Tensor& tensor);
+
+  Catalog* catalog_;
+  libtorch::Adapter* adapter_;
+  std::uint64_t number_ = 0;  // 0 between evaluations
+  std::string module_;
+  const ModuleLayout* layout_ = nullptr;
+  std::pair<std::string_view, const void*> first_layer_;  // its operator and its weight
+  std::size_t inputs_ = 0;
+  std::unordered_map<const c10::TensorImpl*, WeakTensor> derived_;  // from what the model has computed
+  std::size_t purge_at_ = 0;
+  at::Tensor output_;
+  Awaits awaits_ = Awaits::nothing;
+};
+
+/// Records the tensors in what the program has saved, by their places in it.
+void record_saved(libtorch::Adapter& adapter, std::string_view function, const c10::IValue& saved);
+
+/// Calls `visit` with each tensor in a value, under a name such as `output.0.logits`.
+void for_each_named_tensor(const std::string& name, const c10::IValue& value,
+                           const std::function<void(const std::string&, const at::Tensor&)>& visit);
+
+}  // namespace repro::attach

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <list>
+
+#include "libtorch/attach/forward_finder.hpp"
+
+namespace repro::attach {
+
+/// Which stream each thread records into. A model stays in the stream that it began in, whichever thread goes on with
+/// it. Any other thread that trains has a stream of its own, so that timing changes nothing in any of them. Those that
+/// only evaluate or save share one more.
+class Streams {
+ public:
+  Streams(Catalog& catalog, record::Wrapper wrapper) : catalog_(&catalog), wrapper_(std::move(wrapper)) {}
+
+  /// For a thread that is about to train these weights, if there are any.
+  ForwardFinder& own(std::span<const at::Tensor> weights = {});
+  /// For one that computes gradients.
+  ForwardFinder& own_in_step();
+  /// Whether `own` needs the weights.
+  [[nodiscard]] bool is_in_doubt() const;
+  [[nodiscard]] ForwardFinder* own_if_any() const;
+  [[nodiscard]] bool trains_alone(const ForwardFinder& finder) const;
+
+  /// Those with no step leave no log where they are `is_trial`.
+  void end(bool ok, bool is_trial = false);
+
+ private:
+  ForwardFinder& add(std::string role);
+  void follow_fork();
+
+  Catalog* catalog_;
+  record::Wrapper wrapper_;
+  std::list<ForwardFinder> all_;
+  std::map<std::thread::id, ForwardFinder*> of_threads_;
+  ForwardFinder* background_ = nullptr;
+};
+
+}  // namespace repro::attach

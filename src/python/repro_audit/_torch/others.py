@@ -1,0 +1,217 @@
+"""Finds the models that a program keeps and does not train, such as averages, teachers and targets, and their names."""
+
+import collections
+import functools
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from repro_audit import _native
+from repro_audit._core import names, process
+from repro_audit._core.looking import is_a
+from repro_audit._core.recording import Recording
+from repro_audit._torch import collector
+from repro_audit._torch.dynamo import unseen
+from repro_audit._torch.model import Model, Part, Tables
+from repro_audit._torch.models import Models
+from repro_audit._torch.modules import census, submodules, unwrapped
+from repro_audit._torch.tensors import PLAIN_TYPES
+
+# Of those that go through all modules, or find nothing: some programs make a module at every step.
+_MOST_SEARCHES = 32
+
+
+def _enters(thing: object) -> bool:
+    return not is_a(thing, (Optimizer, torch.utils.data.Dataset))
+
+
+def _tensors_in(container: Any) -> dict[str, torch.Tensor]:
+    """Empty unless it is a list or dict of plain tensors that want no gradient."""
+    if type(container) not in (list, tuple, dict, collections.OrderedDict):
+        return {}
+    items = container.items() if isinstance(container, dict) else enumerate(container)
+    found = dict(itertools.takewhile(lambda item: type(item[1]) in PLAIN_TYPES and type(item[0]) in (str, int), items))
+    is_plain = all(not it.requires_grad and it.layout is torch.strided and not it.is_nested for it in found.values())
+    return {str(key): tensor for key, tensor in found.items()} if len(found) == len(container) and is_plain else {}
+
+
+class OtherModels:
+    def __init__(self, recording: Recording, models: Models) -> None:
+        self._recording = weakref.proxy(recording)
+        self._training = recording.training
+        self._models = models
+        self._by_name: dict[str, Model] = {}
+        self._made_elsewhere: set[str] = set()  # by another thread
+        self._names: weakref.WeakValueDictionary[str, nn.Module] = weakref.WeakValueDictionary()
+        self._name_of: dict[int, str] = {}
+        self._named_models: set[int] = set()
+        self._counted: int | None = None  # the census at the last look; None where the next goes through all
+        self._searches = 0
+        self._on_death = functools.partial(_native.call_undisturbed, unseen, self._note_death)
+        collector.register(self)
+
+    # Names.
+
+    def _known_name(self, module: nn.Module) -> str | None:
+        name = self._name_of.get(id(module))
+        return name if name is not None and self._names.get(name) is module else None
+
+    def _find_names(self, modules: Iterable[nn.Module]) -> None:
+        wanted = {id(module) for module in modules if self._known_name(module) is None}
+        if not wanted or self._searches > _MOST_SEARCHES:
+            return
+        for path, thing in names.reachable(_enters):
+            module = unwrapped(thing) if is_a(thing, nn.Module) and census.is_whole(thing) else None
+            if module is not None and id(module) in wanted:
+                wanted.remove(id(module))
+                self._names[path], self._name_of[id(module)] = module, path
+            if not wanted:
+                break
+        self._searches += bool(wanted)
+        if len(self._name_of) > 2 * len(self._names) + _MOST_SEARCHES:
+            self._name_of = {id(module): name for name, module in self._names.items()}
+
+    def name_of(self, module: nn.Module) -> str:
+        self._find_names([module])
+        return self._known_name(module) or type(module).__name__
+
+    def _name_trained_models(self) -> None:
+        for model in self._models.all if len(self._models.all) > 1 else ():
+            if model.id not in self._named_models and (root := model.root()) is not None:
+                self._named_models.add(model.id)
+                self._training.name_model(model.id, self.name_of(root))
+
+    # Models come.
+
+    def _is_new(self, root: nn.Module) -> bool:
+        for part in submodules(root):
+            tensors = Tables("", part.module._parameters, part.module._buffers, {}).tensors()
+            is_free = any(not tensor.is_meta and self._models.owner(tensor) is None for tensor in tensors)
+            if is_free and all(model.index_of(part.module) is None for model in self._by_name.values()):
+                return True
+        return False
+
+    def _add(self, model: Model, name: str, is_quiet: bool) -> str:
+        # A variable that has been given a new model continues the old one's entries.
+        if not is_quiet and name in self._by_name and not self._is_reachable(self._by_name[name].root()):
+            self._retire(name)
+        numbered = (f"{name}.{number}" for number in itertools.count(2))
+        name = next(it for it in itertools.chain([name], numbered) if it not in self._by_name)
+        model.id = self._training.add_other(model, name, is_quiet)
+        self._by_name[name] = model
+        return name
+
+    def _is_reachable(self, root: nn.Module | None) -> bool:
+        self._searches += 1
+        return self._searches <= _MOST_SEARCHES and any(thing is root for _, thing in names.reachable(_enters))
+
+    def adopt(self, root: nn.Module, *, is_called: bool = False) -> None:
+        if not self._is_new(root):
+            return
+        model = Model()
+        model.look(self._on_death, root)
+        name = self._known_name(root)
+        # One that has no name may be garbage, which never changes, and which another run may have collected by now.
+        name = self._add(model, name or type(root).__name__, is_quiet=name is None and not is_called)
+        if census.thread_of(root) not in (None, threading.get_ident()):
+            self._made_elsewhere.add(name)
+
+    def _adopt_averages(self) -> None:
+        """Those that are kept in a list or a dict. They are held weakly, and recorded once they change in place."""
+        weights = [it for model in self._models.all for tables in model.tables for it in tables.tensors()]
+        weights = [it for it in weights if type(it) in PLAIN_TYPES and it.layout is torch.strided and not it.is_nested]
+        shapes, trained = {it.shape for it in weights}, sum(it.requires_grad for it in weights)
+        known = weights + [it for model in self._by_name.values() for tables in model.tables for it in tables.tensors()]
+        taken = {it.data_ptr() for it in known if type(it) in PLAIN_TYPES and it.layout is torch.strided and not it.is_nested}
+        for path, thing in names.reachable(_enters) if trained > 1 else ():
+            tensors = _tensors_in(thing)
+            if len(tensors) >= trained and all(it.shape in shapes and it.data_ptr() not in taken for it in tensors.values()):
+                taken |= {it.data_ptr() for it in tensors.values()}
+                model = Model()
+                model.tables = [Tables("", weakref.WeakValueDictionary(tensors), {}, {})]
+                self._add(model, path, is_quiet=True)
+
+    def look(self, *, is_last: bool = False) -> None:
+        """Call as an update begins, and at the end."""
+        self._follow_changes()
+        self._name_trained_models()
+        is_alone = process.trains_alone(self._recording)
+        for name in () if is_alone else self._made_elsewhere & self._by_name.keys():
+            self._training.forget_other(self._by_name.pop(name).id)
+        if self._counted != census.count or is_last:
+            modules = census.modules() if self._counted is None or is_last else census.since(self._counted)
+            self._counted = census.count
+            parts = {id(child) for module in modules for _, child in module._modules.items()}
+            floor, own = self._recording.first_module, threading.get_ident()
+            roots = [
+                unwrapped(module)
+                for module in modules
+                if id(module) not in parts and census.is_made_since(module, floor)
+                if is_alone or census.thread_of(module) == own
+            ]
+            roots = [root for root in roots if self._is_new(root) and not _is_trained_elsewhere(root, self._recording)]
+            self._find_names(roots)
+            for root in roots:
+                self.adopt(root)
+        # Some averages begin as a copy of the first update's result.
+        if self._recording.writer.steps < 2 and is_alone and not is_last and not self._recording.first_module:
+            self._adopt_averages()
+
+    # Models change and go.
+
+    def _retire(self, name: str) -> None:
+        model = self._by_name.pop(name)
+        with process.shield():
+            self._training.other_gone(model.id)
+        model.parts, model.tables = [], []
+
+    def _retire_the_dead(self) -> None:
+        for name, model in list(self._by_name.items()):
+            if not model.is_bare and model.root() is None:
+                self._retire(name)
+                # Its parts may live on.
+                self._searches += 1
+                self._counted = None if self._searches <= _MOST_SEARCHES else self._counted
+
+    def _follow_changes(self) -> None:
+        self._retire_the_dead()
+        for model in self._by_name.values():
+            if model.has_changed():
+                model.look(self._on_death)
+
+    def _note_death(self, part: Part) -> None:
+        model = part.model
+        if model.root() is not None and part.index < len(model.parts) and model.parts[part.index] is part:
+            model.let_go_of(part.index)
+        elif process.try_to_enter():
+            try:
+                process.guarded(self._retire_the_dead)
+            finally:
+                process.leave()
+
+    def lend(self) -> Callable[[], None]:
+        lent = {model: model.tables for model in self._by_name.values()}
+        for model in lent:
+            model.tables = []
+
+        def take_back() -> None:
+            for model in list(lent):
+                model.tables = lent.pop(model)
+            self._retire_the_dead()
+
+        return take_back
+
+    def clear(self) -> None:
+        for model in self._by_name.values():
+            model.parts, model.tables = [], []
+        self._by_name.clear()
+
+
+def _is_trained_elsewhere(root: nn.Module, own: Recording) -> bool:
+    return any(it.writer is not own.writer and it.adapter and it.adapter.holds(root) for it in process.recordings())

@@ -1,0 +1,102 @@
+"""DeepSpeed's optimizers. Each flattens a group's parameters into one tensor, and steps a stock optimizer on each of those.
+
+Here that is one update of the model's own parameters. A group's state goes by the name of its first parameter.
+"""
+
+import contextlib
+import functools
+import sys
+import types
+import weakref
+from typing import Any
+
+from torch.optim import Optimizer
+
+from repro_audit import _native
+from repro_audit._core import process
+from repro_audit._core.looking import is_a, is_tensor, own_attributes
+from repro_audit._torch import optimizer_hooks
+from repro_audit._torch.adapter import Adapter
+from repro_audit._torch.dynamo import is_traced
+from repro_audit._torch.wrapping import follow, in_between, safely
+
+# For each class: where it keeps the model's parameters, and the flat tensors that its stock optimizer updates.
+_GROUPS = {
+    "DeepSpeedZeroOptimizer": ("bit16_groups", "single_partition_of_fp32_groups"),
+    "DeepSpeedZeroOptimizer_Stage3": ("fp16_groups", "fp32_partitioned_groups_flat"),
+    "BF16_Optimizer": ("bf16_groups", "fp32_groups_flat_partition"),
+    "FP16_Optimizer": ("fp16_groups", "fp32_groups_flat"),
+}
+
+
+class _Flattened:
+    def __init__(self, wrapper: Any, names: tuple[str, str]) -> None:
+        self._wrapper = weakref.ref(wrapper)
+        self._names = names
+        groups = self._fields()[names[0]]
+        self._places = {id(it): (number, place) for number, group in enumerate(groups) for place, it in enumerate(group)}
+
+    def _fields(self) -> dict[str, Any]:
+        return own_attributes(self._wrapper())
+
+    def tables(self) -> Any:
+        fields = self._fields()
+        groups, flats = (fields.get(name, ()) for name in self._names)
+        state = {}
+        for group, flat in zip(groups, flats):
+            own = {**fields["optimizer"].state.get(flat, {}), "master": flat}
+            # What has been swapped out to a disk is empty.
+            held = {key: value for key, value in own.items() if not is_tensor(value) or value.numel()}
+            state |= {group[0]: {key if key == "step" else f"group.{key}": it for key, it in held.items()}} if group else {}
+        return types.SimpleNamespace(param_groups=[{"params": group} for group in groups], state=state)
+
+    def gradient(self, parameter: Any) -> Any:
+        """This rank's share of it, where that is at hand."""
+        fields, own = self._fields(), own_attributes(parameter)
+        with contextlib.suppress(LookupError, TypeError, ValueError):
+            if "ds_tensor" in own:
+                group, place = self._places[id(parameter)]
+                return fields["averaged_gradients"][group][place]
+            if own.get("_hp_mapping") is not None:
+                return own["_hp_mapping"].get_lp_grad_fragment(own["_index_in_param_group"])
+        return parameter.grad
+
+
+def _stock_optimizer(wrapper: object) -> Optimizer | None:
+    inner = own_attributes(wrapper).get("optimizer")
+    return inner if is_a(inner, Optimizer) else None
+
+
+def _attach_class(kind: Any, names: tuple[str, str]) -> None:
+    def note(adapter: Adapter, wrapper: object) -> None:
+        if (inner := _stock_optimizer(wrapper)) is not None:
+            seen = adapter.add_optimizer(inner)
+            seen.flattened = seen.flattened or _Flattened(wrapper, names)
+            adapter.on_optimizer_changed(inner)
+
+    original = kind.step
+
+    @in_between
+    @functools.wraps(original)
+    def step(self: Any, *args: Any, **kwargs: Any) -> Any:
+        inner = None if is_traced() else _stock_optimizer(self)
+        if inner is not None:
+            safely(optimizer_hooks.enter_step, inner, (), {}, sys._getframe())
+        result = original(self, *args, **kwargs)
+        if inner is not None:
+            safely(optimizer_hooks.leave_step, inner, sys._getframe())
+        return result
+
+    follow(kind, "__init__", note)
+    process.stand_in(kind, "step", step)
+
+
+@functools.cache
+def attach(engine: types.ModuleType) -> None:
+    """Called once DeepSpeed's engine is imported."""
+    # In stage 3 a parameter is empty, and this attribute has the rank's share of its values.
+    _native.find_values_under("ds_tensor")
+    for name, module in list(sys.modules.items()):
+        for kind in _GROUPS.keys() & vars(module).keys() if name.startswith("deepspeed.runtime.") else ():
+            if vars(module)[kind].__module__ == name:
+                _attach_class(vars(module)[kind], _GROUPS[kind])

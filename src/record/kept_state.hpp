@@ -1,0 +1,53 @@
+// What a program keeps beside the weights that it trains: averages, teachers and targets, and each model's attributes.
+#pragma once
+
+#include "record/models.hpp"
+
+namespace repro::record {
+
+/// All of it is read as each update begins, and recorded only where it has changed. A version counter misses writes
+/// through `.data`, which is how most averages are made, so a probe of each tensor's memory backs it up.
+class KeptState {
+ public:
+  KeptState(Framework& framework, const Models& models) : framework_(&framework), models_(&models) {}
+
+  /// It continues any earlier model of this name. One that `is_quiet` is recorded only once it changes.
+  ModelId add(std::unique_ptr<ModelSource> source, std::string_view name, bool is_quiet);
+  /// Its final state is read now, and goes to the end record.
+  void gone(ModelId model, Step& step);
+  /// With no trace, but that the comparison leaves out all that has been recorded of it.
+  void forget(ModelId model, Step& step);
+
+  /// Where it `is_last`, every tensor is hashed.
+  void record(Step& step, bool is_last);
+  /// For a model whose weights and buffers are recorded elsewhere.
+  void record_extras(Step& step, const Model& model, bool is_last);
+  void keep_final_extras(Step& step, const Model& model);
+  void clear();
+
+ private:
+  struct Other {
+    std::string prefix;
+    std::unique_ptr<ModelSource> source;
+    Role role;
+    std::vector<bool> is_tied{};  // to an earlier member
+  };
+
+  struct Glance {
+    std::optional<Framework::Version> version;
+    std::uint64_t probe;
+
+    bool operator==(const Glance&) const = default;
+  };
+
+  class Reader;
+
+  Framework* framework_;
+  const Models* models_;
+  std::map<ModelId, Other> others_;
+  ModelId next_id_ = 0;
+  std::unordered_map<std::string, Glance> glances_;      // by name
+  std::map<std::string, std::vector<Measured>> finals_;  // by prefix
+};
+
+}  // namespace repro::record

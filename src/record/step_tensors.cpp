@@ -1,0 +1,220 @@
+// The part of a step that hashes tensors, and keeps their sketches.
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <exception>
+#include <numeric>
+#include <utility>
+
+#include "digest/mix.hpp"
+#include "record/step.hpp"
+
+namespace repro::record {
+namespace {
+
+using digest::fold;
+using digest::hash_text;
+using log::Kind;
+
+constexpr std::size_t most_sketches = 1 << 16;
+// With fewer values, one of a sketch's eight sums is a single value.
+constexpr std::int64_t fewest_sketched_inputs = 16;
+
+void hash_on_host(const Tensor& tensor, const digest::Extras& extras, Measured& measured) {
+  try {
+    measured.summary = summarize(tensor, extras);
+  } catch (const std::exception& error) {
+    measured.problem = error.what();
+  }
+}
+
+std::optional<std::int64_t> as_count(const digest::DType& dtype, std::uint64_t bits) {
+  const auto number = digest::as_number(dtype, bits);
+  return number && std::abs(*number) < 0x1p62 && *number == std::floor(*number)
+             ? std::optional(static_cast<std::int64_t>(*number))
+             : std::nullopt;
+}
+
+std::optional<std::int64_t> as_count(const Measured& tensor) {
+  const auto dtype = tensor.role == Role::count ? digest::find_dtype(tensor.dtype) : std::nullopt;
+  return dtype && tensor.summary.value ? as_count(*dtype, *tensor.summary.value) : std::nullopt;
+}
+
+/// Stands for a tensor among those that a sketch sums up.
+std::uint64_t member_of(std::uint64_t sketch_key, std::string_view shape, std::uint64_t structure) {
+  return fold(fold(sketch_key, hash_text(shape)), structure);
+}
+
+}  // namespace
+
+/// Returns whether the weight is new or has changed.
+bool Step::note_weight(std::uint64_t name_hash, std::uint64_t digest) {
+  const auto term = fold(name_hash, digest);
+  const auto previous = std::exchange(history_->weights[name_hash], term);
+  history_->weights_sum += term - previous;
+  draft_.commit.weights = history_->weights_sum;
+  return term != previous;
+}
+
+void Step::tensor(Channel channel, std::string_view name, const Tensor& tensor, Role role) {
+  if (!history_->selection.takes(channel, name)) return;
+  digest::Extras extras;
+  auto measured = describe(channel, name, tensor, role, extras);
+  if (tensor.place) measured.ticket = devices_.add(*tensor.place, tensor.dtype, tensor.shape, extras);
+  if (measured.ticket) {
+    history_->defers = true;
+  } else {
+    hash_on_host(tensor, extras, measured);
+  }
+  add(measured);
+}
+
+void Step::describe(Slot& slot, const Contiguous& tensor, Role role) {
+  slot.role = role;
+  slot.dtype = tensor.dtype;
+  slot.shape.assign(tensor.shape.begin(), tensor.shape.end());
+  slot.log_id = history_->log_id;
+  slot.size = tensor.size();
+  slot.name_hash = hash_text(slot.name);
+  const auto shape = join_numbers(tensor.shape);
+  slot.members = member_of(slot.name_hash, shape, 0);
+  const bool is_value = slot.size == tensor.dtype->size && slot.size <= sizeof(std::uint64_t);
+  auto key = make_key(slot.channel, is_value ? Kind::value : Kind::digest, slot.name, role);
+  key.marks = slot.marks;
+  key.dtype = role == Role::count ? digest::int64.name : tensor.dtype->name;
+  key.shape = role == Role::count ? "" : std::string_view(shape);
+  slot.key = history_->writer.store(key);
+}
+
+void Step::tensor(Slot& slot, const Contiguous& tensor, Role role) {
+  std::optional<std::int64_t> count;
+  if (std::uint64_t bits = 0; role == Role::count && tensor.shape.empty() && tensor.dtype->size <= sizeof bits) {
+    std::memcpy(&bits, tensor.data, tensor.dtype->size);
+    count = as_count(*tensor.dtype, bits);
+  }
+  if ((role != Role::compared && !count) || marks != 0 || history_->defers || draft_.entries.size() >= most_entries) {
+    const Marked marked(*this, slot.marks);
+    this->tensor(slot.channel, slot.name, host_tensor(tensor), role);
+    return;
+  }
+  if (slot.dtype != tensor.dtype || slot.role != role || slot.log_id != history_->log_id ||
+      !std::ranges::equal(slot.shape, tensor.shape))
+    describe(slot, tensor, role);
+  given_ |= 1U << static_cast<unsigned>(slot.channel);
+  if (count) {
+    log::Writer::add(draft_, slot.key, static_cast<std::uint64_t>(*count));
+    return;
+  }
+  digest::Hasher hasher(*tensor.dtype, tensor.shape, {digest::mix(slot.name_hash), false, has(Channel::gradient)});
+  hasher.add({static_cast<const std::byte*>(tensor.data), slot.size});
+  const auto summary = hasher.finish();
+  if (slot.channel == Channel::weight) note_weight(slot.name_hash, summary.digest);
+  log::Writer::add(draft_, slot.key, summary.value.value_or(summary.digest));
+  add_sketch(slot.channel, role, slot.name_hash, slot.members, summary);
+  if (summary.sketch && summary.sketch->non_finite > 0)
+    add(make_key(slot.channel, Kind::non_finite, slot.name, Role::lead), summary.sketch->non_finite);
+}
+
+Measured Step::measure(Channel channel, std::string_view name, const Tensor& tensor, Role role) {
+  digest::Extras extras;
+  auto measured = describe(channel, name, tensor, role, extras);
+  hash_on_host(tensor, extras, measured);
+  return measured;
+}
+
+Measured Step::describe(Channel channel, std::string_view name, const Tensor& tensor, Role role,
+                        digest::Extras& extras) {
+  const bool is_apart = marks & log::mark::apart;
+  const bool is_kept = is_apart && log::is_state(channel);
+  // Signs are keyed by name and repeat, so that the sketches of a channel's tensors add up. Another run may call
+  // another model otherwise, or make other calls.
+  auto sketch_key = hash_text(marks & log::mark::other_model ? name.substr(name.find('/') + 1) : name);
+  const bool is_data = channel == Channel::batch || (is_apart && channel == Channel::output && !name.starts_with("output"));
+  if (!log::is_bulky(channel) && !(is_apart && is_data) && draft_.entries.size() < most_entries) {
+    sketch_key += repeats_[fold(sketch_key, static_cast<std::uint64_t>(channel))]++;
+  }
+  extras.samples = channel == Channel::batch && tensor.structure == 0;
+  // The backward pass and the optimizer have used the threads on such tensors, so we never start a pool.
+  extras.in_parallel = is_kept ? history_->steps > 0
+                               : role == Role::compared && log::is_bulky(channel) &&
+                                     (channel == Channel::gradient || has(Channel::gradient));
+  if (role == Role::compared || is_kept || (history_->options.full_detail && role != Role::count))
+    extras.sketch_key = digest::mix(sketch_key);
+
+  Measured result{channel,      role, std::string(name), std::string(tensor.dtype.name), join_numbers(tensor.shape),
+                  tensor.layout};
+  result.marks = marks;
+  result.sketch_shows_data = is_data && !history_->options.full_detail &&
+                             std::reduce(tensor.shape.begin(), tensor.shape.end(), std::int64_t{1}, std::multiplies()) <
+                                 fewest_sketched_inputs;
+  result.members = member_of(sketch_key, result.shape, tensor.structure);
+  return result;
+}
+
+bool Step::is_news(const Measured& tensor) {
+  const auto name = hash_text(tensor.name);
+  const auto digest = tensor.summary.digest;
+  const bool is_apart = tensor.marks & log::mark::apart;
+  if (tensor.channel == Channel::weight && !(tensor.marks & log::mark::other_model))
+    return note_weight(name, digest) || tensor.role != Role::frozen || (history_->options.full_detail && !is_apart);
+  if (!is_apart || (tensor.role != Role::frozen && tensor.role != Role::frozen_quiet)) return true;
+  const auto [last, is_new] = history_->kept.try_emplace(fold(name, static_cast<std::uint64_t>(tensor.channel)), digest);
+  return is_new ? tensor.role == Role::frozen : std::exchange(last->second, digest) != digest;
+}
+
+void Step::add(const Measured& tensor) {
+  const auto& [channel, role, name, dtype, shape, layout, summary, members, problem, ticket, sketch_shows_data,
+               its_marks] = tensor;
+  const Marked marked(*this, its_marks);
+  if (history_->defers) {
+    note_given(channel);
+    wait(tensor);
+    return;
+  }
+  if (const auto count = as_count(tensor)) {
+    integer(channel, name, *count);
+    return;
+  }
+  if (problem) {
+    unhashed(channel, name, *problem);
+    return;
+  }
+  if (!is_news(tensor)) return;
+  auto key = make_key(channel, summary.value ? Kind::value : Kind::digest, name, role);
+  key.dtype = dtype;
+  key.shape = shape;
+  key.layout = layout;
+  add(key, summary.value.value_or(summary.digest));
+  if (!sketch_shows_data) add_sketch(channel, role, hash_text(name), members, summary);
+  if (summary.sketch && summary.sketch->non_finite > 0)
+    add(make_key(channel, Kind::non_finite, name, Role::lead), summary.sketch->non_finite);
+  if (summary.samples) add(make_key(channel, Kind::samples, name, Role::lead), *summary.samples);
+}
+
+void Step::add_sketch(Channel channel, Role role, std::uint64_t name_hash, std::uint64_t members,
+                      const digest::Summary& summary) {
+  if (!summary.sketch) return;
+  const auto& sketch = *summary.sketch;
+  const auto index = static_cast<std::uint32_t>(channel);
+  // Inputs and the user's own tensors are few and unrelated, and in a total, one large mask would hide the others.
+  bool own_sketch = history_->options.full_detail || log::is_optional(channel) || channel == Channel::batch;
+  const bool is_kept = (marks & log::mark::apart) && log::is_state(channel) && role != Role::compared;
+  bool rests = false;
+  if (channel == Channel::buffer && !is_kept) {
+    const auto [last, is_new] = history_->buffers.try_emplace(name_hash);
+    rests = std::exchange(last->second, summary.digest) == summary.digest;
+    own_sketch = own_sketch || is_new;
+  }
+  if (own_sketch && draft_.sketches.size() < most_sketches && draft_.entries.size() < most_entries) {
+    draft_.sketches.push_back({sketch, members, static_cast<std::uint32_t>(draft_.entries.size() - 1), index});
+  }
+  if ((role != Role::compared && !is_kept) || !log::is_bulky(channel)) return;
+  const digest::PlainArithmetic guard;
+  auto& total = rests ? other_totals_[0] : is_kept ? other_totals_[channel == Channel::weight ? 1 : 2] : totals_[index];
+  total.sketch += sketch;
+  total.members += members;
+  total.entry = rests ? log::resting_buffers : is_kept ? log::kept_state : log::whole_channel;
+  total.channel = index;
+}
+
+}  // namespace repro::record

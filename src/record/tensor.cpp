@@ -1,0 +1,72 @@
+#include "record/tensor.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <array>
+#include <cstring>
+#include <numeric>
+
+#include "digest/mix.hpp"
+
+namespace repro::record {
+
+digest::Summary summarize(const Tensor& tensor, const digest::Extras& extras) {
+  digest::Hasher hasher(tensor.dtype, tensor.shape, extras);
+  tensor.feed(hasher);
+  auto summary = hasher.finish();
+  if (tensor.structure != 0) {
+    summary.digest = digest::fold(summary.digest, tensor.structure);
+    summary.value.reset();
+  }
+  return summary;
+}
+
+std::string join_numbers(digest::Shape numbers) { return fmt::format("{}", fmt::join(numbers, ",")); }
+
+std::string describe_strides(digest::Shape shape, digest::Shape strides) {
+  std::int64_t expected = 1;
+  for (std::size_t i = shape.size(); i-- > 0; expected *= shape[i]) {
+    if (shape[i] > 1 && strides[i] != expected) return "strides " + join_numbers(strides);
+  }
+  return {};
+}
+
+Tensor host_tensor(const digest::DType& dtype, const void* data, digest::Shape shape, digest::Shape strides) {
+  return {dtype, {shape.begin(), shape.end()}, describe_strides(shape, strides), 0, [=](digest::Hasher& hasher) {
+            hasher.add(data, shape, strides);
+          }};
+}
+
+std::size_t Contiguous::size() const {
+  return std::reduce(shape.begin(), shape.end(), dtype->size, std::multiplies<>());
+}
+
+Tensor host_tensor(const Contiguous& tensor) {
+  const std::span values(static_cast<const std::byte*>(tensor.data), tensor.size());
+  return {*tensor.dtype, {tensor.shape.begin(), tensor.shape.end()}, {}, 0, [=](digest::Hasher& hasher) {
+            hasher.add(values);
+          }};
+}
+
+std::uint64_t digest_of(const Tensor& tensor) { return summarize(tensor, {}).digest; }
+
+std::uint64_t probe(std::span<const std::byte> memory) {
+  constexpr std::size_t line = 64, lines = 16;
+  if (memory.size() <= line * lines) return digest::hash_bytes(memory);
+  std::array<std::byte, line * lines> sample;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  for (std::size_t i = 0; i < lines; ++i)
+    std::memcpy(&sample[i * line], &memory[(memory.size() - line) * i / (lines - 1)], line);
+  return digest::hash_bytes(sample);
+}
+
+std::span<const std::byte> extent_of(const void* data, std::size_t element, digest::Shape shape, digest::Shape strides) {
+  std::int64_t last = 0;
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    if (shape[i] == 0) return {};
+    last += (shape[i] - 1) * strides[i];
+  }
+  return {static_cast<const std::byte*>(data), static_cast<std::size_t>(last + 1) * element};
+}
+
+}  // namespace repro::record
