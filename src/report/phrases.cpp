@@ -206,6 +206,8 @@ std::string describe_size(const Difference& difference) {
                        exact ? fmt::format("{:.1e}", *difference.relative) : estimate(*difference.relative));
   }
   if (!difference.channel_relative) return "";
+  if (!difference.module.empty() && difference.name.starts_with(difference.module + "/"))
+    return fmt::format("the untrained {} together differ by {} (relative)", plural(difference.channel), estimate(*difference.channel_relative));
   return fmt::format("all {} together differ by {} (relative)", plural(difference.channel),
                      estimate(*difference.channel_relative));
 }
@@ -231,7 +233,7 @@ std::string describe_equal(const std::vector<Tally>& tallies) {
 std::string describe_drift(const std::vector<DriftPoint>& drift) {
   if (drift.empty()) return "";
   const auto& last = drift.back();
-  if (last.weights_equal) return fmt::format("the weights are equal at step {}, the last in common", last.step);
+  if (last.weights_equal) return fmt::format("the trained weights are equal at step {}, the last in common", last.step);
   std::vector<DriftPoint> known;
   std::ranges::copy_if(drift, std::back_inserter(known),
                        [](const auto& point) { return point.weights && !point.weights_equal; });

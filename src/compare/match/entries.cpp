@@ -275,8 +275,11 @@ void RecordComparer::compare_by_slots(RecordDiff& diff, std::int64_t step, Scope
              : scope == Scope::after_resume ? CallOrder::backwards
              : scope == Scope::end          ? CallOrder::last
                                             : CallOrder::forwards);
-  leave_out_lone_calls(calls_a, /*is_a=*/true);
-  leave_out_lone_calls(calls_b, /*is_a=*/false);
+  // All that came before a resume is left out anyway.
+  if (scope != Scope::after_resume) {
+    leave_out_lone_calls(calls_a, /*is_a=*/true);
+    leave_out_lone_calls(calls_b, /*is_a=*/false);
+  }
   const auto slots_a = slots_of(diff.a, calls_a, /*is_a=*/true, scope);
   const auto slots_b = slots_of(diff.b, calls_b, /*is_a=*/false, scope);
 

@@ -129,13 +129,13 @@ void ForwardFinder::take_batch(const at::Tensor& tensor) {
   adapter_.batch("input." + std::to_string(std::min(inputs_++, most_input_names)), tensor);
 }
 
-void ForwardFinder::begin_forward(const ModuleLayout* module) {
+void ForwardFinder::begin_forward(const ModuleLayout* module, std::uint64_t first_node) {
   evaluations().close();
   take_output();
   leave_forward();
   add_new_optimizers();
   looks_like_training_ = !module || module->is_training();
-  adapter_.training().forward({{module ? std::string_view(module->class_name()) : "model", libtorch::next_node(), looks_like_training_}});
+  adapter_.training().forward({{module ? std::string_view(module->class_name()) : "model", first_node, looks_like_training_}});
   in_forward_ = model_touched_ = true;
   awaits_update_ = false;
   first_layer_ = {};
@@ -159,6 +159,10 @@ bool ForwardFinder::on_operator(const libtorch::Operator& call) {
   // A loss may follow where gradients are on again.
   if (inputs.model.empty() && !inputs.any_gradient) return evaluation.before(call);
   if (is_bookkeeping(call.name)) return false;
+  // A layer transposes its weight before that meets the data, and that belongs to the forward which may then begin.
+  const bool has_only_weights = inputs.data.empty() && !inputs.any_activation;
+  const auto first_node = std::exchange(first_node_, std::nullopt).value_or(libtorch::next_node());
+  if (has_only_weights) first_node_ = first_node;
   // As in `weight.set_data(weight - rate * weight.grad())`.
   if (awaits_update_ && !is_layer(call.name) && inputs.model.size() == 1 && inputs.data.size() == 1 &&
       inputs.model[0].sizes() == inputs.data[0].sizes())
@@ -170,11 +174,12 @@ bool ForwardFinder::on_operator(const libtorch::Operator& call) {
   model_touched_ = model_touched_ || !inputs.model.empty();
   const bool begins = model_touched_ && !inputs.data.empty() && (!in_forward_ || starts_anew(call, inputs));
   if (begins) {
-    begin_forward(inputs.model.empty() ? nullptr : catalog_->root_of(inputs.model.front()).get());
+    begin_forward(inputs.model.empty() ? nullptr : catalog_->root_of(inputs.model.front()).get(), first_node);
     // An operator's name lives as long as the process.
     if (!inputs.model.empty()) first_layer_ = {call.name, libtorch::handle_of(inputs.model.front())};
   }
-  if (!in_forward_) return false;
+  // Such a weight may be the next forward's.
+  if (!in_forward_ || (has_only_weights && call.name == "aten::t")) return false;
   auto& training = adapter_.training();
   training.calls().continue_forward(adapter_.writer().current());
   for (const auto& tensor : inputs.model) training.model_runs(*running_.insert(adapter_.model_of(tensor)).first);
@@ -212,7 +217,7 @@ void ForwardFinder::before_method(const std::shared_ptr<ModuleLayout>& script, s
     return;
   }
   std::erase_if(given, [](const at::Tensor& it) { return !it.is_leaf(); });
-  if (!in_forward_ || !given.empty()) begin_forward(script.get());
+  if (!in_forward_ || !given.empty()) begin_forward(script.get(), libtorch::next_node());
   adapter_.training().calls().continue_forward(adapter_.writer().current());
   adapter_.training().model_runs(*running_.insert(adapter_.model_of(weight)).first);
   for (const auto& tensor : given) take_batch(tensor);

@@ -49,7 +49,7 @@ class ForwardFinder {
 
   Inputs sort_inputs(const libtorch::Operator& call);
   bool starts_anew(const libtorch::Operator& call, const Inputs& inputs);
-  void begin_forward(const ModuleLayout* module);
+  void begin_forward(const ModuleLayout* module, std::uint64_t first_node);
   void take_output();
   void add_new_optimizers();
   void look_for_others();
@@ -75,6 +75,7 @@ class ForwardFinder {
   std::optional<bool> backward_leaves_gradients_;  // while one is under way
   std::pair<std::string_view, const void*> first_layer_;  // of the forward: its operator and its weight
   std::set<record::ModelId> running_;
+  std::optional<std::uint64_t> first_node_;  // of the latest operators, where they have had only weights
   at::Tensor output_;  // of the forward's last layer so far, where that may be an evaluation
   std::size_t inputs_ = 0;
   std::unordered_map<const c10::TensorImpl*, std::pair<WeakTensor, std::int64_t>> taken_;  // with their versions
