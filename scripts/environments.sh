@@ -59,3 +59,14 @@ install_test_packages() {
     --target "$home/build/h5py-wheel" "h5py==$("$home/build/bin/python" -c 'import h5py; print(h5py.__version__)')" </dev/null >&2
   cp "$pins" "$stamp"
 }
+
+# Apart, since other libraries import it wherever they find it, which takes seconds.
+install_deepspeed() {
+  local pins=$root/env/deepspeed.txt folder=$home/build/deepspeed
+  cmp -s "$pins" "$folder/installed.txt" && return
+  say "installing DeepSpeed for its tests"
+  rm -rf "$folder"
+  DS_ACCELERATOR=cpu "$home/build/bin/python" -m pip install --quiet --root-user-action=ignore --no-deps --no-build-isolation \
+    --target "$folder" --requirement "$pins" </dev/null >&2
+  cp "$pins" "$folder/installed.txt"
+}

@@ -47,9 +47,9 @@ function(repro_skipped name reason)
 endfunction()
 
 repro_tests(core
-  SOURCES common/text_test.cpp compare/resume_test.cpp compare/tolerance_test.cpp compare/verdict_test.cpp
+  SOURCES common/text_test.cpp compare/conditions_test.cpp compare/resume_test.cpp compare/tolerance_test.cpp compare/verdict_test.cpp
           diagnose/causes_test.cpp digest/device_test.cpp digest/digest_test.cpp record/late_test.cpp
-          record/training_test.cpp
+          record/kept_state_test.cpp record/training_test.cpp
           digest/sketch_test.cpp commands/record_test.cpp commands/replacing_test.cpp log/damage_test.cpp
           log/hardship_test.cpp log/redaction_test.cpp log/survival_test.cpp report/report_test.cpp
           tools/tools_test.cpp tools/typing_test.cpp
@@ -97,10 +97,12 @@ repro_tests(libtorch SOURCES libtorch/recorder_test.cpp libtorch/tensors_test.cp
 repro_use_torch(libtorch)
 
 repro_tests(attach SOURCES libtorch/attach_test.cpp commands/check_test.cpp commands/explain_test.cpp libtorch/trace_test.cpp
+  libtorch/whole_run_test.cpp
   LINKS nlohmann_json::nlohmann_json)
-add_dependencies(attach fixture_train example_train example_with_recorder)
+add_dependencies(attach fixture_train fixture_whole_run example_train example_with_recorder)
 target_compile_definitions(attach PRIVATE
   REPRO_TRAIN="$<TARGET_FILE:fixture_train>"
+  REPRO_WHOLE_RUN="$<TARGET_FILE:fixture_whole_run>"
   REPRO_EXAMPLES="$<TARGET_FILE_DIR:example_train>"
   REPRO_PRELOAD="$<TARGET_FILE:repro_preload>")
 

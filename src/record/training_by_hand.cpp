@@ -57,6 +57,8 @@ void Training::fit(std::unique_ptr<ModelSource> tensors) { fitted_ = std::move(t
 
 void Training::watch_weights() {
   glances_.clear();
+  // An optimizer that calls a closure changes the weights between its backward passes.
+  if (coming_count_) return;
   for (auto& [id, model] : models_.all()) {
     const auto& tensors = model.tensors;
     const auto watch = [&](const std::shared_ptr<NamedTensor>& named) {

@@ -115,8 +115,8 @@ TEST_CASE("what only one run has is a difference, except among outputs, config a
     CHECK(outcome(report) == "identical");
     CHECK(ids(report.left_out) == Names{"one-sided"});
   }
-  const auto report = compared({}, with_entries(2, [](auto& step) { step.real(Channel::setting, "x", 1); }));
-  CHECK(outcome(report) == "2 setting x");
+  const auto report = compared({}, with_entries(2, [](auto& step) { step.real(Channel::loss, "x", 1); }));
+  CHECK(outcome(report) == "2 loss x");
   CHECK(the(report.first).kind == Difference::Kind::only_in_b);
 }
 

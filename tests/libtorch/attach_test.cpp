@@ -230,12 +230,6 @@ TEST_CASE("a child that trains with its parent's Recorder is recorded under the 
   CHECK(outcome(diff("own.h5", "own.h5")) == "inconclusive");
 }
 
-TEST_CASE("a hand-written update is not seen, and the message points to the Recorder") {
-  const Scratch scratch;
-  CHECK_THAT(train("a.h5", {"by-hand"}).err, ContainsSubstring("nothing was recorded") &&
-                                                 ContainsSubstring("hand-written") && ContainsSubstring("Recorder"));
-}
-
 TEST_CASE("a program with another LibTorch runs untouched, and is reported") {
   const Scratch scratch;
   const auto result = record("a.h5", {"env", "REPRO_RECORD_LIBRARIES=.", REPRO_TRAIN, "plain"});

@@ -60,7 +60,7 @@ def test_an_interpreter_that_cannot_load_the_recorder_is_told_what_to_install():
 
 
 def test_when_nothing_trains_it_says_why():
-    assert "imported torch, and took no step" in record("a.h5", "-c", "import torch").stderr
+    assert "imported torch, and neither trained nor ran a model" in record("a.h5", "-c", "import torch").stderr
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_a_training_thread_that_dies_is_a_failed_run():
     assert ids(repro_audit.diff("a.h5", "a.h5").reasons) == ["failed"]
 
 
-def test_processes_that_take_no_step_are_compared_or_listed():
+def test_children_that_update_by_hand_or_only_evaluate_are_compared():
     program = training("""
         if os.fork() == 0:
             torch.manual_seed(0)
@@ -92,14 +92,16 @@ def test_processes_that_take_no_step_are_compared_or_listed():
             model.bias.data -= float(sys.argv[1]) * torch.autograd.grad(model(torch.ones(2)), model.bias)[0]
             os._exit(0)
         if os.fork() == 0:
-            torch.nn.Linear(2, 1)(torch.ones(2))
+            torch.manual_seed(0)
+            torch.nn.Linear(2, 1)(torch.ones(2) * float(sys.argv[2]))
             os._exit(0)
         os.wait(), os.wait(), train()
     """)
-    record("a.h5", program, "1")
-    record("b.h5", program, "2")
-    report = repro_audit.diff("a.h5", "b.h5")
-    assert (report.first.stream, report.first.name, ids(report.left_out)) == ("main.2", "bias", ["no-training"])
+    record("a.h5", program, "1", "1")
+    for arguments, place in ((("2", "1"), ("main.2", "bias")), (("1", "2"), ("main.3", "input.0"))):
+        record("b.h5", program, *arguments, options=["--force"])
+        report = repro_audit.diff("a.h5", "b.h5")
+        assert (report.first.stream, report.first.name) == place
 
 
 def test_a_dropped_model_is_freed_and_its_final_state_still_counts():
@@ -206,7 +208,7 @@ def test_each_task_of_an_executor_is_a_stream():
             concurrent.futures.wait([pool.submit(task, count) for count in (1, 2, 0, 3)])
     """))  # fmt: skip
     endings = [(stream["name"], stream["steps"], stream["ending"]) for stream in shown("a.h5")["streams"]]
-    assert endings == [("task0", 1, "ok"), ("task1", 2, "failed"), ("task3", 3, "ok")]
+    assert endings == [("task0", 1, "ok"), ("task1", 2, "failed"), ("task2", 0, "ok"), ("task3", 3, "ok")]
     assert list(entries("a.h5", 0, "weight", "--stream", "task3")) == ["weight", "bias"]
 
 

@@ -24,7 +24,7 @@ from torch.nn import functional
 
 import repro_audit
 from repro_audit import Recorder
-from repro_audit._torch import hooks, optimizer_hooks, wrapping
+from repro_audit._torch import functions, optimizer_hooks, wrapping
 from repro_audit._torch.model import Model
 
 CALLS = []
@@ -188,9 +188,9 @@ def test_a_forward_with_a_loss_can_be_traced(trace):
     assert list(entries("a.h5", 1, "batch")) == ["input.0", "input.1"]
 
 
-@pytest.mark.parametrize("name", ["is_pretending", "_take_target", "_enter_step", "_leave_step", "_is_within"])
+@pytest.mark.parametrize("name", ["is_pretending", "_take_target", "enter_step", "leave_step", "_is_within"])
 def test_a_fault_of_ours_stops_the_recording_and_not_the_program(name, monkeypatch, capfd):
-    owner = next(module for module in (wrapping, hooks, optimizer_hooks) if name in vars(module))
+    owner = next(module for module in (wrapping, functions, optimizer_hooks) if name in vars(module))
     model, optimizer = start()
     with Recorder("a.h5"):
         train(model, optimizer, 1)

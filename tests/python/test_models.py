@@ -174,18 +174,3 @@ def test_bare_tensors_are_let_go_and_their_final_state_counts():
         assert tensors[1]() is None
     assert list(entries("a.h5", 3, "weight")) == ["parameter2"]
     assert len(entries("a.h5", 5, "weight")) == 4
-
-
-def test_a_model_that_is_not_trained_is_listed_as_left_out_until_it_is_watched():
-    for watched in (False, True):
-        model, optimizer = start()
-        average = torch.optim.swa_utils.AveragedModel(model)
-        with Recorder("a.h5", *[average] * watched, force=True):
-            train(model, optimizer, 2)
-        assert ("AveragedModel" in repro_audit.diff("a.h5", "a.h5").text) != watched
-    del average
-    gc.collect()
-    with Recorder("late.h5"):
-        train(model, optimizer, 2)
-        average = torch.optim.swa_utils.AveragedModel(model)
-    assert type(average).__name__ in repro_audit.diff("late.h5", "late.h5").text

@@ -54,7 +54,7 @@ def test_a_log_holds_no_data_and_no_secret_and_another_users_secrets_are_no_diff
 @pytest.mark.parametrize(
     ("change", "place"),
     [
-        ("note", "1 batch input.1.notes.0"),
+        ("note", "identical"),
         ("patient", "1 batch input.patient"),
         ("prompt", "0 config options.prompt"),
         ("database", "0 config options.database"),
@@ -63,6 +63,8 @@ def test_a_log_holds_no_data_and_no_secret_and_another_users_secrets_are_no_diff
 def test_a_change_in_what_is_hidden_is_found_and_not_quoted(changed, change, place):
     for other in (changed("nothing"), SOURCE / "fixtures/logs/format-1-private.h5"):
         assert outcome(other, changed(change)) == place
+        # The note changes no result.
+        assert change != "note" or "input.1.notes.0" in repro_audit.diff(other, changed(change)).text
         assert leaks(all_that_is_said(other, changed(change))) == []
 
 

@@ -53,8 +53,8 @@ struct ToyOptimizer final : record::OptimizerSource {
 
 class ToyProgram final : private record::Framework {
  public:
-  explicit ToyProgram(const std::string& path, record::Options options = {})
-      : training(*this, {"main", "recorder", std::nullopt, path, true, std::move(options)}) {}
+  explicit ToyProgram(const std::string& path, record::Options options = {}, bool sees_whole_run = false)
+      : training(*this, {"main", "recorder", std::nullopt, path, true, std::move(options), true, sees_whole_run}) {}
 
   /// The machine learns of it only when it runs, or when an optimizer has its parameters.
   ToyModel& make(std::map<std::string, Toy> tensors) {
@@ -64,6 +64,10 @@ class ToyProgram final : private record::Framework {
   record::ModelId id_of(ToyModel& model, std::string_view name = {}) {
     if (!ids_.contains(&model)) ids_[&model] = training.add_module(std::make_unique<Source>(model), name);
     return ids_.at(&model);
+  }
+
+  void keep(const ToyModel& model, std::string_view name) {
+    training.kept().add(std::make_unique<Source>(model), name, /*is_quiet=*/false);
   }
 
   void drop(ToyModel& model) {

@@ -15,7 +15,8 @@ using Moment = Difference::Moment;
 using log::Channel;
 
 bool is_tensor(const Mismatch& mismatch) {
-  return mismatch.bearing() <= Bearing::transient && mismatch.either().key->channel != Channel::config;
+  const auto channel = mismatch.either().key->channel;
+  return mismatch.bearing() <= Bearing::transient && channel != Channel::rng && channel != Channel::config;
 }
 
 bool is_result(const Mismatch& mismatch) { return mismatch.bearing() == Bearing::result; }

@@ -29,7 +29,8 @@ Bearing bearing_of(const log::Key& key) {
   if (key.is(log::mark::plain) || (key.channel == Channel::batch && key.kind == log::Kind::text)) return Bearing::argument;
   if (key.channel == Channel::setting && log::is_chosen_setting(key) && !key.name.starts_with("scheduler"))
     return Bearing::argument;
-  if (key.channel == Channel::rng || key.channel == Channel::setting) return Bearing::condition;
+  // Any other generator is one that the program has asked to have compared.
+  if ((key.channel == Channel::rng && key.name.starts_with("torch.")) || key.channel == Channel::setting) return Bearing::condition;
   return key.is(log::mark::transient) ? Bearing::transient : Bearing::result;
 }
 

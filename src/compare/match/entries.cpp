@@ -55,16 +55,18 @@ bool is_only_evaluated(const Timeline& stream, const log::Record& record, const 
 }
 
 /// Kept weights are what a step starts from, though they are read late. An evaluation in step 0 follows from the
-/// first weights, and one of other inputs may be of the step's own batch, as a target network's is.
+/// first weights, and one of other inputs may be of the step's own batch, as a target network's is. What is saved at the
+/// end follows from the final state.
 void order_by_cause(RecordDiff& diff) {
   const bool batch_differs = std::ranges::any_of(diff.mismatches, [](const Mismatch& it) {
     return it.call == 0 && it.either().key->channel == Channel::batch;
   });
   const bool is_start = diff.a.commit.kind == log::RecordKind::start;
+  const bool is_end = diff.a.commit.kind > log::RecordKind::step;
   std::ranges::stable_sort(diff.mismatches, {}, [&](const Mismatch& it) {
     const auto& key = *it.either().key;
-    if (it.call > 0) return is_start || (batch_differs && it.has_other_inputs) ? 2 : 1;
-    const bool is_kept = key.is(log::mark::apart) && key.frozen && diff.a.commit.kind <= log::RecordKind::step;
+    if (it.call > 0) return is_start || (is_end && is_saved(key)) || (batch_differs && it.has_other_inputs) ? 2 : 1;
+    const bool is_kept = key.is(log::mark::apart) && key.frozen && !is_end;
     return is_kept && key.channel == Channel::weight ? 0 : 1;
   });
 }
@@ -152,7 +154,9 @@ bool RecordComparer::judge_lone_apart(RecordDiff& diff, Mismatch& lone, std::int
   if (!key.frozen) return key.channel != Channel::gradient && key.channel != Channel::loss && judge(diff, lone);
   auto& other = in_a ? lone.b : lone.a;
   other = in_a ? b_->going_into(key, step - offset_) : a_->going_into(key, step);
-  if (other) return judge(diff, lone);
+  // A trained weight on a GPU cannot be probed, so that run may not have noticed the same change.
+  const bool is_trained = key.channel == Channel::weight && !key.is(log::mark::other_model);
+  if (other) return (!is_trained || other->key->layout == key.layout) && judge(diff, lone);
   if (!key.is(log::mark::other_model)) return false;
   // One that stays as it is, or that a resumed run has no more need of, is no part of what the runs do.
   const bool is_one_launch = offset_ == 0 && a_->last_start() == 0 && b_->last_start() == 0;
@@ -310,7 +314,7 @@ void RecordComparer::compare_by_slots(RecordDiff& diff, std::int64_t step, Scope
     const auto& calls = pair.a ? calls_a : calls_b;
     const auto* call = calls.all.empty() ? nullptr : calls.of_entries[entry.index];
     pair.other_lacks_name = !(pair.a ? counts_b : counts_a).contains(entry.key->place);
-    if (call) std::tie(pair.module, pair.call, pair.has_other_inputs) = std::tie(call->module, call->number, call->has_other_inputs);
+    if (call && entry.key->channel == Channel::output) std::tie(pair.module, pair.call, pair.has_other_inputs) = std::tie(call->module, call->number, call->has_other_inputs);
     const bool differs = pair.a && pair.b ? judge(diff, pair)
                          : call           ? scope != Scope::cut_short && judge_lone_in_call(diff, pair, *call)
                                 : !is_only_evaluated(pair.a ? *a_ : *b_, pair.a ? diff.a : diff.b, calls, *entry.key) &&

@@ -84,10 +84,10 @@ void Adapter::add_other(const std::shared_ptr<ModuleLayout>& layout) {
   others_[name] = {training_.kept().add(std::move(model), name, /*is_quiet=*/false), held};
 }
 
-void Adapter::forget_others_of_other_threads() {
+void Adapter::keep_others_of(std::thread::id thread) {
   std::erase_if(others_, [&](const auto& item) {
     const auto [id, model] = item.second;
-    if (model->layout->shown_by == std::this_thread::get_id()) return false;
+    if (model->layout->shown_by == thread) return false;
     training_.kept().forget(id, writer().current());
     return true;
   });

@@ -48,8 +48,8 @@ class Adapter : private record::Framework {
   void remove(record::ModelId model);
   /// For a model that is not trained. It has no effect on one that is known.
   void add_other(const std::shared_ptr<ModuleLayout>& layout);
-  /// Leaves out those that another thread has shown, and may change.
-  void forget_others_of_other_threads();
+  /// Leaves out those that any thread but this one has shown, and may change.
+  void keep_others_of(std::thread::id thread);
   void look_at_others();
   /// Frees the memory of each model that only we keep alive.
   void remove_dropped_models();

@@ -94,7 +94,9 @@ void track(Choose choose, Action action) noexcept {
     if (process->paused) return;
     ForwardFinder& finder = choose();
     auto& adapter = finder.adapter();
+    const bool had_begun = adapter.writer().begun();
     adapter.attempt([&] { action(finder); });
+    if (!had_begun && adapter.writer().begun()) process->streams.note_training();
     adapter.end_if_at_limit();
     if (!adapter.training().has_content() || std::exchange(process->exit_is_handled, true)) return;
     // Registered after HDF5's own exit handler, so that it runs before it.

@@ -36,10 +36,13 @@ at::Tensor weight_that_trains(const ModuleLayout& module) {
 
 thread_local ForwardFinder::Awaits ForwardFinder::awaits = Awaits::nothing;
 
-ForwardFinder::ForwardFinder(Catalog& catalog, record::Setup setup, TrainsAlone trains_alone)
+ForwardFinder::ForwardFinder(Catalog& catalog, record::Setup setup)
     : catalog_(&catalog),
-      adapter_(std::move(setup), [&catalog](const at::Tensor& it) { return catalog.root_of(it); }),
-      trains_alone_(std::move(trains_alone)) {}
+      adapter_(std::move(setup), [&catalog](const at::Tensor& it) { return catalog.root_of(it); }) {}
+
+void ForwardFinder::share_the_process() {
+  if (std::exchange(trains_alone_, false)) adapter_.attempt([&] { adapter_.keep_others_of(thread_); });
+}
 
 EvaluationFinder& ForwardFinder::evaluations() {
   return evaluations_.try_emplace(std::this_thread::get_id(), *catalog_, adapter_).first->second;
@@ -110,12 +113,10 @@ void ForwardFinder::take_output() {
 }
 
 void ForwardFinder::look_for_others() {
-  const bool is_alone = trains_alone_(*this);
-  if (!is_alone) adapter_.forget_others_of_other_threads();
   adapter_.look_at_others();
   if (std::exchange(known_modules_, catalog_->modules_shown()) == catalog_->modules_shown()) return;
   for (const auto& root : catalog_->roots()) {
-    if (!is_alone && root->shown_by != std::this_thread::get_id()) continue;
+    if (!trains_alone_ && root->shown_by != thread_) continue;
     root->refresh();
     adapter_.add_other(root);
   }
@@ -283,8 +284,7 @@ void ForwardFinder::finish(bool ok) {
     for (auto& [thread, evaluation] : evaluations_) evaluation.close();
     take_output();
     adapter_.training().notice_update();
-    // The thread that exits may be another, to which all models are strangers.
-    if (adapter_.writer().begun() && trains_alone_(*this)) look_for_others();
+    if (adapter_.writer().begun()) look_for_others();
     adapter_.writer().open_or_stop();
   });
   adapter_.finish(ok);

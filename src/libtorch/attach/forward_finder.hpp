@@ -18,12 +18,11 @@ at::Tensor weight_that_trains(const ModuleLayout& module);
 /// that meets tensors with gradients on the way.
 class ForwardFinder {
  public:
-  using TrainsAlone = std::function<bool(const ForwardFinder&)>;
-
-  ForwardFinder(Catalog& catalog, record::Setup setup, TrainsAlone trains_alone);
+  ForwardFinder(Catalog& catalog, record::Setup setup);
 
   libtorch::Adapter& adapter() { return adapter_; }
-  [[nodiscard]] const libtorch::Adapter& adapter() const { return adapter_; }
+  /// Another thread trains too, so from now on only the models that this one has shown are its own.
+  void share_the_process();
 
   /// Returns whether `after_operator` must follow.
   bool on_operator(const libtorch::Operator& call);
@@ -61,7 +60,8 @@ class ForwardFinder {
 
   Catalog* catalog_;
   libtorch::Adapter adapter_;
-  TrainsAlone trains_alone_;
+  std::thread::id thread_ = std::this_thread::get_id();
+  bool trains_alone_ = true;
   std::map<std::thread::id, EvaluationFinder> evaluations_;
   std::map<std::uint64_t, record::OptimizerId> optimizers_;  // by their numbers in the catalog
   unsigned known_revision_ = 0;

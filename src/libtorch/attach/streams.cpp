@@ -25,7 +25,7 @@ ForwardFinder& Streams::add(std::string role) {
   setup.method = "attached";
   setup.wrapper = wrapper_;
   setup.sees_whole_run = true;
-  return all_.emplace_back(*catalog_, std::move(setup), [this](const ForwardFinder& it) { return trains_alone(it); });
+  return all_.emplace_back(*catalog_, std::move(setup));
 }
 
 ForwardFinder* Streams::own_if_any() const {
@@ -35,8 +35,9 @@ ForwardFinder* Streams::own_if_any() const {
 
 bool Streams::is_in_doubt() const { return all_.size() != 1 || !own_if_any(); }
 
-bool Streams::trains_alone(const ForwardFinder& finder) const {
-  return std::ranges::none_of(all_, [&](const ForwardFinder& it) { return &it != &finder && !it.adapter().models().empty(); });
+void Streams::note_training() {
+  const auto has_begun = [](ForwardFinder& it) { return it.adapter().writer().begun(); };
+  if (std::ranges::count_if(all_, has_begun) > 1) std::ranges::for_each(all_, &ForwardFinder::share_the_process);
 }
 
 ForwardFinder& Streams::own(std::span<const at::Tensor> weights) {

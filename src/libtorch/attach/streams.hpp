@@ -20,7 +20,8 @@ class Streams {
   /// Whether `own` needs the weights.
   [[nodiscard]] bool is_in_doubt() const;
   [[nodiscard]] ForwardFinder* own_if_any() const;
-  [[nodiscard]] bool trains_alone(const ForwardFinder& finder) const;
+  /// Call when a stream has begun to train.
+  void note_training();
 
   /// Those with no step leave no log where they are `is_trial`.
   void end(bool ok, bool is_trial = false);

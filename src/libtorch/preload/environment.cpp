@@ -25,6 +25,7 @@ std::array<const char*, 32> variables{};
 std::size_t variable_count = 0;
 const char* own_path = nullptr;
 bool python_is_attached = false;
+int (*python_is_initialized)() = nullptr;
 
 decltype(&execve) real_execve = nullptr;
 decltype(&execvpe) real_execvpe = nullptr;
@@ -84,7 +85,7 @@ int with_our_variables(char* const* environment, Start start) {
 void restore_python_path() {
   const char* boot = std::getenv("REPRO_RECORD_BOOT");
   const char* theirs = std::getenv("PYTHONPATH");
-  if (!boot || !dlsym(RTLD_DEFAULT, "Py_IsInitialized") || (theirs && std::strstr(theirs, boot))) return;
+  if (!boot || !python_is_initialized || (theirs && std::strstr(theirs, boot))) return;
   char* path = nullptr;
   if (asprintf(&path, "%s%s%s", boot, theirs && *theirs ? ":" : "", theirs ? theirs : "") < 0) return;
   setenv("PYTHONPATH", path, 1);
@@ -94,6 +95,7 @@ void restore_python_path() {
 
 [[gnu::constructor]] void remember_variables() {
   find_originals();
+  python_is_initialized = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "Py_IsInitialized"));
   Dl_info library{};
   if (!std::getenv("REPRO_RECORD_FOLDER") || dladdr(&own_path, &library) == 0) return;
   own_path = library.dli_fname;
@@ -116,10 +118,7 @@ void restore_python_path() {
 
 void note_python_is_attached() { python_is_attached = true; }
 
-bool runs_python() {
-  static const auto is_initialized = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "Py_IsInitialized"));
-  return is_initialized && is_initialized() != 0;
-}
+bool runs_python() { return python_is_attached || (python_is_initialized && python_is_initialized() != 0); }
 
 }  // namespace repro::attach
 

@@ -32,6 +32,7 @@ class _Process:
         self.has_ended_one = False
         self.forked_from: Recording | None = None
         self.of_threads: list[Recording] = []
+        self.threads_begun = 0
         self.background: Recording | None = None  # for the threads that only evaluate or save
 
 
@@ -62,7 +63,10 @@ def has_steps() -> bool:
 
 
 def trains_alone(recording: Recording) -> bool:
-    return not any(it.training.has_models for it in recordings() if it.writer is not recording.writer)
+    """Whether no other thread has trained in a stream of its own."""
+    if not recording.is_of_a_thread:
+        return _process.claimed or _process.threads_begun == 0
+    return _process.threads_begun == 1 and not (_process.recording is not None and _process.recording.writer.begun)
 
 
 def _own() -> Recording | None:
@@ -114,7 +118,9 @@ def go_to(thing: object, *, may_begin_job: bool = False) -> None:
         finish(own, ok=True)
         if not _is_main_thread():
             _thread.recording = Recording()
+            _thread.recording.is_of_a_thread = True
             _process.of_threads.append(_thread.recording)
+            _process.threads_begun += 1
             if _process.recording is not None and _process.recording.adapter is not None:
                 _process.recording.adapter.hand_down(_thread.recording, thing)
         if own is not None and (new := current()) is not None:
@@ -261,7 +267,7 @@ def _in_forked_child() -> None:
     _process.lock = threading.RLock()
     _process.has_ended_one = False
     _process.forked_from = _thread.recording or _process.recording or _process.forked_from
-    _process.of_threads, _process.background, _thread.recording = [], None, None
+    _process.of_threads, _process.threads_begun, _process.background, _thread.recording = [], 0, None, None
     _process.recording, _process.claimed = None, False
 
 

@@ -41,6 +41,7 @@ class Recording:
         self.adapter: Adapter | None = None
         self.generators: dict[str, generators.Reader] = {}
         self.follows_task = False
+        self.is_of_a_thread = False
         self.took_job = False  # from a queue, since the last update
         self.first_module = 0  # in the census: those before it are of this worker's earlier jobs
         self.last_module = 0  # at the last update

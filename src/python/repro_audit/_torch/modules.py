@@ -29,7 +29,9 @@ class Submodule(NamedTuple):
 
 
 def _is_wrapped(parent: nn.Module, name: str) -> bool:
-    return name in _WRAPPED or (name == "module" and is_a(parent, _PARALLEL))
+    if name != "module":
+        return name in _WRAPPED
+    return is_a(parent, _PARALLEL) or any(kind.__name__ == "DeepSpeedEngine" for kind in type(parent).__mro__)
 
 
 def unwrapped(module: nn.Module) -> nn.Module:

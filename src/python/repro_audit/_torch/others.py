@@ -43,10 +43,11 @@ def _tensors_in(container: Any) -> dict[str, torch.Tensor]:
 
 class OtherModels:
     def __init__(self, recording: Recording, models: Models) -> None:
-        self._recording = weakref.proxy(recording)
+        self._recording = recording
         self._training = recording.training
         self._models = models
         self._by_name: dict[str, Model] = {}
+        self._thread = threading.get_ident()
         self._made_elsewhere: set[str] = set()  # by another thread
         self._names: weakref.WeakValueDictionary[str, nn.Module] = weakref.WeakValueDictionary()
         self._name_of: dict[int, str] = {}
@@ -119,7 +120,7 @@ class OtherModels:
         name = self._known_name(root)
         # One that has no name may be garbage, which never changes, and which another run may have collected by now.
         name = self._add(model, name or type(root).__name__, is_quiet=name is None and not is_called)
-        if census.thread_of(root) not in (None, threading.get_ident()):
+        if census.thread_of(root) not in (None, self._thread):
             self._made_elsewhere.add(name)
 
     def _adopt_averages(self) -> None:
@@ -142,25 +143,23 @@ class OtherModels:
         self._follow_changes()
         self._name_trained_models()
         is_alone = process.trains_alone(self._recording)
-        for name in () if is_alone else self._made_elsewhere & self._by_name.keys():
-            self._training.forget_other(self._by_name.pop(name).id)
         if self._counted != census.count or is_last:
             modules = census.modules() if self._counted is None or is_last else census.since(self._counted)
             self._counted = census.count
             parts = {id(child) for module in modules for _, child in module._modules.items()}
-            floor, own = self._recording.first_module, threading.get_ident()
+            floor = self._recording.first_module
             roots = [
                 unwrapped(module)
                 for module in modules
                 if id(module) not in parts and census.is_made_since(module, floor)
-                if is_alone or census.thread_of(module) == own
+                if is_alone or census.thread_of(module) == self._thread
             ]
             roots = [root for root in roots if self._is_new(root) and not _is_trained_elsewhere(root, self._recording)]
             self._find_names(roots)
             for root in roots:
                 self.adopt(root)
         # Some averages begin as a copy of the first update's result.
-        if self._recording.writer.steps < 2 and is_alone and not is_last and not self._recording.first_module:
+        if self._recording.writer.steps < 2 and is_alone and not is_last and not self._recording.is_of_a_thread:
             self._adopt_averages()
 
     # Models change and go.
@@ -172,6 +171,8 @@ class OtherModels:
         model.parts, model.tables = [], []
 
     def _retire_the_dead(self) -> None:
+        for name in () if process.trains_alone(self._recording) else self._made_elsewhere & self._by_name.keys():
+            self._training.forget_other(self._by_name.pop(name).id)
         for name, model in list(self._by_name.items()):
             if not model.is_bare and model.root() is None:
                 self._retire(name)
@@ -214,4 +215,4 @@ class OtherModels:
 
 
 def _is_trained_elsewhere(root: nn.Module, own: Recording) -> bool:
-    return any(it.writer is not own.writer and it.adapter and it.adapter.holds(root) for it in process.recordings())
+    return any(it is not own and it.adapter and it.adapter.holds(root) for it in process.recordings())
