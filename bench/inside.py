@@ -20,10 +20,11 @@ spent: collections.Counter[str] = collections.Counter()
 def measure(part: str, owner: object, name: str) -> None:
     original = getattr(owner, name)
 
-    def timed(*arguments: object, **keywords: object) -> None:
+    def timed(*arguments: object, **keywords: object) -> object:
         start = time.perf_counter_ns()
-        original(*arguments, **keywords)
+        result = original(*arguments, **keywords)
         spent[part] += time.perf_counter_ns() - start
+        return result
 
     setattr(owner, name, timed)
 

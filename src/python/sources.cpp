@@ -121,7 +121,8 @@ class PythonOptimizer final : public record::OptimizerSource {
 
   void list_parameters(std::vector<Handle>& parameters) override {
     const auto tables = seen_.attr("tables")();
-    state_ = held_->hold(nb::object(tables.attr("state").attr("get")));
+    state_ = held_->hold(nb::object(tables.attr("state")));
+    next_state_ = 0;
     is_flattened_ = !seen_.attr("flattened").is_none();
     for (const nb::handle group : tables.attr("param_groups")) {
       for (const nb::handle parameter : nb::object(group["params"])) parameters.push_back(held_->hold(parameter));
@@ -137,8 +138,7 @@ class PythonOptimizer final : public record::OptimizerSource {
   }
 
   void read_state(Handle parameter, record::StateSink& sink) override {
-    // Indexing would insert an entry.
-    const auto own = object_of(state_)(object_of(parameter));
+    const auto own = state_of(object_of(parameter));
     if (own.is_none()) return;
     for_each_item(own, [&](nb::handle key, nb::handle value) {
       if (is_tensor(value) && nb::isinstance<nb::str>(key)) {
@@ -157,9 +157,24 @@ class PythonOptimizer final : public record::OptimizerSource {
   }
 
  private:
+  /// A tensor's hash is Python code. Mostly the state is in the order of the parameters, and needs no looking up.
+  nb::object state_of(nb::handle parameter) {
+    const auto state = object_of(state_);
+    PyObject* key = nullptr;
+    PyObject* value = nullptr;
+    if (auto next = next_state_; PyDict_Check(state.ptr()) && PyDict_Next(state.ptr(), &next, &key, &value) != 0 && key == parameter.ptr()) {
+      next_state_ = next;
+      return nb::borrow(value);
+    }
+    // Indexing would insert an entry.
+    static const auto get = interned("get");
+    return state.attr(get)(parameter);
+  }
+
   nb::object seen_;
   nb::object get_;
-  Handle state_ = nullptr;  // the `get` of its state
+  Handle state_ = nullptr;
+  Py_ssize_t next_state_ = 0;
   bool is_flattened_ = false;
   Held* held_;
 };

@@ -17,7 +17,11 @@ class Held {
     Event(const Event&) = delete;
     Event& operator=(const Event&) = delete;
     ~Event() {
-      if (--held_->depth_ == 0) const auto released = std::exchange(held_->objects_, {});
+      if (--held_->depth_ > 0) return;
+      // Releasing one may run code that begins another event. The list's memory is kept for the next.
+      auto released = std::exchange(held_->objects_, {});
+      released.clear();
+      if (held_->objects_.empty()) held_->objects_ = std::move(released);
     }
 
    private:

@@ -19,8 +19,7 @@ struct Torch {
     dlpack::Kind kind;
   };
 
-  Torch(nb::tuple its_plain_types, nb::object its_describe)
-      : plain_types(std::move(its_plain_types)), describe(std::move(its_describe)) {
+  explicit Torch(nb::object its_describe) : describe(std::move(its_describe)) {
     using enum dlpack::Kind;
     for (const auto& [name, kind] : {std::pair{"float32", real},
                                      {"bfloat16", brain},
@@ -34,21 +33,16 @@ struct Torch {
     }
   }
 
-  [[nodiscard]] bool has_plain_type(nb::handle it) const {
-    for (const nb::handle type : plain_types) {
-      if (it.type().is(type)) return true;
-    }
-    return false;
-  }
+  [[nodiscard]] bool has_plain_type(nb::handle it) const { return it.type().is(tensor) || it.type().is(parameter); }
 
   [[nodiscard]] bool is_strided(nb::handle it) const {
     return it.attr(layout).is(strided) && it.attr(is_nested).is(Py_False);
   }
 
-  nb::tuple plain_types;
   nb::object describe;
   nb::module_ module = nb::module_::import_("torch");
   nb::object tensor = module.attr("Tensor");
+  nb::object parameter = module.attr("nn").attr("Parameter");
   nb::object strided = module.attr("strided");
   dlpack::Look look = dlpack::look_of(tensor);
   std::vector<DType> dtypes;
@@ -134,9 +128,7 @@ record::Tensor tensor_of(const nb::tuple& parts) {
           nb::cast<Sizes>(parts[2]), nb::cast<std::string>(parts[3]), nb::cast<std::uint64_t>(parts[4]), feed};
 }
 
-void use_torch(nb::tuple plain_types, nb::object describe) {
-  torch = new Torch(std::move(plain_types), std::move(describe));
-}
+void use_torch(nb::object describe) { torch = new Torch(std::move(describe)); }
 
 void find_values_under(const char* attribute) { values_attribute = interned(attribute); }
 
@@ -146,17 +138,19 @@ nb::object values_of(nb::handle parameter) {
 }
 
 bool is_tensor(nb::handle value) {
-  return PyType_IsSubtype(Py_TYPE(value.ptr()), reinterpret_cast<PyTypeObject*>(torch->tensor.ptr())) != 0;
+  return torch->has_plain_type(value) || PyType_IsSubtype(Py_TYPE(value.ptr()), reinterpret_cast<PyTypeObject*>(torch->tensor.ptr())) != 0;
 }
 
 bool is_lazy(nb::handle tensor) {
   return torch->module.attr("nn").attr("parameter").attr("is_lazy")(tensor).is(Py_True);
 }
 
-std::optional<record::Contiguous> contiguous(nb::handle tensor) try {
+std::optional<record::Contiguous> contiguous(nb::handle tensor, bool may_be_negated) try {
   if (!torch || !torch->has_plain_type(tensor)) return std::nullopt;
   const auto values = torch->look ? through_dlpack(tensor) : through_attributes(tensor);
-  return values && has_memory(tensor, values->data) && tensor.attr(torch->is_neg)().is(Py_False) ? values : std::nullopt;
+  if (!values || !has_memory(tensor, values->data)) return std::nullopt;
+  // Asking costs more than all the rest.
+  return may_be_negated && tensor.attr(torch->is_neg)().is(Py_True) ? std::nullopt : values;
 } catch (const nb::python_error& error) {
   if (!error.matches(PyExc_Exception)) throw;
   return std::nullopt;

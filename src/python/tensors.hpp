@@ -19,7 +19,7 @@ const void* address_of(nb::handle number);
 record::Tensor tensor_of(const nb::tuple& parts);
 
 /// Comes before all that follows. `describe` is asked for every tensor that is not `contiguous`.
-void use_torch(nb::tuple plain_types, nb::object describe);
+void use_torch(nb::object describe);
 
 /// From now on, a parameter that has this attribute stands for the tensor in it.
 void find_values_under(const char* attribute);
@@ -29,7 +29,7 @@ bool is_tensor(nb::handle value);
 bool is_lazy(nb::handle tensor);
 /// Nearly every tensor is real and in host memory too. The result is valid until the next call, or the tensor's next
 /// change.
-std::optional<record::Contiguous> contiguous(nb::handle tensor);
+std::optional<record::Contiguous> contiguous(nb::handle tensor, bool may_be_negated = true);
 std::span<const std::byte> memory_of(nb::handle tensor);
 /// Throws an Error, with the reason, where it cannot be read.
 record::Tensor describe(nb::handle tensor);

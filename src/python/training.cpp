@@ -29,6 +29,9 @@ class PythonTraining final : private record::Framework {
 
  private:
   std::optional<record::Contiguous> contiguous(Handle tensor) override { return python::contiguous(values(tensor)); }
+  std::optional<record::Contiguous> contiguous_again(Handle tensor) override {
+    return python::contiguous(values(tensor), /*may_be_negated=*/false);
+  }
   std::span<const std::byte> memory(Handle tensor) override { return memory_of(values(tensor)); }
   record::Tensor describe(Handle tensor) override { return python::describe(values(tensor)); }
   bool requires_gradient(Handle tensor) override { return python::requires_gradient(object_of(tensor)); }

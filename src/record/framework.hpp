@@ -86,6 +86,8 @@ class Framework : public Source {
 
   /// Nearly every tensor is, and that is the quick way to read it.
   virtual std::optional<Contiguous> contiguous(Handle tensor) = 0;
+  /// Likewise, for a weight or state that was so at the last step too. That may spare some of the checks.
+  virtual std::optional<Contiguous> contiguous_again(Handle tensor) { return contiguous(tensor); }
   /// Where its values lie, in whatever order. Empty where that is not in this process's memory.
   virtual std::span<const std::byte> memory(Handle tensor) = 0;
   /// Throws an Error, with the reason, where it cannot be read.

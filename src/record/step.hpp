@@ -39,6 +39,7 @@ struct Slot {
 
   Channel channel;
   log::Marks marks = 0;
+  const void* last_contiguous = nullptr;  // the tensor, as its adapter knows it
   // These hold for as long as the tensor has the same dtype, shape and role, and goes into the same log.
   Role role = Role::compared;
   const digest::DType* dtype = nullptr;
@@ -46,6 +47,7 @@ struct Slot {
   std::uint64_t name_hash = 0;
   std::uint64_t members = 0;
   std::size_t size = 0;
+  std::uint64_t* weight_term = nullptr;  // in the history
   log::Writer::StoredKey key{};
   std::vector<std::int64_t> shape{};
   std::string name;
@@ -101,7 +103,7 @@ struct History {
   log::Writer writer;
   std::int64_t steps = 0;
   bool defers = false;  // once a device hashes, all entries wait for it, so that they keep their order
-  std::unordered_map<std::uint64_t, std::uint64_t> weights;  // each one's latest term, by the hash of its name
+  std::unordered_map<std::uint64_t, std::uint64_t> weights;  // each one's latest term, by the hash of its name; else 0
   std::uint64_t weights_sum = 0;
   std::unordered_map<std::uint64_t, std::uint64_t> buffers;  // each one's latest digest, likewise
   std::unordered_map<std::uint64_t, std::uint64_t> kept;     // likewise, for kept state
@@ -197,7 +199,7 @@ class Step {
   void describe(Slot& slot, const Contiguous& tensor, Role role);
   void add_sketch(Channel channel, Role role, std::uint64_t name_hash, std::uint64_t members,
                   const digest::Summary& summary);
-  bool note_weight(std::uint64_t name_hash, std::uint64_t digest);
+  bool note_weight(std::uint64_t& last_term, std::uint64_t name_hash, std::uint64_t digest);
 
   History* history_;
   log::Draft draft_;

@@ -48,9 +48,9 @@ std::uint64_t member_of(std::uint64_t sketch_key, std::string_view shape, std::u
 }  // namespace
 
 /// Returns whether the weight is new or has changed.
-bool Step::note_weight(std::uint64_t name_hash, std::uint64_t digest) {
+bool Step::note_weight(std::uint64_t& last_term, std::uint64_t name_hash, std::uint64_t digest) {
   const auto term = fold(name_hash, digest);
-  const auto previous = std::exchange(history_->weights[name_hash], term);
+  const auto previous = std::exchange(last_term, term);
   history_->weights_sum += term - previous;
   draft_.commit.weights = history_->weights_sum;
   return term != previous;
@@ -76,6 +76,7 @@ void Step::describe(Slot& slot, const Contiguous& tensor, Role role) {
   slot.log_id = history_->log_id;
   slot.size = tensor.size();
   slot.name_hash = hash_text(slot.name);
+  if (slot.channel == Channel::weight) slot.weight_term = &history_->weights[slot.name_hash];
   const auto shape = join_numbers(tensor.shape);
   slot.members = member_of(slot.name_hash, shape, 0);
   const bool is_value = slot.size == tensor.dtype->size && slot.size <= sizeof(std::uint64_t);
@@ -108,7 +109,7 @@ void Step::tensor(Slot& slot, const Contiguous& tensor, Role role) {
   digest::Hasher hasher(*tensor.dtype, tensor.shape, {digest::mix(slot.name_hash), false, has(Channel::gradient)});
   hasher.add({static_cast<const std::byte*>(tensor.data), slot.size});
   const auto summary = hasher.finish();
-  if (slot.channel == Channel::weight) note_weight(slot.name_hash, summary.digest);
+  if (slot.channel == Channel::weight) note_weight(*slot.weight_term, slot.name_hash, summary.digest);
   log::Writer::add(draft_, slot.key, summary.value.value_or(summary.digest));
   add_sketch(slot.channel, role, slot.name_hash, slot.members, summary);
   if (summary.sketch && summary.sketch->non_finite > 0)
@@ -156,7 +157,7 @@ bool Step::is_news(const Measured& tensor) {
   const auto digest = tensor.summary.digest;
   const bool is_apart = tensor.marks & log::mark::apart;
   if (tensor.channel == Channel::weight && !(tensor.marks & log::mark::other_model))
-    return note_weight(name, digest) || tensor.role != Role::frozen || (history_->options.full_detail && !is_apart);
+    return note_weight(history_->weights[name], name, digest) || tensor.role != Role::frozen || (history_->options.full_detail && !is_apart);
   if (!is_apart || (tensor.role != Role::frozen && tensor.role != Role::frozen_quiet)) return true;
   const auto [last, is_new] = history_->kept.try_emplace(fold(name, static_cast<std::uint64_t>(tensor.channel)), digest);
   return is_new ? tensor.role == Role::frozen : std::exchange(last->second, digest) != digest;

@@ -177,7 +177,7 @@ bool StreamWriter::rewind() {
   marked_.reset();
   current_ = Step(history_);
   kept_for_end_.clear();
-  history_.weights.clear();
+  for (auto& [name, term] : history_.weights) term = 0;
   history_.weights_sum = 0;
   history_.buffers.clear();
   history_.kept.clear();
@@ -194,7 +194,7 @@ bool StreamWriter::begin_update(std::int64_t count) {
 
 void StreamWriter::forget_weight(std::string_view name) {
   settle();
-  if (const auto term = history_.weights.extract(digest::hash_text(name))) history_.weights_sum -= term.mapped();
+  history_.weights_sum -= std::exchange(history_.weights[digest::hash_text(name)], 0);
 }
 
 void StreamWriter::commit(Update update) noexcept {

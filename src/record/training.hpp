@@ -151,7 +151,8 @@ class Training {
   void adopt_parameters(Optimizer& optimizer);
   void begin();
 
-  void record_tensor(Step& step, Slot& slot, Handle tensor, Role role);
+  /// Returns its memory, where it has read that in one piece.
+  std::span<const std::byte> record_tensor(Step& step, Slot& slot, Handle tensor, Role role);
   void record_mode(Model& model);
   void record_state(Step& step, std::span<Model* const> models, Moment moment);
   /// Nothing where it need not or must not be read now.

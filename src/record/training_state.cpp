@@ -5,14 +5,19 @@
 
 namespace repro::record {
 
-void Training::record_tensor(Step& step, Slot& slot, Handle tensor, Role role) {
-  if (!step.takes(slot.channel, slot.name)) return;
-  if (const auto values = framework_->contiguous(tensor)) {
+std::span<const std::byte> Training::record_tensor(Step& step, Slot& slot, Handle tensor, Role role) {
+  if (!step.takes(slot.channel, slot.name)) return {};
+  // A gradient is a new tensor at each step, though often at the same address.
+  const bool is_known = slot.last_contiguous == tensor && slot.channel != Channel::gradient;
+  const auto values = is_known ? framework_->contiguous_again(tensor) : framework_->contiguous(tensor);
+  slot.last_contiguous = values ? tensor : nullptr;
+  if (values) {
     step.tensor(slot, *values, role);
-    return;
+    return {static_cast<const std::byte*>(values->data), values->size()};
   }
   const Step::Marked marked(step, slot.marks);
   framework_->record(step, slot.channel, slot.name, tensor, role);
+  return {};
 }
 
 std::optional<Role> Training::role_of(NamedTensor& named, Moment moment) {
@@ -36,8 +41,8 @@ void Training::record_state(Step& step, std::span<Model* const> models, Moment m
         if (framework_->is_borrowed(named->tensor, moment == Moment::last)) {
           step.text(Channel::setting, std::string(log::borrowed_lead) + named->value.name, "", Role::lead);
         } else if (const auto role = role_of(*named, moment)) {
-          record_tensor(step, named->value, named->tensor, *role);
-          if (writer_->setup().sees_whole_run) named->probed = probe(framework_->memory(named->tensor));
+          const auto memory = record_tensor(step, named->value, named->tensor, *role);
+          if (writer_->setup().sees_whole_run) named->probed = probe(memory.empty() ? framework_->memory(named->tensor) : memory);
         }
       }
     }

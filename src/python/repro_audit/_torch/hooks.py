@@ -1,6 +1,7 @@
 """Finds forwards, losses and backward passes in a program that knows nothing of us."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,7 @@ from repro_audit._torch.adapter import Adapter
 from repro_audit._torch.dynamo import is_traced, not_compiled
 from repro_audit._torch.functions import note_autocast, thread
 from repro_audit._torch.modules import census, has_parameters
-from repro_audit._torch.tensors import PLAIN_TYPES, for_the_core
+from repro_audit._torch.tensors import for_the_core
 from repro_audit._torch.wrapping import follow, in_between, safely, tell, tell_about
 
 _is_autocast_on = torch._C._is_any_autocast_enabled
@@ -25,6 +26,7 @@ _is_autocast_on = torch._C._is_any_autocast_enabled
 
 def _wrap_module_call() -> None:
     original = nn.Module.__call__
+    asks_for_autocast = not hasattr(sys, "monitoring")
 
     # Not functools.wraps: the compiler would take this for the original, whose source it reads.
     @in_between
@@ -32,7 +34,7 @@ def _wrap_module_call() -> None:
         if is_traced():
             return original(self, *args, **kwargs)
         if thread.in_module:
-            if _is_autocast_on():
+            if asks_for_autocast and _is_autocast_on():
                 note_autocast()
             return original(self, *args, **kwargs)
         # DataParallel runs its replicas in threads of its own.
@@ -128,7 +130,7 @@ def _note_graft(adapter: Adapter, parent: nn.Module) -> None:
 
 @functools.cache
 def install() -> None:
-    _native.use_torch(PLAIN_TYPES, for_the_core)
+    _native.use_torch(for_the_core)
     Recording.new_adapter = Adapter
     process.follow_process()
     process.shield, process.is_traced = torch._C.DisableTorchFunction, is_traced
