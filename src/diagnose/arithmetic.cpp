@@ -20,7 +20,8 @@ std::string symptom(const Case& it) {
 
 /// Nothing where there is no such evidence, or the difference is too large.
 std::optional<Finding> if_rounding(const Case& it, Fit fit, Lines evidence, std::string fix) {
-  if (evidence.empty() || !it.may_be_rounding()) return std::nullopt;
+  // Another model's size is often not known, and the trained one has agreed.
+  if (evidence.empty() || !it.may_be_rounding() || (is_kept_state(it) && !it.is_rounding())) return std::nullopt;
   evidence.insert(evidence.begin(), symptom(it));
   return Finding{it.is_rounding() ? fit : std::min(fit, Fit::possible), std::move(evidence), std::move(fix)};
 }

@@ -49,6 +49,7 @@ bool Case::is_rounding() const {
 }
 
 std::string Case::when() const {
+  if (sides.last() == 0 && channel != Channel::op) return "with no step taken";
   if (at.moment == Difference::Moment::end) return "after the last step";
   return at.step == 0 ? "before training" : fmt::format("at step {}", at.step);
 }

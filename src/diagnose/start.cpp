@@ -1,6 +1,7 @@
 // Runs that did not start alike.
 #include <ranges>
 
+#include "compare/source/values.hpp"
 #include "diagnose/rules.hpp"
 
 namespace repro::diagnose {
@@ -48,8 +49,25 @@ std::optional<Finding> unseeded_lead(const Case& it) {
                              lead->name == "numpy" ? "numpy.random" : "random")};
 }
 
+/// A program that never trains has its generators only in its end record.
+std::optional<Finding> other_final_seeds(const Case& it) {
+  const auto& [a, b, offset] = it.sides;
+  if (a.last_step() > 0 || b.last_step() > 0 || it.sides.last_record() == 0) return std::nullopt;
+  const compare::RecordDiff ends{a.record(1), b.record(1)};
+  for (const auto& ours : ends.a.entries) {
+    for (const auto& theirs : ours.key->is_own(Channel::rng) ? ends.b.entries : std::vector<log::Entry>()) {
+      if (!theirs.key->is_own(Channel::rng) || theirs.key->place != ours.key->place) continue;
+      const auto fresh = ours.key->dtype == log::twister_name ? log::twister_words : 0;
+      if (compare::detail(ends.a, ours, log::Kind::position) == fresh) continue;
+      if (auto finding = other_seeds(it, it.sides.place(ends, {ours, theirs}, 1, Difference::Moment::end))) return finding;
+    }
+  }
+  return std::nullopt;
+}
+
 std::optional<Finding> seed(const Case& it) {
   if (it.is_resumed()) return std::nullopt;
+  if (auto finding = it.channel == Channel::op || it.is_rounding() ? std::nullopt : other_final_seeds(it)) return finding;
   const auto& at = it.at;
   if (const auto idle = it.idle_generator()) {
     auto finding = other_seeds(it, *idle);

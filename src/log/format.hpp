@@ -84,7 +84,7 @@ namespace mark {
 /// Read apart from the step's own entries, and numbered apart: kept state, and what a call took or gave.
 inline constexpr Marks apart = 2;
 inline constexpr Marks plain = 4;         // a number or a text, and no tensor
-inline constexpr Marks transient = 8;     // a buffer or tensor attribute that a state_dict leaves out
+inline constexpr Marks transient = 8;     // a buffer or attribute that a state_dict leaves out, or a new copy of a model
 inline constexpr Marks other_model = 16;  // of a model that is not trained, such as an average or a teacher
 inline constexpr Marks target = 32;       // seen at a loss function
 }  // namespace mark

@@ -38,6 +38,8 @@ bool is_plain_part(const std::string& part) {
 
 }  // namespace
 
+bool is_attribute(const Key& key) { return key.channel == Channel::buffer && key.is(mark::apart) && key.is(mark::transient); }
+
 bool is_seen_output(const Key& key) {
   return key.channel == Channel::output && (key.name == "output" || key.name.starts_with("output."));
 }
@@ -62,6 +64,8 @@ Redacted::Redacted(const Key& given) : key(given) {
   if (key.channel == Channel::batch || (is_of_a_call && !is_seen_output(key) && key.name != "loss")) {
     hide_data();
     hide_name();
+  } else if (is_attribute(key)) {
+    hide_data();
   } else if (is_seen_output(key) || is_operand) {
     // Floats are results, like the loss. A whole number may be an id that was passed through.
     if (key.kind == Kind::value && !is_floating(key)) hide_data();

@@ -51,6 +51,8 @@ bool holds_secret(const Key& key);
 /// Whether all of it was.
 bool is_secret(const Key& key, std::uint64_t value);
 
+/// A tensor that a module merely holds, and which may be data.
+bool is_attribute(const Key& key);
 /// What a module returned, as opposed to an output that the program has named.
 bool is_seen_output(const Key& key);
 /// A text that the program chose, and not one in our own words or the name of a class.

@@ -138,6 +138,7 @@ void bind_whole_run(nb::class_<PythonTraining>& training) {
              return self.machine.kept().add(model_source(model, self.held), name, is_quiet);
            }))
       .def("other_gone", event(+[](Self self, ModelId id) { self.machine.kept().gone(id, self.machine.writer().current()); }))
+      .def("clear_others", [](Self self) { self.machine.kept().clear_others(); })
       .def("forget_other", [](Self self, ModelId id) { self.machine.kept().forget(id, self.machine.writer().current()); })
       .def("forward_of", event(+[](Self self, Name module, std::uint64_t first_node, bool looks_like_training) {
              self.machine.forward({{module, first_node, looks_like_training}});
@@ -146,8 +147,8 @@ void bind_whole_run(nb::class_<PythonTraining>& training) {
         self.machine.unseen_forward(function, first_node);
       })
       .def("continue_forward", [](Self self) { self.machine.calls().continue_forward(self.machine.writer().current()); })
-      .def("forward_result", event(+[](Self self, Name name, nb::handle tensor, bool looks_like_training) {
-             self.machine.forward_result(name, tensor.ptr(), looks_like_training);
+      .def("forward_result", event(+[](Self self, Name name, nb::handle tensor) {
+             self.machine.forward_result(name, tensor.ptr());
            }))
       .def("open_call", event(+[](Self self, log::CallKind kind, Name module) { self.machine.open_call(kind, module); }))
       .def("notice_update", event(&Training::notice_update))

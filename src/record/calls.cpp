@@ -43,7 +43,7 @@ void Calls::result(Measured tensor) {
 }
 
 bool Calls::is_in_doubt() const {
-  return open_.size() > 1 || (open_.size() == 1 && !(has_open_forward() && open_.back().looks_like_training));
+  return open_.size() > 1 || (open_.size() == 1 && !last_looks_like_training());
 }
 
 void Calls::reach(std::span<const std::uint64_t> nodes) {

@@ -23,6 +23,7 @@ class Calls {
   /// An output or a loss of the last forward.
   void result(Measured tensor);
   [[nodiscard]] bool has_open_forward() const { return !open_.empty() && open_.back().number == last_forward_; }
+  [[nodiscard]] bool last_looks_like_training() const { return has_open_forward() && open_.back().looks_like_training; }
 
   /// Whether it takes the graph to tell which forwards a backward pass reaches.
   [[nodiscard]] bool is_in_doubt() const;

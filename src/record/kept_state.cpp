@@ -12,6 +12,7 @@ class KeptState::Reader final : public ExtraSink {
 
   void read(Other& model) {
     const Step::Marked marked(*step_, log::mark::apart | log::mark::other_model);
+    const Step::Marked briefly(*step_, std::exchange(model.is_snapshot, false) ? log::mark::transient : 0);
     const auto& members = model.source->members;
     if (model.source->look() || model.is_tied.size() != members.size()) {
       std::unordered_set<Handle> seen;
@@ -81,7 +82,7 @@ class KeptState::Reader final : public ExtraSink {
 ModelId KeptState::add(std::unique_ptr<ModelSource> source, std::string_view name, bool is_quiet) {
   const auto prefix = std::string(name) + "/";
   finals_.erase(prefix);
-  others_.emplace(next_id_, Other{prefix, std::move(source), is_quiet ? Role::frozen_quiet : Role::frozen});
+  others_.emplace(next_id_, Other{prefix, std::move(source), is_quiet ? Role::frozen_quiet : Role::frozen, has_recorded_});
   return next_id_++;
 }
 
@@ -100,6 +101,7 @@ void KeptState::forget(ModelId model, Step& step) {
 
 void KeptState::record(Step& step, bool is_last) {
   for (auto& [id, other] : others_) Reader(*this, step, other.prefix, other.role, is_last).read(other);
+  has_recorded_ = true;
   if (!is_last) return;
   for (const auto& [prefix, tensors] : std::exchange(finals_, {})) {
     for (const auto& tensor : tensors) step.add(tensor);
@@ -116,10 +118,10 @@ void KeptState::keep_final_extras(Step& step, const Model& model) {
   reader.read_extras(model);
 }
 
-void KeptState::clear() {
+void KeptState::clear_others() {
   others_.clear();
+  std::erase_if(finals_, [](const auto& item) { return !item.second.empty() && item.second.front().marks & log::mark::other_model; });
   glances_.clear();
-  finals_.clear();
 }
 
 }  // namespace repro::record

@@ -23,13 +23,15 @@ class KeptState {
   /// For a model whose weights and buffers are recorded elsewhere.
   void record_extras(Step& step, const Model& model, bool is_last);
   void keep_final_extras(Step& step, const Model& model);
-  void clear();
+  /// With no trace. Call before any has been recorded.
+  void clear_others();
 
  private:
   struct Other {
     std::string prefix;
     std::unique_ptr<ModelSource> source;
     Role role;
+    bool is_snapshot;  // it has come in mid-run and not been read yet, so it may be a copy for one evaluation
     std::vector<bool> is_tied{};  // to an earlier member
   };
 
@@ -46,6 +48,7 @@ class KeptState {
   const Models* models_;
   std::map<ModelId, Other> others_;
   ModelId next_id_ = 0;
+  bool has_recorded_ = false;
   std::unordered_map<std::string, Glance> glances_;      // by name
   std::map<std::string, std::vector<Measured>> finals_;  // by prefix
 };

@@ -39,7 +39,7 @@ log::Key Step::make_key(Channel channel, Kind kind, std::string_view name, Role 
 
 void Step::add(const log::Key& key, std::uint64_t value) {
   if (!key.lead && !history_->selection.takes(key.channel, key.name)) return;
-  if (log::is_bulky(key.channel)) {
+  if (log::is_bulky(key.channel) && !log::is_attribute(key)) {
     store(key, value);
     return;
   }

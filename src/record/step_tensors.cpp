@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "digest/mix.hpp"
+#include "log/redaction.hpp"
 #include "record/step.hpp"
 
 namespace repro::record {
@@ -145,7 +146,7 @@ Measured Step::describe(Channel channel, std::string_view name, const Tensor& te
   Measured result{channel,      role, std::string(name), std::string(tensor.dtype.name), join_numbers(tensor.shape),
                   tensor.layout};
   result.marks = marks;
-  result.sketch_shows_data = is_data && !history_->options.full_detail &&
+  result.sketch_shows_data = (is_data || log::is_attribute(make_key(channel, Kind::digest, name, role))) && !history_->options.full_detail &&
                              std::reduce(tensor.shape.begin(), tensor.shape.end(), std::int64_t{1}, std::multiplies()) <
                                  fewest_sketched_inputs;
   result.members = member_of(sketch_key, result.shape, tensor.structure);

@@ -225,9 +225,9 @@ void Training::unseen_forward(std::string_view function, std::uint64_t first_nod
   calls_.unseen_forward(writer_->current(), function, first_node);
 }
 
-void Training::forward_result(std::string_view name, Handle tensor, bool looks_like_training) {
+void Training::forward_result(std::string_view name, Handle tensor) {
   if (!calls_.has_open_forward()) return;
-  if (looks_like_training && writer_->steps() > 0) {
+  if (calls_.last_looks_like_training() && writer_->steps() > 0) {
     if (const auto size = framework_->memory(tensor).size(); size == 0 || size > largest_cheap_result) return;
   }
   auto& step = writer_->current();
@@ -369,7 +369,7 @@ void Training::end() {
   writer_->settle();
   has_ended_ = true;
   optimizers_.clear();
-  kept_.clear();
+  kept_.clear_others();
   for (const auto* model : all_models()) models_.remove(model->id);
 }
 

@@ -110,7 +110,7 @@ class Training {
   void unseen_forward(std::string_view function, std::uint64_t first_node);
   /// An output or a loss of the last forward. Nearly all train, so it is hashed only where that costs little, or where
   /// it looks like an evaluation's.
-  void forward_result(std::string_view name, Handle tensor, bool looks_like_training);
+  void forward_result(std::string_view name, Handle tensor);
   Calls& calls() { return calls_; }
 
   /// Whether anything has happened that is worth a log.

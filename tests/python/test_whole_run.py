@@ -1,15 +1,18 @@
 """All that a run keeps, evaluates and saves, and what changes none of that. Each program runs twice, with two knobs."""
 
 import copy
+import gc
 import io
 import time
 import types
+import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from support import entries, ids, outcome, steps
+from support import entries, ids, outcome, shown, steps
 from tiny import start, train
 from torch import nn
 from torch.distributed import checkpoint
@@ -191,6 +194,8 @@ def functional_gradient(model, knob):
         (lambda model, knob: Labeller(model, knob)(X), False, "output.values", "Labeller"),
         (lambda model, knob: functional.huber_loss(model(X), X[:, :1], delta=knob / 9), False, "output", "huber_loss"),
         (lambda model, knob: functional.huber_loss(model(X), X[:, :1], delta=knob / 9), True, "loss", "model"),
+        (lambda model, knob: (model(X) - knob).square().mean().item(), False, "value", "model"),
+        (lambda model, knob: float((model(X) - knob).square().mean()), True, "loss", "model"),
         (lambda model, knob: nn.MSELoss()(model(X), X[:, :1] * knob), False, "input.1", "MSELoss"),
         (lambda model, knob: torch.jit.freeze(torch.jit.trace(model, X))(X * knob), False, "input.0", None),
         (lambda model, knob: torch.compile(lambda x: model(x) * knob, backend="eager")(X), False, "output", None),
@@ -251,6 +256,90 @@ def test_what_a_timer_evaluates_and_saves_is_left_out(gradients):
     assert report.identical and "one-sided" in ids(report.left_out), report
 
 
+def test_what_a_timers_evaluation_leaves_behind_is_no_difference():
+    def program(period):
+        model, optimizer = start()
+        model[0].register_forward_hook(lambda layer, _, output: setattr(layer, "last", output.detach()))
+        for step in range(1, 9):
+            train(model, optimizer, 1)
+            if step % period == 0:
+                snapshot = copy.deepcopy(model)
+                with torch.no_grad():
+                    snapshot(X), model(X)
+
+    assert compared(program, 2, 3).identical
+
+
+def test_a_best_copy_of_another_step_is_a_difference():
+    def program(best_step):
+        model, optimizer = start()
+        for step in range(1, 6):
+            train(model, optimizer, 1)
+            if step == best_step:
+                best = copy.deepcopy(model)
+        return best
+
+    assert compared(program, 2, 3).first.name == "best/0.weight"
+
+
+def test_a_teacher_is_blamed_before_its_outputs():
+    def program(knob):
+        model, optimizer = start()
+        teacher = copy.deepcopy(model)
+        teacher[1].bias.data += knob
+        with torch.no_grad():
+            wanted = teacher(X)
+        functional.mse_loss(model(X), wanted).backward()
+        optimizer.step()
+
+    assert place(program) == "1 weight teacher/1.bias"
+
+
+def test_a_tolerance_covers_averages_evaluations_and_saves():
+    def program(knob):
+        model, _ = start()
+        optimizer, average = torch.optim.SGD(model.parameters(), 0.01), copy.deepcopy(model)
+        for _ in range(3):
+            model(X * knob[0]).square().mean().backward()
+            optimizer.step()
+            blend(average.parameters(), model, knob[1])
+            with torch.no_grad():
+                torch.save(average(X.repeat(4, 1)), "a.pt")
+
+    for knob, verdict in (((1 + 1e-6, 0.5), "close"), ((1 + 1e-6, 0.25), "diverged")):
+        compared(program, (1, 0.5), knob)
+        assert repro_audit.diff("a.h5", "b.h5", tolerance=1e-4).verdict == verdict
+
+
+def test_no_input_attribute_or_saved_value_is_stored():
+    def program(_):
+        model, optimizer = start()
+        model.patient = torch.tensor(7654321)
+        model.forward = lambda x, *about: nn.Sequential.forward(model, x)
+        train(model, optimizer, 1)
+        with torch.no_grad():
+            model(X, torch.tensor(7654321.0), 7654321, "Jane Doe")
+        torch.save({"id": torch.tensor(7654321), "age": 7654321, "name": "Jane Doe", "jane@example.org": X}, "a.pt")
+
+    compared(program, 0, 0)
+    said = str([shown("a.h5", "--step", step) for step in (1, 2)])
+    assert "patient" in said and "7654321" not in said and "jane" not in said.lower()
+    assert b"ane" not in Path("a.h5").read_bytes()
+
+
+def test_another_model_is_not_kept_alive():
+    with Recorder("a.h5"):
+        model, optimizer = start()
+        plain, cyclic = copy.deepcopy(model), copy.deepcopy(model)
+        cyclic.owners = [cyclic]
+        train(model, optimizer, 1)
+        weights = weakref.ref(plain[0].weight), weakref.ref(cyclic[0].weight)
+        del plain, cyclic
+        assert weights[0]() is None
+        gc.collect()
+        assert weights[1]() is None
+
+
 class Decoder(nn.Linear):
     def forward(self, token, cache):
         token = super().forward(token)
@@ -268,6 +357,26 @@ def test_a_cache_is_not_hashed_again_at_each_token():
     assert place(program) == "0 output input.0"
     assert "8th evaluation of `model`" in repro_audit.diff("a.h5", "b.h5").first.description
     assert len(entries("a.h5", 0, "output")) == 2 * 10 + 2 * 6
+
+
+def test_an_unseeded_sample_of_a_program_that_never_trains_has_its_cause():
+    def program(_):
+        model, _ = start()
+        torch.seed()
+        with torch.no_grad():
+            model(torch.randn(4))
+
+    assert compared(program, 0, 0).causes[0].id == "seed"
+
+
+def test_a_change_after_the_last_call_of_a_program_that_never_trains_counts():
+    def program(knob):
+        model, _ = start()
+        with torch.no_grad():
+            model(X)
+            model[0].bias += knob
+
+    assert place(program) == "0 weight model/0.bias"
 
 
 def test_in_a_program_that_never_trains_one_more_call_is_a_difference_unless_it_repeats_one():

@@ -115,7 +115,7 @@ class Walk {
       result_.pair.steps_compared += step > 0 && !is_end && compared > 0 ? 1 : 0;
       result_.pair.end_compared = is_end;
     }
-    const bool differs = diff && std::ranges::any_of(diff->mismatches, is_result) && !follows_from_first_batch(*diff, step);
+    const bool differs = diff && std::ranges::any_of(diff->mismatches, is_result) && !follows_from_first_step(*diff, step);
     const bool thinned = (row_a.flags | row_b.flags) & log::is_thinned;
     if (differs) {
       result_.results_differ = true;
@@ -128,13 +128,17 @@ class Walk {
     if (!thinned) clear_restore(step);
   }
 
-  /// A target network is evaluated on the first batch before step 0 is over.
-  bool follows_from_first_batch(const RecordDiff& diff, std::int64_t step) {
-    const auto is_explained = [](const Mismatch& it) { return !is_result(it) || it.has_other_inputs; };
-    return step == 0 && sides_.last() > 0 && std::ranges::all_of(diff.mismatches, is_explained) &&
-           std::ranges::any_of(comparer_.step(1).mismatches, [](const Mismatch& it) {
-             return it.call == 0 && is_result(it) && it.either().key->channel == Channel::batch;
-           });
+  /// A teacher or a target network is evaluated on the first batch before step 0 is over. Step 1 holds both.
+  bool follows_from_first_step(const RecordDiff& diff, std::int64_t step) {
+    const auto all = [&](auto holds) {
+      return std::ranges::all_of(diff.mismatches, [&](const Mismatch& it) { return !is_result(it) || holds(it); });
+    };
+    if (step > 0 || sides_.last() == 0 || !all([](const Mismatch& it) { return it.call > 0 && !is_saved(*it.either().key); })) return false;
+    const bool has_other_inputs = all([](const Mismatch& it) { return it.has_other_inputs; });
+    return std::ranges::any_of(comparer_.step(1).mismatches, [&](const Mismatch& it) {
+      const auto& key = *it.either().key;
+      return is_result(it) && (has_other_inputs ? key.channel == Channel::batch : key.is(log::mark::other_model) && key.frozen);
+    });
   }
 
   void note_doubts(const RecordDiff& diff, std::int64_t step) {
@@ -145,6 +149,8 @@ class Walk {
         context_->omissions.idle_places.insert(key->place);
         note_idle(context_->omissions, mismatch.either());
       } else if (mismatch.bearing() == Bearing::transient) {
+        // What first differs with an evaluation that only one run made is that one's leavings.
+        if (diff.has_lone_evaluation && !transients_.contains(key->place)) left_by_evaluations_.insert(key->place);
         transients_.try_emplace(key->place, doubt);
       } else if (!is_result(mismatch)) {
         conditions_.try_emplace(key->place, doubt);
@@ -158,6 +164,7 @@ class Walk {
     std::optional<Doubt> earliest;
     const auto consider = [&](const Doubt& doubt) { earliest = earliest && earliest->step <= doubt.step ? earliest : doubt; };
     for (const auto& [place, doubt] : transients_) {
+      if (left_by_evaluations_.contains(place)) continue;
       const auto in_a = a_->latest(*doubt.key, step);
       const auto in_b = b_->latest(*doubt.key, step - offset_);
       if (in_a && in_b && in_a->value != in_b->value && in_a->key->shape == in_b->key->shape) consider(doubt);
@@ -287,6 +294,7 @@ class Walk {
   bool restore_was_used_ = false;   // by a step that has its state recorded, and agrees
   std::map<std::uint64_t, Doubt> conditions_;  // the first for each place
   std::map<std::uint64_t, Doubt> transients_;
+  std::set<std::uint64_t> left_by_evaluations_;
   StreamDiff result_;
 };
 

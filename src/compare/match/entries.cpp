@@ -281,6 +281,8 @@ void RecordComparer::compare_by_slots(RecordDiff& diff, std::int64_t step, Scope
                                             : CallOrder::forwards);
   // All that came before a resume is left out anyway.
   if (scope != Scope::after_resume) {
+    const auto is_lone = [](const Call& it) { return it.kind == log::CallKind::evaluation && !it.partner; };
+    diff.has_lone_evaluation = std::ranges::any_of(calls_a.all, is_lone) || std::ranges::any_of(calls_b.all, is_lone);
     leave_out_lone_calls(calls_a, /*is_a=*/true);
     leave_out_lone_calls(calls_b, /*is_a=*/false);
   }

@@ -37,6 +37,7 @@ struct RecordDiff {
   log::Record b;
   std::vector<Mismatch> mismatches{};  // in execution order
   std::array<std::int64_t, log::compared_channels> equal{};
+  bool has_lone_evaluation = false;
 
   [[nodiscard]] std::int64_t compared() const;
   [[nodiscard]] std::uint32_t channels() const;

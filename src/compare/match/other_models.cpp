@@ -23,8 +23,8 @@ std::vector<OtherModel> other_models_of(const Timeline& stream, std::int64_t fro
   std::unordered_set<std::uint64_t> places;
   const auto first = std::min(stream.next_full_step(from + 1), stream.last_record());
   for (const auto& key : stream.last().keys()) {
-    if (!key.is(log::mark::other_model) || !key.frozen || key.lead || key.is(log::mark::transient)) continue;
-    if (!places.insert(key.place).second) continue;
+    if (!key.is(log::mark::other_model) || !key.frozen || key.lead) continue;
+    if ((key.is(log::mark::transient) && key.channel == log::Channel::buffer) || !places.insert(key.place).second) continue;
     const auto name = log::other_model_of(key);
     auto model = std::ranges::find(models, name, &OtherModel::name);
     if (model == models.end()) model = models.insert(model, {name});

@@ -111,7 +111,7 @@ void Adapter::remove_dropped_models() {
 
 void Adapter::let_go() noexcept try {
   others_.clear();
-  training_.kept().clear();
+  training_.kept().clear_others();
   training_.expect_update();
   while (!models_.empty()) remove(models_.begin()->first);
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nothing is recorded any more

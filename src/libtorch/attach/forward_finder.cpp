@@ -109,7 +109,7 @@ void ForwardFinder::leave_forward() {
 
 void ForwardFinder::take_output() {
   if (const auto output = std::exchange(output_, {}); output.defined())
-    adapter_.training().forward_result("output", libtorch::handle_of(output), looks_like_training_);
+    adapter_.training().forward_result("output", libtorch::handle_of(output));
 }
 
 void ForwardFinder::look_for_others() {
@@ -202,7 +202,7 @@ void ForwardFinder::after_operator(std::span<const c10::IValue> outputs) {
   if (awaits == Awaits::layer) output_ = output.variable_data();
   if (awaits != Awaits::loss) return;
   take_output();
-  adapter_.training().forward_result("loss", libtorch::handle_of(output), looks_like_training_);
+  adapter_.training().forward_result("loss", libtorch::handle_of(output));
 }
 
 void ForwardFinder::before_method(const std::shared_ptr<ModuleLayout>& script, std::span<const c10::IValue> arguments) {
@@ -230,7 +230,7 @@ void ForwardFinder::after_method(const c10::IValue& result) {
     return;
   }
   for_each_named_tensor("output", result, [&](const std::string& name, const at::Tensor& tensor) {
-    adapter_.training().forward_result(name, libtorch::handle_of(tensor), looks_like_training_);
+    adapter_.training().forward_result(name, libtorch::handle_of(tensor));
   });
 }
 

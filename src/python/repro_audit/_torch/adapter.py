@@ -161,6 +161,7 @@ class Adapter:
     def on_call(self, module: nn.Module, arguments: tuple[object, ...], keywords: Mapping[str, object]) -> None:
         """A call with gradients on, of a module with weights that no other has called."""
         self.notice_update()
+        self.evaluations.training_goes_on()
         self.runtime.compiled |= "_orig_mod" in module._modules or module._compiled_call_impl is not None
         module = unwrapped(module)
         leaves = values.batch_leaves(arguments, keywords)
@@ -212,17 +213,17 @@ class Adapter:
             for tensor in itertools.islice(parameters_in(module), 1):
                 self.runtime.note_device(tensor)
             # If the program never trains, this is what it has in the place of a trained model.
-            if not self.writer.begun and not self.has_optimizer:
+            if not self.writer.begun:
                 self._others.adopt(module, is_called=True)
         return evaluation
 
-    def on_return(self, module: nn.Module, evaluation: Evaluation | None, output: object) -> None:
+    def on_return(self, evaluation: Evaluation | None, output: object) -> None:
         if evaluation is not None:
             self.evaluations.end(evaluation, output)
             return
         leaves = [("output", output)] if is_tensor(output) else values.seen_leaves("output", output)
         for name, tensor in itertools.islice((leaf for leaf in leaves if is_tensor(leaf[1])), _MOST_RESULTS):
-            self.training.forward_result(name, tensor, bool(module.training))
+            self.training.forward_result(name, tensor)
 
     def on_compiled_forward(self, function: str, results: list[torch.Tensor]) -> None:
         """A compiled function has returned these with gradients on. The forward within it was not seen."""
@@ -231,12 +232,12 @@ class Adapter:
         if nodes:
             self.training.unseen_forward(function, min(nodes))
             for tensor in results[:_MOST_RESULTS]:
-                self.training.forward_result("output", tensor, self.has_optimizer)
+                self.training.forward_result("output", tensor)
 
     def on_loss(self, value: Any) -> None:
         """What a loss function, or a module with no parameters, has returned with gradients on."""
         if is_tensor(value) and value.requires_grad and not value.is_nested and value.numel() == 1:
-            self.training.forward_result("loss", value, not self.training.needs_graph)
+            self.training.forward_result("loss", value)
 
     def on_autocast(self) -> None:
         """Within a forward, where Accelerate turns it on."""
@@ -274,6 +275,7 @@ class Adapter:
     def on_backward(self, roots: Sequence[Any], leaves_gradients: bool) -> None:
         self.notice_update()
         self._enter_backward()
+        self.evaluations.training_goes_on()
         self._backwards += 1
         Adapter.in_backward = weakref.ref(self)
         step = self.writer.current()
@@ -366,7 +368,7 @@ class Adapter:
         self.training.notice_update()
         self.training.models_changed()
         # What a worker has made since it took its next job belongs to that.
-        if not self.recording.took_job and self.writer.begun:
+        if not self.recording.took_job and (self.writer.begun or self.training.last_call and not self.recording.is_background):
             self._others.look(is_last=True)
         self.training.end()
         self._fitted = None

@@ -1,5 +1,6 @@
 """Records what a model or a loss function is given and returns, where that trains nothing."""
 
+import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ from repro_audit._torch.modules import submodules
 
 # More tensors than this in one call are a cache, or what an encoder has made for a decoder.
 _MOST_FRESH_INPUTS = 8
+# More numbers than this are the elements of an output, read one by one.
+_MOST_NUMBERS = 8
 
 Leaves = list[tuple[str, Any]]
 
@@ -55,9 +58,25 @@ class Evaluations:
         self._recording = recording
         self._given: dict[int, weakref.ref[torch.Tensor]] = {}  # to the last evaluation in this step
         self._returned: dict[int, weakref.ref[torch.Tensor]] = {}
+        self._last: dict[int, tuple[Evaluation, int]] = {}  # by thread, with how many numbers have followed it
 
     def next_step(self) -> None:
-        self._given, self._returned = {}, {}
+        self._given, self._returned, self._last = {}, {}, {}
+
+    def training_goes_on(self) -> None:
+        self._last = {}
+
+    def number(self, value: torch.Tensor) -> None:
+        """The function that evaluated a model takes this out of a tensor, as it does a loss that it has written itself."""
+        evaluation, count = self._last.get(threading.get_ident(), (None, 0))
+        # One that is changed in place adds up more than this evaluation.
+        if evaluation is None or count >= _MOST_NUMBERS or (not value.is_inference() and value._version > 0):
+            return
+        self._last[threading.get_ident()] = evaluation, count + 1
+        step = self._recording.writer.current()
+        step.call(CallKind.evaluation, evaluation.number, evaluation.module)
+        with values.marked(step, _native.APART):
+            step.tensor(Channel.output, "value", value)
 
     def scores(self, module: nn.Module, arguments: Sequence[object]) -> bool:
         """Whether a module with no weights computes a loss, or something else from an evaluation's output."""
@@ -101,6 +120,7 @@ class Evaluations:
             if plain:
                 step.hash(Channel.output, "output.values", "\n".join(plain).encode(errors="backslashreplace"))
         self._returned = _weakly(leaves)
+        self._last[threading.get_ident()] = evaluation, 0
 
     def whole(self, function: str, arguments: Sequence[object], keywords: Mapping[str, object], output: object) -> None:
         self.end(self.begin(function, arguments, keywords), output)

@@ -54,7 +54,9 @@ def _wrap_module_call() -> None:
         finally:
             thread.in_module = thread.awaits_autocast = False
         if is_forward or evaluation is not None:
-            tell(Adapter.on_return, self, evaluation, output)
+            tell(Adapter.on_return, evaluation, output)
+            if evaluation is not None or not self.training:
+                safely(functions.watch_numbers, sys._getframe(1))
         elif torch.is_grad_enabled():
             tell(Adapter.on_loss, output)
         return output

@@ -54,6 +54,7 @@ class OtherModels:
         self._named_models: set[int] = set()
         self._counted: int | None = None  # the census at the last look; None where the next goes through all
         self._searches = 0
+        self._has_looked = False
         self._on_death = functools.partial(_native.call_undisturbed, unseen, self._note_death)
         collector.register(self)
 
@@ -140,6 +141,11 @@ class OtherModels:
 
     def look(self, *, is_last: bool = False) -> None:
         """Call as an update begins, and at the end."""
+        # Those that were called before the training began have stood in for it.
+        if not is_last and not self._has_looked:
+            self._training.clear_others()
+            self.clear()
+        self._has_looked = True
         self._follow_changes()
         self._name_trained_models()
         is_alone = process.trains_alone(self._recording)
@@ -212,6 +218,7 @@ class OtherModels:
         for model in self._by_name.values():
             model.parts, model.tables = [], []
         self._by_name.clear()
+        self._made_elsewhere.clear()
 
 
 def _is_trained_elsewhere(root: nn.Module, own: Recording) -> bool:
