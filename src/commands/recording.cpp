@@ -33,9 +33,9 @@ void save(const log::LaunchFolder& folder, const log::Launch& launch) {
 std::string summarize(const log::Run& run) {
   std::int64_t steps = 0;
   for (const auto& stream : run.streams) steps = std::max(steps, stream.segments.back()->last_step());
-  return fmt::format("recorded {}{} to {}", steps == 0 && log::holds_calls(run) ? "model calls, and no step," : counted(steps, "step"),
-                     run.streams.size() > 1 ? fmt::format(" in {} streams", run.streams.size()) : "",
-                     run.path.string());
+  return fmt::format(
+      "recorded {}{} to {}", steps == 0 && log::holds_calls(run) ? "model calls, and no step," : counted(steps, "step"),
+      run.streams.size() > 1 ? fmt::format(" in {} streams", run.streams.size()) : "", run.path.string());
 }
 
 /// The earlier log would pass for this run's, so a command that has succeeded must not seem to have been recorded.

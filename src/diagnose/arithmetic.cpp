@@ -88,17 +88,17 @@ std::optional<Finding> kernel_choice(const Case& it) {
                                          compare_closely)
                            : "give both optimizers the same `foreach` and `fused`");
   }
-  auto chosen = it.differences({"compiled", "onednn", "deterministic", "cudnn_benchmark", "cudnn_deterministic", "attention", "blas",
-                                "$CUBLAS_WORKSPACE_CONFIG", "$NCCL_ALGO", "$NCCL_PROTO"});
+  auto chosen = it.differences({"compiled", "onednn", "deterministic", "cudnn_benchmark", "cudnn_deterministic",
+                                "attention", "blas", "$CUBLAS_WORKSPACE_CONFIG", "$NCCL_ALGO", "$NCCL_PROTO"});
   const auto fit = chosen.empty() || in_update || it.at.step == 0 ? Fit::possible : Fit::likely;
   if (it.in_a("cudnn_benchmark") == "on" && it.in_b("cudnn_benchmark") == "on")
     chosen.emplace_back("cudnn_benchmark is on, so each run takes the convolutions that happen to be fastest");
-  return if_rounding(
-      it, fit, std::move(chosen),
-      it.in_language("set these alike in both runs (`torch.compile`, `torch.backends.mkldnn.enabled`, "
-                     "`torch.use_deterministic_algorithms`, `sdpa_kernel` and `enable_flash_sdp`), with `torch.backends.cudnn.benchmark = False`",
-                     "set these alike in both runs, on `at::globalContext()`: `setUserEnabledMkldnn`, "
-                     "`setDeterministicAlgorithms`, and `setBenchmarkCuDNN(false)`"));
+  return if_rounding(it, fit, std::move(chosen),
+                     it.in_language("set these alike in both runs (`torch.compile`, `torch.backends.mkldnn.enabled`, "
+                                    "`torch.use_deterministic_algorithms`, `sdpa_kernel` and `enable_flash_sdp`), with "
+                                    "`torch.backends.cudnn.benchmark = False`",
+                                    "set these alike in both runs, on `at::globalContext()`: `setUserEnabledMkldnn`, "
+                                    "`setDeterministicAlgorithms`, and `setBenchmarkCuDNN(false)`"));
 }
 
 std::optional<std::string> other_strides(const log::Record& a, const log::Record& b) {

@@ -116,16 +116,20 @@ std::optional<Finding> optimizer_not_restored(const Case& it) {
 }
 
 std::optional<Finding> side_model_not_restored(const Case& it) {
-  if (!is_first_after_resume(it) || !is_kept_state(it) || it.at.name.find('/') == std::string::npos || it.at.module.empty())
+  if (!is_first_after_resume(it) || !is_kept_state(it) || it.at.name.find('/') == std::string::npos ||
+      it.at.module.empty())
     return std::nullopt;
   const auto& model = it.at.module;
-  return Finding{Fit::decisive,
-                 {fmt::format("{} starts with other values in `{}`, which no optimizer trains", it.resumed(), model),
-                  "the weights of the trained model were restored"},
-                 it.in_language(fmt::format("save the `state_dict()` of `{}` in the checkpoint too, and load it on resuming, in "
-                                            "place of making it anew from the trained model", model),
-                                fmt::format("call `torch::save` on the `{}` with each checkpoint, and `torch::load` on resuming, "
-                                            "after any copy from the trained model", model))};
+  return Finding{
+      Fit::decisive,
+      {fmt::format("{} starts with other values in `{}`, which no optimizer trains", it.resumed(), model),
+       "the weights of the trained model were restored"},
+      it.in_language(fmt::format("save the `state_dict()` of `{}` in the checkpoint too, and load it on resuming, in "
+                                 "place of making it anew from the trained model",
+                                 model),
+                     fmt::format("call `torch::save` on the `{}` with each checkpoint, and `torch::load` on resuming, "
+                                 "after any copy from the trained model",
+                                 model))};
 }
 
 std::optional<std::uint64_t> setting_at(const compare::Timeline& stream, std::int64_t step, const log::StoredKey& key) {

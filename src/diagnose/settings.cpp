@@ -81,8 +81,9 @@ std::optional<Finding> precision(const Case& it) {
     }
   }
   if (!it.may_be_rounding()) return std::nullopt;
-  const auto flags = it.differences({"matmul_precision", "cudnn_tf32", "onednn_precision", "reduced_reductions", "flush_denormal", "$NVIDIA_TF32_OVERRIDE",
-                                     "$TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "$ONEDNN_DEFAULT_FPMATH_MODE"});
+  const auto flags =
+      it.differences({"matmul_precision", "cudnn_tf32", "onednn_precision", "reduced_reductions", "flush_denormal",
+                      "$NVIDIA_TF32_OVERRIDE", "$TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "$ONEDNN_DEFAULT_FPMATH_MODE"});
   const bool by_default = it.differs("device") && it.rounding && it.rounding->precision == "TF32";
   if (flags.empty() && !by_default) return std::nullopt;
   // Fewer bits move a result by more than the last one.

@@ -59,7 +59,8 @@ std::optional<Finding> other_final_seeds(const Case& it) {
       if (!theirs.key->is_own(Channel::rng) || theirs.key->place != ours.key->place) continue;
       const auto fresh = ours.key->dtype == log::twister_name ? log::twister_words : 0;
       if (compare::detail(ends.a, ours, log::Kind::position) == fresh) continue;
-      if (auto finding = other_seeds(it, it.sides.place(ends, {ours, theirs}, 1, Difference::Moment::end))) return finding;
+      if (auto finding = other_seeds(it, it.sides.place(ends, {ours, theirs}, 1, Difference::Moment::end)))
+        return finding;
     }
   }
   return std::nullopt;
@@ -67,7 +68,8 @@ std::optional<Finding> other_final_seeds(const Case& it) {
 
 std::optional<Finding> seed(const Case& it) {
   if (it.is_resumed()) return std::nullopt;
-  if (auto finding = it.channel == Channel::op || it.is_rounding() ? std::nullopt : other_final_seeds(it)) return finding;
+  if (auto finding = it.channel == Channel::op || it.is_rounding() ? std::nullopt : other_final_seeds(it))
+    return finding;
   const auto& at = it.at;
   if (const auto idle = it.idle_generator()) {
     auto finding = other_seeds(it, *idle);

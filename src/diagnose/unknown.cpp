@@ -15,9 +15,14 @@ std::string where_to_look(const Case& it) {
   if (it.at.call > 0 && it.at.name.starts_with("saved"))
     return fmt::format("look at how the program computes what it gives to `{}`", it.at.module);
   if (it.at.call > 0)
-    return fmt::format("look at {} `{}`", it.at.name.starts_with("input") ? "the data that the program gives to" : "the code and the attributes of", it.at.module);
+    return fmt::format(
+        "look at {} `{}`",
+        it.at.name.starts_with("input") ? "the data that the program gives to" : "the code and the attributes of",
+        it.at.module);
   if (is_kept_state(it))
-    return fmt::format("look at the code that changes `{}` between updates, such as an average's rate or a target's period", it.at.name);
+    return fmt::format(
+        "look at the code that changes `{}` between updates, such as an average's rate or a target's period",
+        it.at.name);
   if (it.at.moment == Difference::Moment::end && log::is_state(it.channel))
     return fmt::format("look at what the program does to `{}` after its last update", it.at.name);
   if (it.channel == Channel::weight || it.channel == Channel::optimizer)
@@ -52,7 +57,8 @@ Finding what_was_ruled_out(const Case& it) {
            "the state at step 0", "what was recorded of it is equal");
   const bool sees_targets = it.sides.a.sees(log::sees_targets) && it.sides.b.sees(log::sees_targets);
   rule_out(was_equal(it, Channel::batch) && !first_in(it.records, Channel::batch) && it.at.call == 0,
-           sees_targets ? "the data" : "the inputs", sees_targets ? "the batches agree" : "they agree, but the loss's targets were not seen");
+           sees_targets ? "the data" : "the inputs",
+           sees_targets ? "the batches agree" : "they agree, but the loss's targets were not seen");
   rule_out(was_equal(it, Channel::setting) && !first_in(it.records, Channel::setting), "a hyperparameter or mode",
            "the recorded ones agree");
   rule_out(log::is_result(it.channel) && it.rounding && !it.may_be_rounding(), "threads, kernels or devices",

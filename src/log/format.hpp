@@ -83,8 +83,8 @@ using Marks = std::uint8_t;
 namespace mark {
 /// Read apart from the step's own entries, and numbered apart: kept state, and what a call took or gave.
 inline constexpr Marks apart = 2;
-inline constexpr Marks plain = 4;         // a number or a text, and no tensor
-inline constexpr Marks transient = 8;     // a buffer or attribute that a state_dict leaves out, or a new copy of a model
+inline constexpr Marks plain = 4;      // a number or a text, and no tensor
+inline constexpr Marks transient = 8;  // a buffer or attribute that a state_dict leaves out, or a new copy of a model
 inline constexpr Marks other_model = 16;  // of a model that is not trained, such as an average or a teacher
 inline constexpr Marks target = 32;       // seen at a loss function
 }  // namespace mark
@@ -139,8 +139,9 @@ inline constexpr std::string_view borrowed_lead = "borrowed.";
 inline constexpr std::string_view unread_lead = "unread.";    // an object that only the program's code could read
 inline constexpr std::string_view dropped_lead = "dropped.";  // a tensor that its model no longer has
 inline constexpr std::string_view moved_lead = "moved.";      // a buffer that has changed since the last update
-inline constexpr std::string_view called_lead = "called.";    // and a model's prefix; its text is the program's name for it
-inline constexpr std::string_view shared_lead = "shared.";    // and a model's prefix: another thread may change it
+inline constexpr std::string_view called_lead =
+    "called.";  // and a model's prefix; its text is the program's name for it
+inline constexpr std::string_view shared_lead = "shared.";  // and a model's prefix: another thread may change it
 inline constexpr std::string_view partial_model_lead = "partial_model";
 
 /// The entries that follow one of these leads belong to the call whose number is its value. Its text names the module.
@@ -181,8 +182,8 @@ inline constexpr std::uint16_t has_frozen = 4;       // frozen entries
 inline constexpr std::uint16_t is_thinned = 8;       // --every left its gradients and state out
 inline constexpr std::uint16_t has_non_finite = 16;  // in a result, and not in a batch or buffer, which may hold masks
 inline constexpr std::uint16_t has_operators = 32;
-inline constexpr std::uint16_t is_traced = 128;  // a tracer watched this step, whether or not it saw operators
-inline constexpr std::uint16_t is_cut = 64;      // an end that --steps brought about
+inline constexpr std::uint16_t is_traced = 128;   // a tracer watched this step, whether or not it saw operators
+inline constexpr std::uint16_t is_cut = 64;       // an end that --steps brought about
 inline constexpr std::uint16_t is_by_hand = 256;  // a step that no optimizer announced, and so format 1 lacks
 
 /// Closes a record. The rows of the other tables up to the `_end` fields belong to it and its predecessors.

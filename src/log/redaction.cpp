@@ -38,7 +38,9 @@ bool is_plain_part(const std::string& part) {
 
 }  // namespace
 
-bool is_attribute(const Key& key) { return key.channel == Channel::buffer && key.is(mark::apart) && key.is(mark::transient); }
+bool is_attribute(const Key& key) {
+  return key.channel == Channel::buffer && key.is(mark::apart) && key.is(mark::transient);
+}
 
 bool is_seen_output(const Key& key) {
   return key.channel == Channel::output && (key.name == "output" || key.name.starts_with("output."));

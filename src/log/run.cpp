@@ -195,7 +195,8 @@ bool holds_steps(const Run& run) {
 
 bool holds_calls(const Run& run) {
   const auto has_any = [](const SegmentPtr& segment) {
-    constexpr auto of_a_call = 1U << static_cast<unsigned>(Channel::output) | 1U << static_cast<unsigned>(Channel::loss);
+    constexpr auto of_a_call =
+        1U << static_cast<unsigned>(Channel::output) | 1U << static_cast<unsigned>(Channel::loss);
     return segment->last_step() == 0 && segment->has_end_record() && segment->sees(sees_whole_run) &&
            ((segment->commit(0).channels | segment->commit(1).channels) & of_a_call) != 0;
   };

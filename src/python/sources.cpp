@@ -162,7 +162,8 @@ class PythonOptimizer final : public record::OptimizerSource {
     const auto state = object_of(state_);
     PyObject* key = nullptr;
     PyObject* value = nullptr;
-    if (auto next = next_state_; PyDict_Check(state.ptr()) && PyDict_Next(state.ptr(), &next, &key, &value) != 0 && key == parameter.ptr()) {
+    if (auto next = next_state_;
+        PyDict_Check(state.ptr()) && PyDict_Next(state.ptr(), &next, &key, &value) != 0 && key == parameter.ptr()) {
       next_state_ = next;
       return nb::borrow(value);
     }

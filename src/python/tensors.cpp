@@ -138,7 +138,8 @@ nb::object values_of(nb::handle parameter) {
 }
 
 bool is_tensor(nb::handle value) {
-  return torch->has_plain_type(value) || PyType_IsSubtype(Py_TYPE(value.ptr()), reinterpret_cast<PyTypeObject*>(torch->tensor.ptr())) != 0;
+  return torch->has_plain_type(value) ||
+         PyType_IsSubtype(Py_TYPE(value.ptr()), reinterpret_cast<PyTypeObject*>(torch->tensor.ptr())) != 0;
 }
 
 bool is_lazy(nb::handle tensor) {
@@ -160,13 +161,15 @@ std::span<const std::byte> memory_of(nb::handle tensor) {
   if (!torch->has_plain_type(tensor)) return {};
   if (!torch->look) {
     const auto values = contiguous(tensor);
-    return values ? std::span(static_cast<const std::byte*>(values->data), values->size()) : std::span<const std::byte>();
+    return values ? std::span(static_cast<const std::byte*>(values->data), values->size())
+                  : std::span<const std::byte>();
   }
   dlpack::View view{};
   if (torch->look(tensor.ptr(), &view) != 0) PyErr_Clear();
   if (view.device_type != dlpack::on_cpu || view.byte_offset != 0 || !has_memory(tensor, view.data)) return {};
   const auto dimensions = static_cast<std::size_t>(view.dimensions);
-  return record::extent_of(view.data, view.bits * view.lanes / 8U, {view.shape, dimensions}, {view.strides, dimensions});
+  return record::extent_of(view.data, view.bits * view.lanes / 8U, {view.shape, dimensions},
+                           {view.strides, dimensions});
 }
 
 record::Tensor describe(nb::handle tensor) {

@@ -74,8 +74,9 @@ void construct(PythonTraining* self, nb::handle recording, std::string role, std
   const bool takes_operators = role != "driver" && role != log::background_role;
   const bool sees_targets = nb::hasattr(nb::module_::import_("sys"), "monitoring");
   record::Options options{full_detail, every, log::patterns_in(include), log::patterns_in(exclude)};
-  new (self) PythonTraining(recording, {std::move(role), std::move(method), record::find_wrapper(), std::move(path),
-                                        overwrite, std::move(options), takes_operators, /*sees_whole_run=*/true, sees_targets});
+  new (self)
+      PythonTraining(recording, {std::move(role), std::move(method), record::find_wrapper(), std::move(path), overwrite,
+                                 std::move(options), takes_operators, /*sees_whole_run=*/true, sees_targets});
 }
 
 template <typename Result, typename... Arguments>
@@ -137,20 +138,22 @@ void bind_whole_run(nb::class_<PythonTraining>& training) {
       .def("add_other", event(+[](Self self, nb::handle model, Name name, bool is_quiet) {
              return self.machine.kept().add(model_source(model, self.held), name, is_quiet);
            }))
-      .def("other_gone", event(+[](Self self, ModelId id) { self.machine.kept().gone(id, self.machine.writer().current()); }))
+      .def("other_gone",
+           event(+[](Self self, ModelId id) { self.machine.kept().gone(id, self.machine.writer().current()); }))
       .def("clear_others", [](Self self) { self.machine.kept().clear_others(); })
-      .def("forget_other", [](Self self, ModelId id) { self.machine.kept().forget(id, self.machine.writer().current()); })
+      .def("forget_other",
+           [](Self self, ModelId id) { self.machine.kept().forget(id, self.machine.writer().current()); })
       .def("forward_of", event(+[](Self self, Name module, std::uint64_t first_node, bool looks_like_training) {
              self.machine.forward({{module, first_node, looks_like_training}});
            }))
-      .def("unseen_forward", [](Self self, Name function, std::uint64_t first_node) {
-        self.machine.unseen_forward(function, first_node);
-      })
-      .def("continue_forward", [](Self self) { self.machine.calls().continue_forward(self.machine.writer().current()); })
-      .def("forward_result", event(+[](Self self, Name name, nb::handle tensor) {
-             self.machine.forward_result(name, tensor.ptr());
-           }))
-      .def("open_call", event(+[](Self self, log::CallKind kind, Name module) { self.machine.open_call(kind, module); }))
+      .def("unseen_forward", [](Self self, Name function,
+                                std::uint64_t first_node) { self.machine.unseen_forward(function, first_node); })
+      .def("continue_forward",
+           [](Self self) { self.machine.calls().continue_forward(self.machine.writer().current()); })
+      .def("forward_result",
+           event(+[](Self self, Name name, nb::handle tensor) { self.machine.forward_result(name, tensor.ptr()); }))
+      .def("open_call",
+           event(+[](Self self, log::CallKind kind, Name module) { self.machine.open_call(kind, module); }))
       .def("notice_update", event(&Training::notice_update))
       .def("expect_update", event(&Training::expect_update))
       .def("take_graph", take_graph)

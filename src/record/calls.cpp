@@ -42,9 +42,7 @@ void Calls::result(Measured tensor) {
   if (has_open_forward()) open_.back().results.push_back(std::move(tensor));
 }
 
-bool Calls::is_in_doubt() const {
-  return open_.size() > 1 || (open_.size() == 1 && !last_looks_like_training());
-}
+bool Calls::is_in_doubt() const { return open_.size() > 1 || (open_.size() == 1 && !last_looks_like_training()); }
 
 void Calls::reach(std::span<const std::uint64_t> nodes) {
   std::vector sorted(nodes.begin(), nodes.end());

@@ -82,7 +82,8 @@ class KeptState::Reader final : public ExtraSink {
 ModelId KeptState::add(std::unique_ptr<ModelSource> source, std::string_view name, bool is_quiet) {
   const auto prefix = std::string(name) + "/";
   finals_.erase(prefix);
-  others_.emplace(next_id_, Other{prefix, std::move(source), is_quiet ? Role::frozen_quiet : Role::frozen, has_recorded_});
+  others_.emplace(next_id_,
+                  Other{prefix, std::move(source), is_quiet ? Role::frozen_quiet : Role::frozen, has_recorded_});
   return next_id_++;
 }
 
@@ -120,7 +121,9 @@ void KeptState::keep_final_extras(Step& step, const Model& model) {
 
 void KeptState::clear_others() {
   others_.clear();
-  std::erase_if(finals_, [](const auto& item) { return !item.second.empty() && item.second.front().marks & log::mark::other_model; });
+  std::erase_if(finals_, [](const auto& item) {
+    return !item.second.empty() && item.second.front().marks & log::mark::other_model;
+  });
   glances_.clear();
 }
 

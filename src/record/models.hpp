@@ -35,10 +35,10 @@ struct Model {
   ModelId id;
   std::string prefix;
   std::unique_ptr<ModelSource> source;
-  bool watched = false;     // recorded at every step
-  bool active = false;      // runs or is updated in the step under way; any other model is recorded only then
-  bool is_trained = false;  // an optimizer has held some of its tensors, or they have been updated by hand
-  bool mode_taken = false;  // in the forward under way
+  bool watched = false;           // recorded at every step
+  bool active = false;            // runs or is updated in the step under way; any other model is recorded only then
+  bool is_trained = false;        // an optimizer has held some of its tensors, or they have been updated by hand
+  bool mode_taken = false;        // in the forward under way
   std::uint64_t followed_in = 0;  // an event
   std::vector<std::shared_ptr<NamedTensor>> tensors{};  // one for each member
 };

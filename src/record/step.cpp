@@ -101,7 +101,8 @@ void Step::scalar(Channel channel, std::string_view name, const digest::DType& d
 
 void Step::real(Channel channel, std::string_view name, double value, Role role) {
   scalar(channel, name, digest::float64, std::bit_cast<std::uint64_t>(value), role);
-  if (!std::isfinite(value) && log::is_result(channel) && plain_marks(channel) == 0 && history_->selection.takes(channel, name))
+  if (!std::isfinite(value) && log::is_result(channel) && plain_marks(channel) == 0 &&
+      history_->selection.takes(channel, name))
     add(make_key(channel, Kind::non_finite, name, Role::lead), 1);
 }
 

@@ -190,7 +190,9 @@ class Step {
   [[nodiscard]] log::Marks plain_marks(Channel channel) const;
   /// Whether a weight, or kept state, has a value that is to be recorded.
   bool is_news(const Measured& tensor);
-  void note_given(Channel channel) { given_ |= marks & log::mark::apart && log::is_bulky(channel) ? 0 : 1U << static_cast<unsigned>(channel); }
+  void note_given(Channel channel) {
+    given_ |= marks & log::mark::apart && log::is_bulky(channel) ? 0 : 1U << static_cast<unsigned>(channel);
+  }
   Measured describe(Channel channel, std::string_view name, const Tensor& tensor, Role role, digest::Extras& extras);
   void wait(std::variant<Waiting, Measured> entry);
   void add(const log::Key& key, std::uint64_t value);

@@ -131,7 +131,8 @@ Measured Step::describe(Channel channel, std::string_view name, const Tensor& te
   // Signs are keyed by name and repeat, so that the sketches of a channel's tensors add up. Another run may call
   // another model otherwise, or make other calls.
   auto sketch_key = hash_text(marks & log::mark::other_model ? name.substr(name.find('/') + 1) : name);
-  const bool is_data = channel == Channel::batch || (is_apart && channel == Channel::output && !name.starts_with("output"));
+  const bool is_data =
+      channel == Channel::batch || (is_apart && channel == Channel::output && !name.starts_with("output"));
   if (!log::is_bulky(channel) && !(is_apart && is_data) && draft_.entries.size() < most_entries) {
     sketch_key += repeats_[fold(sketch_key, static_cast<std::uint64_t>(channel))]++;
   }
@@ -146,7 +147,8 @@ Measured Step::describe(Channel channel, std::string_view name, const Tensor& te
   Measured result{channel,      role, std::string(name), std::string(tensor.dtype.name), join_numbers(tensor.shape),
                   tensor.layout};
   result.marks = marks;
-  result.sketch_shows_data = (is_data || log::is_attribute(make_key(channel, Kind::digest, name, role))) && !history_->options.full_detail &&
+  result.sketch_shows_data = (is_data || log::is_attribute(make_key(channel, Kind::digest, name, role))) &&
+                             !history_->options.full_detail &&
                              std::reduce(tensor.shape.begin(), tensor.shape.end(), std::int64_t{1}, std::multiplies()) <
                                  fewest_sketched_inputs;
   result.members = member_of(sketch_key, result.shape, tensor.structure);
@@ -158,9 +160,11 @@ bool Step::is_news(const Measured& tensor) {
   const auto digest = tensor.summary.digest;
   const bool is_apart = tensor.marks & log::mark::apart;
   if (tensor.channel == Channel::weight && !(tensor.marks & log::mark::other_model))
-    return note_weight(history_->weights[name], name, digest) || tensor.role != Role::frozen || (history_->options.full_detail && !is_apart);
+    return note_weight(history_->weights[name], name, digest) || tensor.role != Role::frozen ||
+           (history_->options.full_detail && !is_apart);
   if (!is_apart || (tensor.role != Role::frozen && tensor.role != Role::frozen_quiet)) return true;
-  const auto [last, is_new] = history_->kept.try_emplace(fold(name, static_cast<std::uint64_t>(tensor.channel)), digest);
+  const auto [last, is_new] =
+      history_->kept.try_emplace(fold(name, static_cast<std::uint64_t>(tensor.channel)), digest);
   return is_new ? tensor.role == Role::frozen : std::exchange(last->second, digest) != digest;
 }
 

@@ -60,7 +60,8 @@ std::uint64_t probe(std::span<const std::byte> memory) {
   return digest::hash_bytes(sample);
 }
 
-std::span<const std::byte> extent_of(const void* data, std::size_t element, digest::Shape shape, digest::Shape strides) {
+std::span<const std::byte> extent_of(const void* data, std::size_t element, digest::Shape shape,
+                                     digest::Shape strides) {
   std::int64_t last = 0;
   for (std::size_t i = 0; i < shape.size(); ++i) {
     if (shape[i] == 0) return {};

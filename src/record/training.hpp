@@ -70,7 +70,8 @@ class Training {
   void model_runs(ModelId model);
   /// A backward pass, or anything else that needs a forward to have been. Creates the log.
   void backward();
-  /// Call before the program runs a model, computes gradients or saves. The last backward pass may have led to an update.
+  /// Call before the program runs a model, computes gradients or saves. The last backward pass may have led to an
+  /// update.
   void notice_update();
   /// An optimizer is about to step, so whatever has changed since the last backward pass was no update of its own.
   void expect_update();
@@ -141,7 +142,7 @@ class Training {
   struct Glance {
     std::shared_ptr<NamedTensor> named;  // null for one of `fitted_`
     Handle tensor;
-    std::uint64_t value = 0;
+    std::uint64_t hash = 0;
     bool is_hashed = false;
   };
 

@@ -76,11 +76,12 @@ void Training::watch_weights() {
       taken += watch(tensors[back - 1]) ? 1 : 0;
   }
   if (fitted_) fitted_->look();
-  for (std::size_t i = 0; fitted_ && i < fitted_->members.size(); ++i) glances_.push_back({{}, fitted_->members[i].tensor});
+  for (std::size_t i = 0; fitted_ && i < fitted_->members.size(); ++i)
+    glances_.push_back({{}, fitted_->members[i].tensor});
   for (auto& glance : glances_) {
     glance.is_hashed = &glance == &glances_.back() && expects_update_by_hand();
-    glance.value = glance_at(*framework_, writer_->current(), glance.tensor,
-                             glance.is_hashed ? Hashing::off_host : Hashing::never);
+    glance.hash = glance_at(*framework_, writer_->current(), glance.tensor,
+                            glance.is_hashed ? Hashing::off_host : Hashing::never);
   }
 }
 
@@ -117,10 +118,10 @@ bool Training::has_changed_weights() {
   if (fitted_) fitted_->look();
   std::size_t of_optimizers = 0;
   std::size_t changed = 0;
-  for (const auto& [named, tensor, value, is_hashed] : glances_) {
+  for (const auto& [named, tensor, hash, is_hashed] : glances_) {
     if (named && !(named->model && named->model->source->holds(named->member, tensor))) continue;
     const bool differs =
-        value != glance_at(*framework_, writer_->current(), tensor, is_hashed ? Hashing::off_host : Hashing::never);
+        hash != glance_at(*framework_, writer_->current(), tensor, is_hashed ? Hashing::off_host : Hashing::never);
     if (differs && (!named || !named->model->is_trained || last_was_by_hand_)) return true;
     ++of_optimizers;
     changed += differs ? 1 : 0;
@@ -134,7 +135,8 @@ void Training::expect_update() {
 }
 
 void Training::notice_update() {
-  const bool has_changed = !glances_.empty() && writer_->recording() && !writer_->is_at_limit() && has_changed_weights();
+  const bool has_changed =
+      !glances_.empty() && writer_->recording() && !writer_->is_at_limit() && has_changed_weights();
   const auto glances = std::exchange(glances_, {});
   const auto fitted = std::move(fitted_);
   if (!has_changed) return;

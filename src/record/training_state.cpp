@@ -42,7 +42,8 @@ void Training::record_state(Step& step, std::span<Model* const> models, Moment m
           step.text(Channel::setting, std::string(log::borrowed_lead) + named->value.name, "", Role::lead);
         } else if (const auto role = role_of(*named, moment)) {
           const auto memory = record_tensor(step, named->value, named->tensor, *role);
-          if (writer_->setup().sees_whole_run) named->probed = probe(memory.empty() ? framework_->memory(named->tensor) : memory);
+          if (writer_->setup().sees_whole_run)
+            named->probed = probe(memory.empty() ? framework_->memory(named->tensor) : memory);
         }
       }
     }

@@ -49,10 +49,11 @@ std::string diverged_headline(const Report& report, const Difference& first) {
   const auto& pair = pair_of(report, first);
   if (first.op && std::min(pair.steps_a, pair.steps_b) == 0) return " at the operator " + first.op->name;
   const bool has_steps = std::max(pair.steps_a, pair.steps_b) > 0;
-  auto text = !has_steps ? fmt::format(" in {}, with no step taken", first.call > 0 ? "a model call or save" : "the models")
+  auto text = !has_steps
+                  ? fmt::format(" in {}, with no step taken", first.call > 0 ? "a model call or save" : "the models")
               : first.moment == Moment::end ? fmt::format(" after the last step, {}", first.step)
-              : first.step == 0           ? std::string(" at step 0, before any training")
-                                          : fmt::format(" at step {}", first.step);
+              : first.step == 0             ? std::string(" at step 0, before any training")
+                                            : fmt::format(" at step {}", first.step);
   if (!first.label.empty()) text += fmt::format(" (\"{}\")", first.label);
   if (first.optimizer > 0 || (first.optimizer_step != 0 && first.optimizer_step != first.step)) {
     text += fmt::format(", update {} of optimizer {}", first.optimizer_step, first.optimizer);
@@ -137,11 +138,13 @@ std::string subject_of(const Difference& difference) {
   if (difference.call > 0) {
     const bool is_save = name.starts_with("saved");
     const auto what = !is_save ? name : name == "saved" ? "the tensor" : name.substr(name.find('.') + 1);
-    return fmt::format("{} in the {} {} `{}`", what, ordinal(difference.call), is_save ? "call of" : "evaluation of", difference.module);
+    return fmt::format("{} in the {} {} `{}`", what, ordinal(difference.call), is_save ? "call of" : "evaluation of",
+                       difference.module);
   }
   if (name.starts_with("loss") && difference.channel == "loss") return name;
   const bool says_more = !difference.module.empty() && !name.starts_with(difference.module + "/");
-  return fmt::format("{} {}{}", difference.channel, name, says_more ? fmt::format(" (of `{}`)", difference.module) : "");
+  return fmt::format("{} {}{}", difference.channel, name,
+                     says_more ? fmt::format(" (of `{}`)", difference.module) : "");
 }
 
 std::string shouted(Verdict verdict) {
@@ -207,7 +210,8 @@ std::string describe_size(const Difference& difference) {
   }
   if (!difference.channel_relative) return "";
   if (!difference.module.empty() && difference.name.starts_with(difference.module + "/"))
-    return fmt::format("the untrained {} together differ by {} (relative)", plural(difference.channel), estimate(*difference.channel_relative));
+    return fmt::format("the untrained {} together differ by {} (relative)", plural(difference.channel),
+                       estimate(*difference.channel_relative));
   return fmt::format("all {} together differ by {} (relative)", plural(difference.channel),
                      estimate(*difference.channel_relative));
 }
@@ -253,7 +257,8 @@ std::string describe_scope(const Report& report) {
   if (report.steps_compared == 0 && operators_of(report) > 0)
     return counted(operators_of(report), "operator") + ", and no step";
   if (report.steps_compared == 0 && !calls_of(report).empty())
-    return fmt::format("{} in {}: {}", counted(report.values_compared, "value"), calls_of(report), join(report.channels_compared));
+    return fmt::format("{} in {}: {}", counted(report.values_compared, "value"), calls_of(report),
+                       join(report.channels_compared));
   const bool ends = std::ranges::all_of(report.streams, &StreamPair::end_compared);
   return fmt::format("{} in {}{}{}: {}", counted(report.values_compared, "value"),
                      report.steps_compared == 0 ? "the starting state" : counted(report.steps_compared, "step"),

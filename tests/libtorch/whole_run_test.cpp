@@ -85,10 +85,10 @@ TEST_CASE("a program that never trains is its model's calls") {
 
 TEST_CASE("a baseline of format 1 passes, and the report says what it does not cover") {
   const Scratch scratch;
-  const auto [name, words, fault] = GENERATE(table<std::string, Names, std::string>(
-      {{"validation", {"validation", "with-gradients"}, "other-split"},
-       {"by-hand", {"by-hand", "after-stock"}, "other-rate"},
-       {"script", {"script"}, ""}}));
+  const auto [name, words, fault] =
+      GENERATE(table<std::string, Names, std::string>({{"validation", {"validation", "with-gradients"}, "other-split"},
+                                                       {"by-hand", {"by-hand", "after-stock"}, "other-rate"},
+                                                       {"script", {"script"}, ""}}));
   const auto baseline = REPRO_SOURCE "/fixtures/logs/format-1-" + name + "-cpp.h5";
   record_whole("a.h5", words);
   for (const auto& report : {diff(baseline, "a.h5"), diff("a.h5", baseline)}) {

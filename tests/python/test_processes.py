@@ -17,7 +17,8 @@ def fit(rate):
     torch.nn.init.ones_(model.weight), torch.nn.init.ones_(model.bias)
     optimizer = torch.optim.SGD(model.parameters(), rate)
     for _ in range(2):
-        torch.nn.functional.mse_loss(model(torch.ones(2)), torch.full((1,), float(os.environ.get("LABEL", 0)))).backward()
+        label = torch.full((1,), float(os.environ.get("LABEL", 0)))
+        torch.nn.functional.mse_loss(model(torch.ones(2)), label).backward()
         optimizer.step()
     return model
 """
@@ -41,7 +42,16 @@ def test_a_child_with_an_environment_of_its_own_is_recorded():
 
 def test_a_python_that_cannot_be_attached_to_makes_the_verdict_inconclusive():
     script(FIT + "fit(1)", "fit.py")
-    run("repro", "record", "-o", "a.h5", "--", "sh", "-c", "python fit.py && python -I -c pass && python -I -c 'import torch'")
+    run(
+        "repro",
+        "record",
+        "-o",
+        "a.h5",
+        "--",
+        "sh",
+        "-c",
+        "python fit.py && python -I -c pass && python -I -c 'import torch'",
+    )
     assert ids(repro_audit.diff("a.h5", "a.h5").reasons) == ["not-recorded"]
 
 
@@ -162,7 +172,9 @@ def test_deepspeed_takes_one_step_for_each_update_of_the_models_own_weights(stag
         pytest.skip("this needs DeepSpeed, which ./dev test installs")
     variables = {"PYTHONPATH": os.pathsep.join([os.environ["PYTHONPATH"], str(packages)])}
     # One process trains once for each word, in a child each.
-    on_loopback(*recording("a.h5", SOURCE / "fixtures/python/zero.py", str(stage), "same", "same", "fault"), **variables)
+    on_loopback(
+        *recording("a.h5", SOURCE / "fixtures/python/zero.py", str(stage), "same", "same", "fault"), **variables
+    )
     assert steps("a.h5") == {"rank0": 4, "rank0.2": 4, "rank0.3": 4}
     assert outcome("a.h5", streams=("rank0", "rank0.2")) == "identical"
     assert outcome("a.h5", streams=("rank0", "rank0.3")) == "0 weight 0.weight"

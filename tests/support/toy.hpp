@@ -142,7 +142,8 @@ class ToyProgram final : private record::Framework {
     return is_contiguous && of(tensor).is_readable ? std::optional(values_of(tensor)) : std::nullopt;
   }
   std::span<const std::byte> memory(record::Handle tensor) override {
-    return is_contiguous && of(tensor).is_readable ? std::as_bytes(std::span(of(tensor).values)) : std::span<const std::byte>();
+    return is_contiguous && of(tensor).is_readable ? std::as_bytes(std::span(of(tensor).values))
+                                                   : std::span<const std::byte>();
   }
   record::Tensor describe(record::Handle tensor) override {
     if (!of(tensor).is_readable) throw Error("it is locked");

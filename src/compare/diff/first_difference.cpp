@@ -115,7 +115,8 @@ class Walk {
       result_.pair.steps_compared += step > 0 && !is_end && compared > 0 ? 1 : 0;
       result_.pair.end_compared = is_end;
     }
-    const bool differs = diff && std::ranges::any_of(diff->mismatches, is_result) && !follows_from_first_step(*diff, step);
+    const bool differs =
+        diff && std::ranges::any_of(diff->mismatches, is_result) && !follows_from_first_step(*diff, step);
     const bool thinned = (row_a.flags | row_b.flags) & log::is_thinned;
     if (differs) {
       result_.results_differ = true;
@@ -133,11 +134,14 @@ class Walk {
     const auto all = [&](auto holds) {
       return std::ranges::all_of(diff.mismatches, [&](const Mismatch& it) { return !is_result(it) || holds(it); });
     };
-    if (step > 0 || sides_.last() == 0 || !all([](const Mismatch& it) { return it.call > 0 && !is_saved(*it.either().key); })) return false;
+    if (step > 0 || sides_.last() == 0 ||
+        !all([](const Mismatch& it) { return it.call > 0 && !is_saved(*it.either().key); }))
+      return false;
     const bool has_other_inputs = all([](const Mismatch& it) { return it.has_other_inputs; });
     return std::ranges::any_of(comparer_.step(1).mismatches, [&](const Mismatch& it) {
       const auto& key = *it.either().key;
-      return is_result(it) && (has_other_inputs ? key.channel == Channel::batch : key.is(log::mark::other_model) && key.frozen);
+      return is_result(it) &&
+             (has_other_inputs ? key.channel == Channel::batch : key.is(log::mark::other_model) && key.frozen);
     });
   }
 
@@ -147,7 +151,7 @@ class Walk {
       const Doubt doubt{step, key, result_.values, result_.pair.steps_compared};
       if (mismatch.bearing() == Bearing::argument && has_results(diff.channels())) {
         context_->omissions.idle_places.insert(key->place);
-        note_idle(context_->omissions, mismatch.either());
+        context_->omissions.note_idle(mismatch.either());
       } else if (mismatch.bearing() == Bearing::transient) {
         // What first differs with an evaluation that only one run made is that one's leavings.
         if (diff.has_lone_evaluation && !transients_.contains(key->place)) left_by_evaluations_.insert(key->place);
@@ -162,7 +166,9 @@ class Walk {
   void take_earliest_doubt(std::int64_t step, bool with_conditions) {
     if (result_.first) return;
     std::optional<Doubt> earliest;
-    const auto consider = [&](const Doubt& doubt) { earliest = earliest && earliest->step <= doubt.step ? earliest : doubt; };
+    const auto consider = [&](const Doubt& doubt) {
+      earliest = earliest && earliest->step <= doubt.step ? earliest : doubt;
+    };
     for (const auto& [place, doubt] : transients_) {
       if (left_by_evaluations_.contains(place)) continue;
       const auto in_a = a_->latest(*doubt.key, step);
@@ -188,7 +194,7 @@ class Walk {
     take_earliest_doubt(end, /*with_conditions=*/!is_whole || !has_results(result_.channels));
     if (result_.first) return;
     for (const auto* doubts : {&conditions_, &transients_}) {
-      for (const auto& [place, doubt] : *doubts) note_idle(context_->omissions, {doubt.key});
+      for (const auto& [place, doubt] : *doubts) context_->omissions.note_idle({doubt.key});
     }
   }
 
@@ -290,8 +296,8 @@ class Walk {
   bool filtered_;
   RecordComparer comparer_;
   std::optional<RecordDiff> restored_;
-  std::vector<Mismatch> suspects_;  // those of `restored_` that no step has cleared
-  bool restore_was_used_ = false;   // by a step that has its state recorded, and agrees
+  std::vector<Mismatch> suspects_;             // those of `restored_` that no step has cleared
+  bool restore_was_used_ = false;              // by a step that has its state recorded, and agrees
   std::map<std::uint64_t, Doubt> conditions_;  // the first for each place
   std::map<std::uint64_t, Doubt> transients_;
   std::set<std::uint64_t> left_by_evaluations_;

@@ -151,7 +151,8 @@ std::optional<Remark> lack_of_steps(const log::Run& run) {
   }
   if (causes.empty()) {
     causes.insert(
-        "no process was seen to use torch. A program that links LibTorch statically can be seen only by a Recorder in it");
+        "no process was seen to use torch. A program that links LibTorch statically can be seen only by a Recorder in "
+        "it");
   }
   return Remark{"no-steps",
                 fmt::format("{} has no steps: {}", run.path.string(), join({causes.begin(), causes.end()}, "; "))};

@@ -93,7 +93,8 @@ std::optional<double> saved_distance(const RecordDiff& diff) {
 
 bool may_lack_a_distance(const Mismatch& mismatch) {
   const auto& key = *mismatch.either().key;
-  return key.is(log::mark::apart) && (key.frozen || (key.channel == Channel::output && !key.name.starts_with("output")));
+  return key.is(log::mark::apart) &&
+         (key.frozen || (key.channel == Channel::output && !key.name.starts_with("output")));
 }
 
 bool is_unlike_generator(const Mismatch& mismatch) {
@@ -170,7 +171,8 @@ Difference measure(const RecordDiff& diff, const Mismatch& mismatch) {
   const auto channel = mismatch.either().key->channel;
   Difference result;
   result.channel = log::name_of(channel);
-  result.name = mismatch.call > 0 && !mismatch.module.empty() ? std::string(mismatch.either().key->name) : mismatch.either().label();
+  result.name = mismatch.call > 0 && !mismatch.module.empty() ? std::string(mismatch.either().key->name)
+                                                              : mismatch.either().label();
   result.module = mismatch.module;
   result.call = mismatch.module.empty() ? 0 : mismatch.call;
   if (a) result.a = observe(diff.a, *a);
@@ -180,9 +182,9 @@ Difference measure(const RecordDiff& diff, const Mismatch& mismatch) {
     return result;
   }
   result.kind = kind_of(diff, *a, *b);
-  const auto whole = is_kept(*a->key) || is_kept(*b->key) ? kept_distance(diff, channel) : channel_distance(diff.a, diff.b, channel);
-  if (whole && std::isfinite(*whole))
-    result.channel_relative = whole;
+  const auto whole =
+      is_kept(*a->key) || is_kept(*b->key) ? kept_distance(diff, channel) : channel_distance(diff.a, diff.b, channel);
+  if (whole && std::isfinite(*whole)) result.channel_relative = whole;
   result.relative = relative(number(*a), number(*b));
   const auto* own_a = locate(diff.a, *a);
   const auto* own_b = locate(diff.b, *b);

@@ -37,8 +37,8 @@ std::vector<Tally> tallies(const RecordDiff& diff);
 std::vector<DriftPoint> drift(const Timeline& a, const Timeline& b, std::int64_t offset, std::int64_t onset,
                               std::int64_t last);
 
-/// A small input has no sketch, and kept state has none where the runs have recorded other parts of it. Such an entry is
-/// judged by what it leads to.
+/// A small input has no sketch, and kept state has none where the runs have recorded other parts of it. Such an entry
+/// is judged by what it leads to.
 bool may_lack_a_distance(const Mismatch& mismatch);
 
 }  // namespace repro::compare

@@ -26,7 +26,9 @@ bool look_at(Precision& precision, const Timeline& stream, std::int64_t step) {
   for (const auto& entry : stream.record(step).entries) {
     const auto& key = *entry.key;
     const bool is_autocast = key.channel == Channel::setting && key.name == "autocast";
-    if (key.lead || key.is(log::mark::other_model) || !(is_autocast || key.channel == Channel::weight || key.channel == Channel::gradient)) continue;
+    if (key.lead || key.is(log::mark::other_model) ||
+        !(is_autocast || key.channel == Channel::weight || key.channel == Channel::gradient))
+      continue;
     for (const auto& [name, epsilon] : coarse_dtypes) {
       if (is_autocast ? key.text.ends_with(" " + std::string(name)) : key.dtype == name)
         coarsen(precision, name, epsilon);
@@ -38,7 +40,8 @@ bool look_at(Precision& precision, const Timeline& stream, std::int64_t step) {
   if (any_double && !any_other) return true;
   auto environment = stream.environment_at(step);
   const bool on_gpu = environment["device"] == "cuda";
-  if (environment["matmul_precision"] == "medium" || (!on_gpu && environment["onednn_precision"] == "bf16")) coarsen(precision, "bfloat16", 0x1p-7);
+  if (environment["matmul_precision"] == "medium" || (!on_gpu && environment["onednn_precision"] == "bf16"))
+    coarsen(precision, "bfloat16", 0x1p-7);
   const auto is_set = [&](const char* key, const char* off) {
     return !environment[key].empty() && environment[key] != off;
   };

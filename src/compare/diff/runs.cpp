@@ -91,7 +91,8 @@ class Comparison {
       result.pair.side_b = b_->path.string();
     }
     any_difference_ = any_difference_ || result.first;
-    any_operators_or_calls_ = any_operators_or_calls_ || result.pair.operators_compared > 0 || result.pair.calls_compared > 0 ||
+    any_operators_or_calls_ = any_operators_or_calls_ || result.pair.operators_compared > 0 ||
+                              result.pair.calls_compared > 0 ||
                               (result.channels & 1U << static_cast<unsigned>(log::Channel::loss)) != 0;
     check_recordings(a, b);
     report_.reason(result.unsettled_restore);
@@ -197,7 +198,8 @@ class Comparison {
       const bool only_calls = !takes_steps(*stream) && segment.has_end_record() && !segment.is_of_format_1() &&
                               !is_rank(stream->name) && !stream->name.starts_with("trial") &&
                               !(segment.commit(1).channels & 1U << static_cast<unsigned>(log::Channel::loss));
-      const bool is_aside = (trains_ && only_calls) || (other_is_older && !segment.is_of_format_1() && is_new_to_format_2(*stream));
+      const bool is_aside =
+          (trains_ && only_calls) || (other_is_older && !segment.is_of_format_1() && is_new_to_format_2(*stream));
       (is_aside ? asides : names).push_back(stream->name);
     }
     if (!asides.empty())

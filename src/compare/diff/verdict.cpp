@@ -53,7 +53,8 @@ bool ReportBuilder::add(StreamDiff result) {
                           lead->channel, lead->name)}});
   }
   // What a process evaluates or saves beside the training follows from that.
-  const bool follows = report_.first && std::max(result.pair.steps_a, result.pair.steps_b) == 0 && pairs_[first_].pair.steps_a > 0;
+  const bool follows =
+      report_.first && std::max(result.pair.steps_a, result.pair.steps_b) == 0 && pairs_[first_].pair.steps_a > 0;
   if (follows) return false;
   if (result.first_tensor && comes_earlier(*result.first_tensor, report_.first_tensor))
     report_.first_tensor = std::move(result.first_tensor);
@@ -140,22 +141,28 @@ void ReportBuilder::note_unrecorded(const Timeline& stream) {
 void ReportBuilder::note_unseen(const Timeline& stream, const log::Run& run, const Timeline& other) {
   const auto path = run.path.string();
   if (!stream.sees(log::sees_targets)) {
-    left_out({{"targets", fmt::format("the targets of loss functions, and evaluations in compiled functions, which the Python of {} "
-                                      "does not show; Python 3.12 does", path)}});
+    left_out(
+        {{"targets",
+          fmt::format("the targets of loss functions, and evaluations in compiled functions, which the Python of {} "
+                      "does not show; Python 3.12 does",
+                      path)}});
   }
   if (stream.last().is_of_format_1()) {
-    left_out({{"older-log", fmt::format("other models, what is saved, updates by hand, and evaluations but for {}: {} is from a "
-                                        "release that did not record them, so record it again",
-                                        stream.is_cpp() ? "a Recorder's" : "their outputs", path)}});
+    left_out({{"older-log",
+               fmt::format("other models, what is saved, updates by hand, and evaluations but for {}: {} is from a "
+                           "release that did not record them, so record it again",
+                           stream.is_cpp() ? "a Recorder's" : "their outputs", path)}});
   } else if (!stream.sees(log::sees_whole_run) && other.sees(log::sees_whole_run)) {
-    left_out({{"recorder", fmt::format("other models, evaluations and saves, which the Recorder of {} was not given", path)}});
+    left_out({{"recorder",
+               fmt::format("other models, evaluations and saves, which the Recorder of {} was not given", path)}});
   } else if (stream.is_cpp() != other.is_cpp() && std::ranges::any_of(stream.last().keys(), [](const log::Key& key) {
                return key.channel == log::Channel::output && key.is(log::mark::apart);
              })) {
     left_out({{"calls", "evaluations and saves, which are seen in other ways in Python and in C++"}});
   }
   for (const auto prefix : stream.last().names_after(log::shared_lead)) {
-    left_out({{"shared-model", fmt::format("the model `{}`, which another thread may change", prefix.substr(0, prefix.size() - 1))}});
+    left_out({{"shared-model",
+               fmt::format("the model `{}`, which another thread may change", prefix.substr(0, prefix.size() - 1))}});
   }
 }
 
@@ -168,17 +175,20 @@ void ReportBuilder::note_omissions(const Context& context) {
   for (std::size_t side = 0; side < 2 && !report_.streams.empty(); ++side) {
     const auto& run = side == 0 ? report_.streams.front().side_a : report_.streams.front().side_b;
     if (!omissions.only_in[side].empty())
-      left_out({{"one-sided", fmt::format("{}, in steps where only {} has it", some_of(omissions.only_in[side]), run)}});
+      left_out(
+          {{"one-sided", fmt::format("{}, in steps where only {} has it", some_of(omissions.only_in[side]), run)}});
     if (!omissions.only_by[side].empty())
       left_out({{"one-sided", fmt::format("{}, where only {} has them", some_of(omissions.only_by[side]), run)}});
   }
   if (!omissions.idle_conditions.empty()) {
-    warning({{"idle-condition", fmt::format("the runs differ in {}, which changed no result{}", some_of(omissions.idle_conditions),
-                                            report_.first ? " where it first differed" : "")}});
+    warning({{"idle-condition",
+              fmt::format("the runs differ in {}, which changed no result{}", some_of(omissions.idle_conditions),
+                          report_.first ? " where it first differed" : "")}});
   }
   if (omissions.later_forwards)
-    left_out(
-        {{"later-forwards", "the generators between the forwards of one pass, and inputs that repeat in it: the logs cut it up differently"}});
+    left_out({{"later-forwards",
+               "the generators between the forwards of one pass, and inputs that repeat in it: the logs cut it up "
+               "differently"}});
   if (omissions.modes)
     left_out({{"modes", "whether each model is in training mode, which the two logs do not note alike"}});
   if (!omissions.idle_generators.empty()) {

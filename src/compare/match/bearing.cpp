@@ -14,7 +14,8 @@ bool is_generator_state(const log::Key& key) {
   if (key.dtype != "uint8") return false;
   const auto name = lowered(key.name);
   const auto says = [&](const char* word) { return name.find(word) != std::string::npos; };
-  return key.shape == "5056" || (key.shape == "16" && std::ranges::any_of(std::array{"rng", "random", "cuda", "generator"}, says));
+  return key.shape == "5056" ||
+         (key.shape == "16" && std::ranges::any_of(std::array{"rng", "random", "cuda", "generator"}, says));
 }
 
 }  // namespace
@@ -26,11 +27,13 @@ bool is_saved(const log::Key& key) {
 Bearing bearing_of(const log::Key& key) {
   using log::Channel;
   if (is_saved(key)) return key.is(log::mark::plain) || is_generator_state(key) ? Bearing::none : Bearing::result;
-  if (key.is(log::mark::plain) || (key.channel == Channel::batch && key.kind == log::Kind::text)) return Bearing::argument;
+  if (key.is(log::mark::plain) || (key.channel == Channel::batch && key.kind == log::Kind::text))
+    return Bearing::argument;
   if (key.channel == Channel::setting && log::is_chosen_setting(key) && !key.name.starts_with("scheduler"))
     return Bearing::argument;
   // Any other generator is one that the program has asked to have compared.
-  if ((key.channel == Channel::rng && key.name.starts_with("torch.")) || key.channel == Channel::setting) return Bearing::condition;
+  if ((key.channel == Channel::rng && key.name.starts_with("torch.")) || key.channel == Channel::setting)
+    return Bearing::condition;
   return key.is(log::mark::transient) ? Bearing::transient : Bearing::result;
 }
 

@@ -143,7 +143,8 @@ Calls calls_in(const log::Record& record) {
       call.had_gradients = call.had_gradients || is_forward;
       if (!is_forward) call.kind = *kind;
     } else if (open && !key.lead) {
-      const bool belongs = is_forward ? is_of_a_forward(key) : key.channel == log::Channel::output && key.is(log::mark::apart);
+      const bool belongs =
+          is_forward ? is_of_a_forward(key) : key.channel == log::Channel::output && key.is(log::mark::apart);
       belongs ? all[*open].entries.push_back(&entry) : open.reset();
     }
   }

@@ -18,17 +18,6 @@ namespace {
 using log::Channel;
 using log::Entry;
 
-constexpr std::size_t most_listed_omissions = 1000;
-
-std::string full_name(const Entry& entry) {
-  const auto channel = log::name_of(entry.key->channel);
-  return entry.key->name == channel ? std::string(channel) : std::string(channel) + " " + std::string(entry.key->name);
-}
-
-void list(std::set<std::string>& names, std::string name) {
-  if (names.size() < most_listed_omissions) names.insert(std::move(name));
-}
-
 /// A renamed view has made it a lead.
 bool has_hidden_mode(const log::Record& record) {
   return std::ranges::any_of(
@@ -55,12 +44,11 @@ bool is_only_evaluated(const Timeline& stream, const log::Record& record, const 
 }
 
 /// Kept weights are what a step starts from, though they are read late. An evaluation in step 0 follows from the
-/// first weights, and one of other inputs may be of the step's own batch, as a target network's is. What is saved at the
-/// end follows from the final state.
+/// first weights, and one of other inputs may be of the step's own batch, as a target network's is. What is saved at
+/// the end follows from the final state.
 void order_by_cause(RecordDiff& diff) {
-  const bool batch_differs = std::ranges::any_of(diff.mismatches, [](const Mismatch& it) {
-    return it.call == 0 && it.either().key->channel == Channel::batch;
-  });
+  const bool batch_differs = std::ranges::any_of(
+      diff.mismatches, [](const Mismatch& it) { return it.call == 0 && it.either().key->channel == Channel::batch; });
   const bool is_start = diff.a.commit.kind == log::RecordKind::start;
   const bool is_end = diff.a.commit.kind > log::RecordKind::step;
   std::ranges::stable_sort(diff.mismatches, {}, [&](const Mismatch& it) {
@@ -82,10 +70,6 @@ std::uint32_t RecordDiff::channels() const {
   for (std::size_t i = 0; i < equal.size(); ++i) bits |= equal[i] > 0 ? 1U << i : 0;
   for (const auto& mismatch : mismatches) bits |= 1U << static_cast<unsigned>(mismatch.either().key->channel);
   return bits;
-}
-
-void note_idle(Omissions& omissions, const Entry& entry) {
-  list(omissions.idle_conditions, is_saved(*entry.key) ? std::string(entry.key->name) : full_name(entry));
 }
 
 std::vector<std::string> unlike_options(const Timeline& a, const Timeline& b) {
@@ -123,8 +107,7 @@ bool RecordComparer::counts(const Entry& entry, Scope scope) {
 bool RecordComparer::judge(RecordDiff& diff, const Mismatch& pair) {
   for (const auto& side : {pair.a, pair.b}) {
     if (!side || side->key->kind != log::Kind::unhashed) continue;
-    if (omissions_->unhashed.size() < most_listed_omissions)
-      omissions_->unhashed.emplace(full_name(*side), side->key->text);
+    omissions_->note_unhashed(*side);
     return false;
   }
   const auto& key = *pair.either().key;
@@ -137,81 +120,14 @@ bool RecordComparer::judge(RecordDiff& diff, const Mismatch& pair) {
     ++diff.equal[static_cast<std::size_t>(key.channel)];
     return false;
   }
-  if (pair.bearing() == Bearing::none || (pair.bearing() == Bearing::argument && omissions_->idle_places.contains(key.place))) {
+  if (pair.bearing() == Bearing::none ||
+      (pair.bearing() == Bearing::argument && omissions_->idle_places.contains(key.place))) {
     // A cache or a saved value may well be in one run alone.
-    if (pair.a && pair.b) note_idle(*omissions_, *pair.a);
+    if (pair.a && pair.b) omissions_->note_idle(*pair.a);
     return false;
   }
   if (key.channel != Channel::rng || a_->draws_from(key.name) || b_->draws_from(key.name)) return true;
-  list(omissions_->idle_generators, std::string(key.name));
-  return false;
-}
-
-bool RecordComparer::judge_lone_apart(RecordDiff& diff, Mismatch& lone, std::int64_t step) {
-  const auto& key = *lone.either().key;
-  const bool in_a = lone.a.has_value();
-  // Whether gradients are taken with no optimizer depends on the steps before.
-  if (!key.frozen) return key.channel != Channel::gradient && key.channel != Channel::loss && judge(diff, lone);
-  auto& other = in_a ? lone.b : lone.a;
-  other = in_a ? b_->going_into(key, step - offset_) : a_->going_into(key, step);
-  // A trained weight on a GPU cannot be probed, so that run may not have noticed the same change.
-  const bool is_trained = key.channel == Channel::weight && !key.is(log::mark::other_model);
-  if (other) return (!is_trained || other->key->layout == key.layout) && judge(diff, lone);
-  if (!key.is(log::mark::other_model)) return false;
-  // One that stays as it is, or that a resumed run has no more need of, is no part of what the runs do.
-  const bool is_one_launch = offset_ == 0 && a_->last_start() == 0 && b_->last_start() == 0;
-  if (is_one_launch && excuses_.compares_calls() && (in_a ? a_ : b_)->has_changed(key, step)) return judge(diff, lone);
-  list(omissions_->only_by[in_a ? 0 : 1], fmt::format("the model `{}`", log::other_model_of(key)));
-  return false;
-}
-
-bool RecordComparer::judge_lone_in_call(RecordDiff& diff, const Mismatch& lone, const Call& call) {
-  const auto& key = *lone.either().key;
-  if (!call.partner) return bearing_of(key) == Bearing::result && judge(diff, lone);
-  // What is carried from call to call is not hashed again, nor a large output of what may be training.
-  const bool both_have_gradients = call.had_gradients && call.partner->had_gradients;
-  const bool neither_has = !call.had_gradients && !call.partner->had_gradients;
-  const bool is_sure = is_saved(key) || (key.channel == Channel::batch ? both_have_gradients : log::is_seen_output(key) && neither_has);
-  return is_sure && judge(diff, lone);
-}
-
-bool RecordComparer::judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t step, Scope scope) {
-  const auto entry = lone.either();
-  const auto& key = *entry.key;
-  const bool in_a = lone.a.has_value();
-  const bool thinned = log::is_bulky(key.channel) && ((diff.a.commit.flags | diff.b.commit.flags) & log::is_thinned);
-  if (thinned || !recorded_alike_) return false;
-  if (key.is(log::mark::apart)) return scope != Scope::cut_short && judge_lone_apart(diff, lone, step);
-  if (key.channel == Channel::gradient && ((diff.a.commit.flags | diff.b.commit.flags) & log::is_by_hand)) return false;
-  // Where a validation pass and the training after it are one forward, it has only the first one's mode.
-  if (excuses_.joins_forwards() && a_->is_cpp() == b_->is_cpp() && log::is_mode(key.channel, key.name)) return false;
-  if (lone.other_lacks_name && excuses_.leaves_out(entry, in_a, in_a ? diff.b : diff.a)) {
-    list(omissions_->only_in[in_a ? 0 : 1], full_name(entry));
-    return false;
-  }
-  if (step > 0 && scope != Scope::end && !key.frozen && excuses_.is_final_state_of_other(entry, in_a)) return false;
-  if (log::is_state(key.channel) &&
-      (in_a ? diff.b : diff.a).lead(Channel::setting, std::string(log::borrowed_lead).append(key.name)))
-    return false;
-  if (key.frozen && scope != Scope::end) {
-    (in_a ? lone.b : lone.a) = in_a ? b_->latest(key, step - offset_) : a_->latest(key, step);
-    return judge(diff, lone);
-  }
-  // A weight that was frozen in mid-run may keep its last gradient, and is then recorded at every step.
-  if (key.channel == Channel::weight && scope != Scope::end) {
-    const auto frozen = in_a ? b_->latest_frozen(key, step - offset_) : a_->latest_frozen(key, step);
-    if (frozen && frozen->value == entry.value) {
-      (in_a ? lone.b : lone.a) = frozen;
-      return judge(diff, lone);
-    }
-  }
-  // Where both runs record a name, and one does so more often, they did different things.
-  const bool only_one_has_it = lone.other_lacks_name || scope == Scope::after_resume;
-  // An optimizer may be gone by the end.
-  const bool excused = (log::is_optional(key.channel) && only_one_has_it) || scope == Scope::cut_short ||
-                       (scope == Scope::end && key.channel == Channel::optimizer);
-  if (!excused) return judge(diff, lone);
-  if (log::is_optional(key.channel)) list(omissions_->only_in[in_a ? 0 : 1], full_name(entry));
+  note_name(omissions_->idle_generators, std::string(key.name));
   return false;
 }
 
@@ -245,9 +161,10 @@ RecordComparer::Slots RecordComparer::slots_of(const log::Record& record, const 
       continue;
     }
     // An input is in the batch where gradients are on, so within a call only the name counts.
-    const auto place = call ? digest::fold(reinterpret_cast<std::uintptr_t>(is_a || !call->partner ? call : call->partner),
-                                           digest::hash_text(key.name))
-                            : key.place + (key.marks & log::mark::apart);
+    const auto place =
+        call ? digest::fold(reinterpret_cast<std::uintptr_t>(is_a || !call->partner ? call : call->partner),
+                            digest::hash_text(key.name))
+             : key.place + (key.marks & log::mark::apart);
     const auto repeat = repeats[place]++;
     // After a resume, the user's values pair from the back: the first ones may date from before the checkpoint.
     const bool from_back = !call && !all.empty() && log::is_optional(key.channel) && all.contains(place);
@@ -259,8 +176,8 @@ RecordComparer::Slots RecordComparer::slots_of(const log::Record& record, const 
 void RecordComparer::leave_out_lone_calls(const Calls& calls, bool is_a) {
   for (const auto& call : calls.all) {
     if (call.partner || call.is_repeat || counts_alone(call) || !excuses_.compares_calls()) continue;
-    list(omissions_->only_by[is_a ? 0 : 1],
-         call.kind == log::CallKind::save ? "saves" : fmt::format("evaluations of `{}`", call.module));
+    note_name(omissions_->only_by[is_a ? 0 : 1],
+              call.kind == log::CallKind::save ? "saves" : fmt::format("evaluations of `{}`", call.module));
   }
 }
 
@@ -316,9 +233,11 @@ void RecordComparer::compare_by_slots(RecordDiff& diff, std::int64_t step, Scope
     const auto& calls = pair.a ? calls_a : calls_b;
     const auto* call = calls.all.empty() ? nullptr : calls.of_entries[entry.index];
     pair.other_lacks_name = !(pair.a ? counts_b : counts_a).contains(entry.key->place);
-    if (call && entry.key->channel == Channel::output) std::tie(pair.module, pair.call, pair.has_other_inputs) = std::tie(call->module, call->number, call->has_other_inputs);
+    if (call && entry.key->channel == Channel::output)
+      std::tie(pair.module, pair.call, pair.has_other_inputs) =
+          std::tie(call->module, call->number, call->has_other_inputs);
     const bool differs = pair.a && pair.b ? judge(diff, pair)
-                         : call           ? scope != Scope::cut_short && judge_lone_in_call(diff, pair, *call)
+                         : call ? scope != Scope::cut_short && judge_lone_in_call(diff, pair, *call)
                                 : !is_only_evaluated(pair.a ? *a_ : *b_, pair.a ? diff.a : diff.b, calls, *entry.key) &&
                                       judge_lone(diff, pair, step, scope);
     if (differs) diff.mismatches.push_back(pair);
@@ -341,70 +260,6 @@ RecordDiff RecordComparer::step(std::int64_t step) {
     scope = both_ok ? Scope::end : Scope::cut_short;
   }
   compare(diff, step, scope);
-  return diff;
-}
-
-std::unordered_multimap<std::uint64_t, std::uint64_t> RecordComparer::moved_since(const Timeline& whole, std::int64_t step) {
-  std::unordered_multimap<std::uint64_t, std::uint64_t> moved;  // by the hash of the name
-  for (const auto& entry : step < whole.last_record() ? whole.record(step + 1).entries : std::vector<Entry>()) {
-    const auto& key = *entry.key;
-    if (key.lead && key.kind <= log::Kind::value && key.name.starts_with(log::moved_lead)) {
-      moved.emplace(digest::hash_text(key.name.substr(log::moved_lead.size())), entry.value);
-    } else if (!key.lead && log::is_state(key.channel) && (key.is(log::mark::apart) || step == whole.last_step())) {
-      moved.emplace(digest::hash_text(key.name), entry.value);
-    }
-  }
-  return moved;
-}
-
-// The generators stay out: the first step holds them as they were on entering its forward, in both runs.
-RecordDiff RecordComparer::restored_state() {
-  const bool b_resumes = offset_ >= 0;
-  const auto& whole = b_resumes ? *a_ : *b_;
-  const auto& resumed = b_resumes ? *b_ : *a_;
-  const auto from = std::abs(offset_);
-  RecordDiff diff{a_->record(b_resumes ? from : 0), b_->record(b_resumes ? 0 : from)};
-  const auto& restored = b_resumes ? diff.b : diff.a;
-  if (!recorded_alike_ || (whole.commit(from).flags & log::is_thinned)) return diff;
-
-  std::unordered_map<std::uint64_t, Entry> known;
-  for (const auto& entry : whole.record(0).entries) {
-    if (entry.key->channel == Channel::config && entry.repeat == 0) known.emplace(entry.key->place, entry);
-  }
-  for (const auto& entry : (b_resumes ? diff.a : diff.b).entries) {
-    if (log::is_state(entry.key->channel) && entry.key->is_own(entry.key->channel)) known.emplace(entry.key->place, entry);
-  }
-  const auto moved = moved_since(whole, from);
-  const auto has_moved_to = [&](const Entry& entry) {
-    const auto [first, last] = moved.equal_range(digest::hash_text(entry.key->name));
-    return std::any_of(first, last, [&](const auto& item) { return item.second == entry.value; });
-  };
-  const auto in_whole = [&](const Entry& entry) -> std::optional<Entry> {
-    if (const auto found = known.find(entry.key->place); found != known.end()) return found->second;
-    return log::is_state(entry.key->channel) ? whole.latest(*entry.key, from) : std::nullopt;
-  };
-  const auto judge_pair = [&](const std::optional<Entry>& earlier, const std::optional<Entry>& later) {
-    const auto pair = b_resumes ? Mismatch{earlier, later} : Mismatch{later, earlier};
-    if (judge(diff, pair)) diff.mismatches.push_back(pair);
-  };
-
-  std::unordered_set<std::uint64_t> done;
-  for (const auto& entry : restored.entries) {
-    const bool is_config = entry.key->channel == Channel::config;
-    if (!(is_config || log::is_state(entry.key->channel)) || !counts(entry, Scope::whole)) continue;
-    if (!done.insert(entry.key->place).second) continue;
-    if (const auto earlier = !is_config && has_moved_to(entry) ? entry : in_whole(entry); earlier || !is_config)
-      judge_pair(earlier, entry);
-  }
-  // What was not restored matters only where the next update uses it.
-  const auto next = resumed.next_full_step(1);
-  if (next > resumed.last_step()) return diff;
-  for (const auto& entry : resumed.record(next).entries) {
-    const auto& key = *entry.key;
-    if (!log::is_state(key.channel) || key.is(log::mark::apart) || !counts(entry, Scope::whole) || done.contains(key.place))
-      continue;
-    if (const auto earlier = in_whole(entry)) judge_pair(earlier, std::nullopt);
-  }
   return diff;
 }
 

@@ -3,15 +3,14 @@
 
 #include <array>
 #include <cstdint>
-#include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "compare/match/bearing.hpp"
 #include "compare/match/calls.hpp"
 #include "compare/match/excuses.hpp"
+#include "compare/match/omissions.hpp"
 #include "compare/source/ignore.hpp"
 #include "compare/source/timeline.hpp"
 
@@ -42,20 +41,6 @@ struct RecordDiff {
   [[nodiscard]] std::int64_t compared() const;
   [[nodiscard]] std::uint32_t channels() const;
 };
-
-/// What could not be compared, over all steps.
-struct Omissions {
-  std::array<std::set<std::string>, 2> only_in;  // "channel name", for A and for B
-  std::array<std::set<std::string>, 2> only_by;  // evaluations, saves and other models, in words
-  std::set<std::string> idle_generators;
-  std::set<std::string> idle_conditions;        // "channel name" of what differs, and has changed no result
-  std::unordered_set<std::uint64_t> idle_places;  // of arguments that are known to be such
-  bool later_forwards = false;                  // of one pass, where only one log tells them apart
-  bool modes = false;                           // of models that the two logs do not see alike
-  std::map<std::string, std::string> unhashed;  // with the reason
-};
-
-void note_idle(Omissions& omissions, const log::Entry& entry);
 
 /// Compares records of two aligned streams. Steps are run A's.
 class RecordComparer {
@@ -90,8 +75,6 @@ class RecordComparer {
   bool judge_lone(RecordDiff& diff, Mismatch& lone, std::int64_t step, Scope scope);
   bool judge_lone_apart(RecordDiff& diff, Mismatch& lone, std::int64_t step);
   bool judge_lone_in_call(RecordDiff& diff, const Mismatch& lone, const Call& call);
-  /// The values with which the whole run went on from this step, where they are not those that it holds.
-  [[nodiscard]] static std::unordered_multimap<std::uint64_t, std::uint64_t> moved_since(const Timeline& whole, std::int64_t step);
 
   const Timeline* a_;
   const Timeline* b_;

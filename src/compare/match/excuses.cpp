@@ -18,9 +18,7 @@ bool is_within(std::string_view name, const std::set<std::string_view>& names) {
   return !names.empty();
 }
 
-bool is_of_a_model(const log::Key& key) {
-  return key.is_own(Channel::weight) || key.is_own(Channel::buffer);
-}
+bool is_of_a_model(const log::Key& key) { return key.is_own(Channel::weight) || key.is_own(Channel::buffer); }
 
 /// Whether the last value that the stream has under this entry's name is another.
 bool ends_otherwise(const Timeline& stream, const log::Entry& entry) {
@@ -35,7 +33,9 @@ bool ends_otherwise(const Timeline& stream, const log::Entry& entry) {
 
 void add_models(std::set<std::string_view>& models, const Timeline& stream, const log::Record& record) {
   for (const auto& entry : record.entries) {
-    if (const auto place = entry.key->lead || entry.key->is(log::mark::apart) ? std::nullopt : stream.place_of(*entry.key)) models.insert(place->model);
+    if (const auto place =
+            entry.key->lead || entry.key->is(log::mark::apart) ? std::nullopt : stream.place_of(*entry.key))
+      models.insert(place->model);
   }
 }
 
@@ -62,8 +62,9 @@ Excuses::Excuses(const Timeline& a, const Timeline& b, std::int64_t offset)
   dropped_ = newer.last().names_after(log::dropped_lead);
   older_is_cpp_ = older_->is_cpp();
   older_sees_less_of_a_script_ = sees_less_of_a_script(*older_, newer);
-  older_has_other_modes_ = older_sees_less_of_a_script_ ||
-                           (older_is_cpp_ && older_->last().header("method") == "attached" && older_->models().size() > 1);
+  older_has_other_modes_ =
+      older_sees_less_of_a_script_ ||
+      (older_is_cpp_ && older_->last().header("method") == "attached" && older_->models().size() > 1);
 }
 
 bool Excuses::passes_over(const log::Key& key) const {
@@ -124,7 +125,8 @@ bool Excuses::leaves_out(const log::Entry& entry, bool in_a, const log::Record& 
   });
   if (other_has_the_model) return false;
   // Only one run has evaluated it with gradients on. Both have it as another model.
-  if (sees_whole_run_ && at_end && side.stream->last_step() > 0 && !side.stream->trained_models().contains(place->model))
+  if (sees_whole_run_ && at_end && side.stream->last_step() > 0 &&
+      !side.stream->trained_models().contains(place->model))
     return true;
   if (older_is_cpp_ && at_end && &others == older_ && ends_otherwise(others, entry)) return false;
   return (older_is_cpp_ && (side.stream == older_) != at_end) || (at_end && is_done_with(side, place->model));

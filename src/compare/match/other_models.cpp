@@ -24,7 +24,8 @@ std::vector<OtherModel> other_models_of(const Timeline& stream, std::int64_t fro
   const auto first = std::min(stream.next_full_step(from + 1), stream.last_record());
   for (const auto& key : stream.last().keys()) {
     if (!key.is(log::mark::other_model) || !key.frozen || key.lead) continue;
-    if ((key.is(log::mark::transient) && key.channel == log::Channel::buffer) || !places.insert(key.place).second) continue;
+    if ((key.is(log::mark::transient) && key.channel == log::Channel::buffer) || !places.insert(key.place).second)
+      continue;
     const auto name = log::other_model_of(key);
     auto model = std::ranges::find(models, name, &OtherModel::name);
     if (model == models.end()) model = models.insert(model, {name});
@@ -49,7 +50,8 @@ std::vector<Renaming> pair_other_models(const Timeline& a, const Timeline& b, st
         if (ours.is_paired || theirs.is_paired || !are_alike(ours, theirs)) continue;
         ours.is_paired = theirs.is_paired = true;
         if (ours.name != theirs.name)
-          renamings.push_back({.model = std::string(theirs.name), .prefix = fmt::format("{}/", ours.name), .is_other = true});
+          renamings.push_back(
+              {.model = std::string(theirs.name), .prefix = fmt::format("{}/", ours.name), .is_other = true});
       }
     }
   };
@@ -61,7 +63,8 @@ std::vector<Renaming> pair_other_models(const Timeline& a, const Timeline& b, st
   if (offset == 0) pair_where([](It x, It y) { return x.structure == y.structure; });
   for (const auto& model : in_b) {
     if (!model.is_paired && std::ranges::count(in_a, model.name, &OtherModel::name) > 0)
-      renamings.push_back({.model = std::string(model.name), .prefix = fmt::format("{}'/", model.name), .is_other = true});
+      renamings.push_back(
+          {.model = std::string(model.name), .prefix = fmt::format("{}'/", model.name), .is_other = true});
   }
   return renamings;
 }

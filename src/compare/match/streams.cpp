@@ -86,8 +86,11 @@ Pairing pair_streams(const log::Run& a, const log::Run& b, const DiffOptions& op
   const auto pair_by = [&](auto key_of) { pair_streams_by(in_a, in_b, pairing, key_of); };
   using It = const log::Stream&;
   const auto role_of = [](It it) { return it.segments.back()->header("role"); };
-  const auto of_its_kind = [](It it, std::string_view name) { return digest::hash_text(name) + (takes_steps(it) ? 1 : 0); };
-  const bool one_trains = std::ranges::count_if(a.streams, takes_steps) == 1 && std::ranges::count_if(b.streams, takes_steps) == 1;
+  const auto of_its_kind = [](It it, std::string_view name) {
+    return digest::hash_text(name) + (takes_steps(it) ? 1 : 0);
+  };
+  const bool one_trains =
+      std::ranges::count_if(a.streams, takes_steps) == 1 && std::ranges::count_if(b.streams, takes_steps) == 1;
   if (one_trains) pair_by([](It it) { return takes_steps(it) ? 1 : 0; });
   constexpr int signs = 5;
   for (int strength = 0; strength < signs; ++strength) pair_by([&](It it) { return sign_of(it, strength); });
@@ -96,7 +99,8 @@ Pairing pair_streams(const log::Run& a, const log::Run& b, const DiffOptions& op
   pair_by([&](It it) { return of_its_kind(it, it.name == "rank0" ? "main" : it.name); });
   pair_by([&](It it) { return a.streams.size() == 1 && b.streams.size() == 1 ? 1 : digest::hash_text(it.name); });
   // Those that train come first, since the first pair speaks for the report.
-  std::ranges::sort(pairing.pairs, {}, [](const auto& pair) { return std::pair(!takes_steps(*pair.first), pair.first); });
+  std::ranges::sort(pairing.pairs, {},
+                    [](const auto& pair) { return std::pair(!takes_steps(*pair.first), pair.first); });
   return pairing;
 }
 

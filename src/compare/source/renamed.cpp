@@ -21,8 +21,9 @@ class RenamedView : public log::Segment {
       std::string name;
       const bool is_other = key.is(log::mark::other_model);
       const auto other = log::other_model_of(key);
-      const auto place = is_other ? log::ModelNames::Place{"", other, key.name.substr(std::min(other.size() + 1, key.name.size()))}
-                                  : names.place_of(key);
+      const auto place =
+          is_other ? log::ModelNames::Place{"", other, key.name.substr(std::min(other.size() + 1, key.name.size()))}
+                   : names.place_of(key);
       const Renaming* best = nullptr;
       for (auto [next, end] = by_model.equal_range(place ? place->model : ""); place && next != end; ++next) {
         const auto& it = *next->second;

@@ -10,7 +10,8 @@ using log::Channel;
 class FewerSteps : public log::Segment {
  public:
   /// `kept` are the source's numbers for step 0 and each later one.
-  FewerSteps(log::SegmentPtr source, std::vector<std::int64_t> kept) : source_(std::move(source)), kept_(std::move(kept)) {
+  FewerSteps(log::SegmentPtr source, std::vector<std::int64_t> kept)
+      : source_(std::move(source)), kept_(std::move(kept)) {
     copy_facts(*source_);
     for (const auto& key : source_->keys()) own_keys_[&key] = &add_key(key);
     last_step_ = std::ssize(kept_) - 1;
@@ -69,7 +70,8 @@ log::SegmentPtr with_steps(log::SegmentPtr source, IsKept is_kept) {
 
 log::SegmentPtr without_steps_by_hand(log::SegmentPtr source) {
   const auto& segment = *source;
-  return with_steps(std::move(source), [&](std::int64_t step) { return !(segment.commit(step).flags & log::is_by_hand); });
+  return with_steps(std::move(source),
+                    [&](std::int64_t step) { return !(segment.commit(step).flags & log::is_by_hand); });
 }
 
 log::SegmentPtr without_empty_first_step(log::SegmentPtr source) {

@@ -78,7 +78,8 @@ void Adapter::add_other(const std::shared_ptr<ModuleLayout>& layout) {
   if (std::ranges::none_of(layout->slots(), is_free)) return;
   auto name = layout->class_name();
   for (int number = 2; others_.contains(name); ++number) name = layout->class_name() + "." + std::to_string(number);
-  auto model = std::make_unique<HeldModel>(layout, [taken = std::move(taken)](Handle it) { return taken.contains(it); });
+  auto model =
+      std::make_unique<HeldModel>(layout, [taken = std::move(taken)](Handle it) { return taken.contains(it); });
   model->look();
   const auto* held = model.get();
   others_[name] = {training_.kept().add(std::move(model), name, /*is_quiet=*/false), held};

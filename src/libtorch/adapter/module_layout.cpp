@@ -23,13 +23,15 @@ void ModuleLayout::add_node(const torch::nn::Module& module, const std::string& 
   }
 }
 
-void ModuleLayout::add_node(const c10::ivalue::Object& script, const std::string& name, std::size_t parent, std::vector<Slot>& slots) {
+void ModuleLayout::add_node(const c10::ivalue::Object& script, const std::string& name, std::size_t parent,
+                            std::vector<Slot>& slots) {
   const auto index = nodes_.size();
   const auto prefix = name.empty() ? name : name + ".";
   const auto type = script.type();
   const auto training = type->findAttributeSlot("training");
   // Freezing takes that attribute away.
-  nodes_.push_back({name, {}, parent, training && script.slots()[*training].isBool() && script.slots()[*training].toBool()});
+  nodes_.push_back(
+      {name, {}, parent, training && script.slots()[*training].isBool() && script.slots()[*training].toBool()});
   for (std::size_t i = 0; i < script.slots().size(); ++i) {
     const auto& value = script.slots()[i];
     if (value.isTensor() && value.toTensor().defined())

@@ -59,7 +59,8 @@ class ModuleLayout {
   };
 
   void add_node(const torch::nn::Module& module, const std::string& name, std::size_t parent, std::vector<Slot>& slots);
-  void add_node(const c10::ivalue::Object& script, const std::string& name, std::size_t parent, std::vector<Slot>& slots);
+  void add_node(const c10::ivalue::Object& script, const std::string& name, std::size_t parent,
+                std::vector<Slot>& slots);
   template <typename Module>
   void look_into(const Module& module);
 

@@ -49,13 +49,16 @@ void on_end(const at::RecordFunction& call, at::ObserverContext* /*context*/) {
 
 }  // namespace
 
-void observe_operators(bool (*before)(const Operator&) noexcept, void (*after)(std::span<const c10::IValue>) noexcept, bool needs_outputs) {
+void observe_operators(bool (*before)(const Operator&) noexcept, void (*after)(std::span<const c10::IValue>) noexcept,
+                       bool needs_outputs) {
   static std::once_flag once;
   std::call_once(once, [&] {
     before_operator = before;
     after_operator = after;
-    handle = at::addGlobalCallback(
-        at::RecordFunctionCallback(on_start, on_end).needsInputs(true).needsOutputs(needs_outputs).scopes({at::RecordScope::FUNCTION}));
+    handle = at::addGlobalCallback(at::RecordFunctionCallback(on_start, on_end)
+                                       .needsInputs(true)
+                                       .needsOutputs(needs_outputs)
+                                       .scopes({at::RecordScope::FUNCTION}));
   });
 }
 

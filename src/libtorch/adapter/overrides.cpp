@@ -20,8 +20,10 @@ void apply_overrides() {
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 10
     // A precision that was set for a whole backend outlasts the old setters.
     for (const auto work : {at::Float32Op::CONV, at::Float32Op::RNN}) {
-      if (name == "cudnn_tf32" && !on) context.setFloat32Precision(at::Float32Backend::CUDA, work, at::Float32Precision::IEEE);
-      if (name == "onednn_precision") context.setFloat32Precision(at::Float32Backend::MKLDNN, work, at::str2precision(value));
+      if (name == "cudnn_tf32" && !on)
+        context.setFloat32Precision(at::Float32Backend::CUDA, work, at::Float32Precision::IEEE);
+      if (name == "onednn_precision")
+        context.setFloat32Precision(at::Float32Backend::MKLDNN, work, at::str2precision(value));
     }
 #endif
     if (name == "attention") {

@@ -28,10 +28,12 @@ enum class Work : std::uint8_t { matmul, convolution };
 /// As it is set for one backend: "ieee", "tf32" or "bf16".
 std::string precision_of([[maybe_unused]] bool on_gpu, [[maybe_unused]] Work work) {
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 10
-  const auto found = at::precision2str(at::globalContext().float32Precision(
-      on_gpu ? at::Float32Backend::CUDA : at::Float32Backend::MKLDNN, work == Work::matmul ? at::Float32Op::MATMUL : at::Float32Op::CONV));
+  const auto found = at::precision2str(
+      at::globalContext().float32Precision(on_gpu ? at::Float32Backend::CUDA : at::Float32Backend::MKLDNN,
+                                           work == Work::matmul ? at::Float32Op::MATMUL : at::Float32Op::CONV));
 #elif TORCH_VERSION_MINOR == 9
-  const auto found = at::globalContext().float32Precision(on_gpu ? "cuda" : "mkldnn", work == Work::matmul ? "matmul" : "conv");
+  const auto found =
+      at::globalContext().float32Precision(on_gpu ? "cuda" : "mkldnn", work == Work::matmul ? "matmul" : "conv");
 #else
   const std::string found = "none";
 #endif
@@ -48,17 +50,17 @@ const char* matmul_precision(bool on_gpu) try {
   return precision == "tf32" ? "high" : precision == "bf16" ? "medium" : "highest";
 }
 
-bool convolves_in_tf32() try {
-  return at::globalContext().allowTF32CuDNN();
-} catch (const c10::Error&) {
+bool convolves_in_tf32() try { return at::globalContext().allowTF32CuDNN(); } catch (const c10::Error&) {
   return precision_of(/*on_gpu=*/true, Work::convolution) == "tf32";
 }
 
 std::string attention_kernels() {
   const auto& context = at::globalContext();
   std::string kernels;
-  for (const auto& [name, is_on] : {std::pair("flash", context.userEnabledFlashSDP()), {"efficient", context.userEnabledMemEfficientSDP()},
-                                    {"cudnn", context.userEnabledCuDNNSDP()}, {"math", context.userEnabledMathSDP()}}) {
+  for (const auto& [name, is_on] : {std::pair("flash", context.userEnabledFlashSDP()),
+                                    {"efficient", context.userEnabledMemEfficientSDP()},
+                                    {"cudnn", context.userEnabledCuDNNSDP()},
+                                    {"math", context.userEnabledMathSDP()}}) {
     if (is_on) kernels.append(kernels.empty() ? "" : ", ").append(name);
   }
   return kernels;

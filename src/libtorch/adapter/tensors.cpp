@@ -172,11 +172,14 @@ std::optional<record::Contiguous> contiguous_values(const c10::TensorImpl& tenso
 }
 
 std::span<const std::byte> host_memory(const c10::TensorImpl& tensor) {
-  if (!tensor.is_cpu() || tensor.layout() != at::kStrided || tensor.is_nested() || !tensor.has_storage() || !tensor.storage().data())
+  if (!tensor.is_cpu() || tensor.layout() != at::kStrided || tensor.is_nested() || !tensor.has_storage() ||
+      !tensor.storage().data())
     return {};
   const auto [sizes, strides] = std::pair(tensor.sizes(), tensor.strides());
-  const auto memory = record::extent_of(tensor.data(), tensor.itemsize(), {sizes.data(), sizes.size()}, {strides.data(), strides.size()});
-  return tensor.storage_offset() * tensor.itemsize() + memory.size() <= tensor.storage().nbytes() ? memory : decltype(memory)();
+  const auto memory = record::extent_of(tensor.data(), tensor.itemsize(), {sizes.data(), sizes.size()},
+                                        {strides.data(), strides.size()});
+  return tensor.storage_offset() * tensor.itemsize() + memory.size() <= tensor.storage().nbytes() ? memory
+                                                                                                  : decltype(memory)();
 }
 
 record::Tensor describe_tensor(const at::Tensor& tensor) try {

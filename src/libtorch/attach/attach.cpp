@@ -112,10 +112,12 @@ void track(Action action) noexcept {
 
 ForwardFinder& stream_for(const libtorch::Operator& call) {
   c10::SmallVector<at::Tensor, 4> weights;
-  for (const auto& input : c10::GradMode::is_enabled() && process->streams.is_in_doubt() ? call.inputs : decltype(call.inputs)()) {
+  for (const auto& input :
+       c10::GradMode::is_enabled() && process->streams.is_in_doubt() ? call.inputs : decltype(call.inputs)()) {
     libtorch::for_each_tensor(input, [&](const at::Tensor& tensor) {
       auto base = libtorch::base_of(tensor);
-      if ((base.requires_grad() && base.is_leaf()) || process->catalog.root_of(base)) weights.push_back(std::move(base));
+      if ((base.requires_grad() && base.is_leaf()) || process->catalog.root_of(base))
+        weights.push_back(std::move(base));
     });
   }
   return process->streams.own(weights);
@@ -123,7 +125,8 @@ ForwardFinder& stream_for(const libtorch::Operator& call) {
 
 auto stream_for(const Optimizer& optimizer) {
   return [&optimizer]() -> ForwardFinder& {
-    return process->streams.own(process->streams.is_in_doubt() ? libtorch::parameters_of(optimizer) : std::vector<at::Tensor>());
+    return process->streams.own(process->streams.is_in_doubt() ? libtorch::parameters_of(optimizer)
+                                                               : std::vector<at::Tensor>());
   };
 }
 
@@ -271,7 +274,8 @@ void tensor_backward(const void* tensor) noexcept {
 void backward(const void* tensors) noexcept {
   const auto* announced = std::exchange(announced_loss, nullptr);
   const auto& losses = *static_cast<const std::vector<at::Tensor>*>(tensors);
-  if (losses.size() != 1 || losses.front().unsafeGetTensorImpl() != announced) on_losses(losses, /*leaves_gradients=*/true);
+  if (losses.size() != 1 || losses.front().unsafeGetTensorImpl() != announced)
+    on_losses(losses, /*leaves_gradients=*/true);
 }
 
 void before_step(const void* address, void* closure_address) noexcept {
@@ -336,14 +340,14 @@ void exiting(int status) noexcept {
 
 extern "C" REPRO_API const repro::attach::Hooks* repro_attach_v2(bool at_start) noexcept {
   using namespace repro::attach;  // NOLINT(google-build-using-namespace)
-  static constexpr Hooks hooks{saw_module, saving, set_training, adding_group, saw_script, call_method, saved_archive,
-    saved_script, saved_value, tensor_backward, backward, gradients_of, after_backward, before_step, after_step, unobserved, set_paused, exiting};
+  static constexpr Hooks hooks{saw_module,     saving,       set_training, adding_group,    saw_script, call_method,
+                               saved_archive,  saved_script, saved_value,  tensor_backward, backward,   gradients_of,
+                               after_backward, before_step,  after_step,   unobserved,      set_paused, exiting};
   try {
     const auto wrapper = repro::record::find_wrapper();
     if (!wrapper) return nullptr;
     process = new Process{*wrapper};
-    wrapper->folder.leave(repro::log::Note::hint,
-                          "the program used LibTorch, and neither trained nor ran a model");
+    wrapper->folder.leave(repro::log::Note::hint, "the program used LibTorch, and neither trained nor ran a model");
     repro::libtorch::observe_operators(on_operator, after_operator, /*needs_outputs=*/true);
     process->is_traced = at_start && wrapper->options.operators;
     if (process->is_traced) repro::record::trace::start(TORCH_VERSION);

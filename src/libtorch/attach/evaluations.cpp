@@ -1,68 +1,27 @@
 #include "libtorch/attach/evaluations.hpp"
 
-#include <ATen/core/class_type.h>
 #include <c10/util/SmallVector.h>
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
-#include "common/text.hpp"
+#include "libtorch/attach/values.hpp"
 
 namespace repro::attach {
 namespace {
 
 using log::Channel;
-using Visit = std::function<void(const std::string&, const at::Tensor&)>;
 
 constexpr std::size_t most_names = 64;
-constexpr int deepest = 64;
 
 std::string_view short_name(std::string_view name) { return name.substr(name.rfind(':') + 1); }
-
-void visit_tensors(const std::string& name, const c10::IValue& value, const Visit& visit, int depth) {
-  const auto enter = [&](std::string key, const c10::IValue& part) {
-    std::ranges::replace(key, '/', '.');
-    if (depth < deepest) visit_tensors(name + "." + key, part, visit, depth + 1);
-  };
-  std::size_t place = 0;
-  if (value.isTensor()) {
-    if (value.toTensor().defined() && !value.toTensor().is_meta()) visit(name, value.toTensor());
-  } else if (value.isTuple()) {
-    for (const auto& part : value.toTupleRef().elements()) enter(std::to_string(place++), part);
-  } else if (value.isList()) {
-    for (const auto& part : value.toListRef()) enter(std::to_string(place++), part);
-  } else if (value.isGenericDict()) {
-    for (const auto& item : value.toGenericDict()) {
-      enter(item.key().isString() ? item.key().toStringRef() : std::to_string(place), item.value());
-      ++place;
-    }
-  } else if (value.isObject()) {
-    const auto& object = value.toObjectRef();
-    for (; place < std::min(object.slots().size(), object.type()->numAttributes()); ++place)
-      enter(object.type()->getAttributeName(place), object.slots()[place]);
-  }
-}
-
-/// An optimizer saves a parameter's state under the parameter's address.
-std::string without_addresses(const record::Training& training, const std::string& name) {
-  constexpr std::size_t shortest_address = 7;
-  auto parts = split(name, '.');
-  for (auto& part : parts) {
-    std::uintptr_t address = 0;
-    const auto* end = part.data() + part.size();
-    if (part.size() < shortest_address || std::from_chars(part.data(), end, address).ptr != end) continue;
-    const auto known = training.name_of(reinterpret_cast<record::Handle>(address));  // NOLINT(performance-no-int-to-ptr)
-    part = known.empty() ? "parameter" : known;
-  }
-  return join(parts, ".");
-}
 
 }  // namespace
 
 bool is_layer(std::string_view name) {
-  static constexpr auto names = std::to_array<std::string_view>(
-      {"linear", "addmm", "mm", "mv", "addmv", "bmm", "baddbmm", "matmul", "einsum", "bilinear", "prelu", "lstm", "gru", "lstm_cell", "gru_cell"});
+  static constexpr auto names =
+      std::to_array<std::string_view>({"linear", "addmm", "mm", "mv", "addmv", "bmm", "baddbmm", "matmul", "einsum",
+                                       "bilinear", "prelu", "lstm", "gru", "lstm_cell", "gru_cell"});
   name = short_name(name);
   return std::ranges::find(names, name) != names.end() || name.starts_with("conv") || name.starts_with("rnn_") ||
          (name.starts_with("embedding") && !name.ends_with('_')) || name == "batch_norm" || name == "layer_norm" ||
@@ -70,28 +29,8 @@ bool is_layer(std::string_view name) {
 }
 
 bool is_loss(std::string_view name) {
-  return name.find("_loss") != std::string_view::npos || name.find("cross_entropy") != std::string_view::npos || name.ends_with("kl_div");
-}
-
-void for_each_named_tensor(const std::string& name, const c10::IValue& value, const Visit& visit) {
-  visit_tensors(name, value, visit, 0);
-}
-
-void record_saved(libtorch::Adapter& adapter, std::string_view function, const c10::IValue& saved) {
-  std::vector<std::pair<std::string, at::Tensor>> tensors;
-  for_each_named_tensor("saved", saved, [&](const std::string& name, const at::Tensor& tensor) {
-    tensors.emplace_back(name, tensor);
-  });
-  for (auto& [name, tensor] : tensors) name = without_addresses(adapter.training(), name);
-  // Where names repeat, they stood for addresses, whose order is chance.
-  std::map<std::string, int> uses;
-  for (const auto& [name, tensor] : tensors) ++uses[name];
-  std::vector<std::tuple<std::string, std::uint64_t, at::Tensor>> ordered;
-  for (const auto& [name, tensor] : tensors) ordered.emplace_back(name, uses[name] > 1 ? libtorch::tensor_digest(tensor) : 0, tensor);
-  std::ranges::sort(ordered, {}, [](const auto& it) { return std::tie(std::get<0>(it), std::get<1>(it)); });
-  auto& step = adapter.training().open_call(log::CallKind::save, function);
-  const record::Step::Marked marked(step, log::mark::apart);
-  for (const auto& [name, digest, tensor] : ordered) libtorch::record_tensor(step, Channel::output, name, tensor);
+  return name.find("_loss") != std::string_view::npos || name.find("cross_entropy") != std::string_view::npos ||
+         name.ends_with("kl_div");
 }
 
 void EvaluationFinder::record(std::string_view name, const at::Tensor& tensor) {
@@ -121,7 +60,8 @@ void EvaluationFinder::begin(const ModuleLayout* module) {
   auto& training = adapter_->training();
   training.open_call(log::CallKind::evaluation, module_);
   number_ = training.last_call();
-  if (module) adapter_->writer().current().text(Channel::setting, "evaluation_mode", module->mode(), record::Role::lead);
+  if (module)
+    adapter_->writer().current().text(Channel::setting, "evaluation_mode", module->mode(), record::Role::lead);
 }
 
 void EvaluationFinder::note_derived(const at::Tensor& tensor) {

@@ -36,7 +36,9 @@ class EvaluationFinder {
   void begin(const ModuleLayout* module);
   void record(std::string_view name, const at::Tensor& tensor);
   void record_output();
-  [[nodiscard]] bool is_derived(const at::Tensor& tensor) const { return derived_.contains(tensor.unsafeGetTensorImpl()); }
+  [[nodiscard]] bool is_derived(const at::Tensor& tensor) const {
+    return derived_.contains(tensor.unsafeGetTensorImpl());
+  }
   void note_derived(const at::Tensor& tensor);
 
   Catalog* catalog_;
@@ -51,12 +53,5 @@ class EvaluationFinder {
   at::Tensor output_;
   Awaits awaits_ = Awaits::nothing;
 };
-
-/// Records the tensors in what the program has saved, by their places in it.
-void record_saved(libtorch::Adapter& adapter, std::string_view function, const c10::IValue& saved);
-
-/// Calls `visit` with each tensor in a value, under a name such as `output.0.logits`.
-void for_each_named_tensor(const std::string& name, const c10::IValue& value,
-                           const std::function<void(const std::string&, const at::Tensor&)>& visit);
 
 }  // namespace repro::attach

@@ -8,6 +8,7 @@
 #include <array>
 
 #include "libtorch/adapter/graph.hpp"
+#include "libtorch/attach/values.hpp"
 
 namespace repro::attach {
 namespace {
@@ -28,7 +29,8 @@ bool is_bookkeeping(std::string_view name) {
 }  // namespace
 
 at::Tensor weight_that_trains(const ModuleLayout& module) {
-  for (const auto& slot : c10::GradMode::is_enabled() ? std::span(module.slots()) : std::span<const ModuleLayout::Slot>()) {
+  for (const auto& slot :
+       c10::GradMode::is_enabled() ? std::span(module.slots()) : std::span<const ModuleLayout::Slot>()) {
     if (auto tensor = slot.tensor.lock(); tensor.defined() && tensor.requires_grad()) return tensor;
   }
   return {};
@@ -136,7 +138,8 @@ void ForwardFinder::begin_forward(const ModuleLayout* module, std::uint64_t firs
   leave_forward();
   add_new_optimizers();
   looks_like_training_ = !module || module->is_training();
-  adapter_.training().forward({{module ? std::string_view(module->class_name()) : "model", first_node, looks_like_training_}});
+  adapter_.training().forward(
+      {{module ? std::string_view(module->class_name()) : "model", first_node, looks_like_training_}});
   in_forward_ = model_touched_ = true;
   awaits_update_ = false;
   first_layer_ = {};
@@ -186,7 +189,8 @@ bool ForwardFinder::on_operator(const libtorch::Operator& call) {
   for (const auto& tensor : inputs.model) training.model_runs(*running_.insert(adapter_.model_of(tensor)).first);
   // Within a frozen part, activations look like data too; only what enters it first is the batch.
   for (const auto& tensor : begins || inputs.any_gradient ? inputs.data : decltype(inputs.data)()) take_batch(tensor);
-  const bool wants_output = (!looks_like_training_ || !has_had_backward_) && !inputs.model.empty() && is_layer(call.name);
+  const bool wants_output =
+      (!looks_like_training_ || !has_had_backward_) && !inputs.model.empty() && is_layer(call.name);
   awaits = wants_output ? Awaits::layer : is_loss(call.name) ? Awaits::loss : Awaits::nothing;
   return awaits != Awaits::nothing;
 }
@@ -258,7 +262,8 @@ void ForwardFinder::on_backward(std::span<const at::Tensor> losses, bool leaves_
   }
   std::vector<at::Tensor> loose;
   if (training.needs_graph())
-    std::ranges::transform(training.take_graph(libtorch::graph_behind(losses)), std::back_inserter(loose), libtorch::tensor_of);
+    std::ranges::transform(training.take_graph(libtorch::graph_behind(losses)), std::back_inserter(loose),
+                           libtorch::tensor_of);
   if (!std::exchange(has_had_backward_, true) && !training.has_models()) {
     for (const auto& tensor : loose) training.model_runs(adapter_.model_of(tensor));
   } else if (!loose.empty()) {

@@ -72,11 +72,11 @@ class ForwardFinder {
   bool gradients_taken_ = false;
   bool awaits_update_ = false;  // a backward pass has ended, and no forward has begun
   bool has_had_backward_ = false;
-  std::optional<bool> backward_leaves_gradients_;  // while one is under way
+  std::optional<bool> backward_leaves_gradients_;         // while one is under way
   std::pair<std::string_view, const void*> first_layer_;  // of the forward: its operator and its weight
   std::set<record::ModelId> running_;
   std::optional<std::uint64_t> first_node_;  // of the latest operators, where they have had only weights
-  at::Tensor output_;  // of the forward's last layer so far, where that may be an evaluation
+  at::Tensor output_;                        // of the forward's last layer so far, where that may be an evaluation
   std::size_t inputs_ = 0;
   std::unordered_map<const c10::TensorImpl*, std::pair<WeakTensor, std::int64_t>> taken_;  // with their versions
   static thread_local Awaits awaits;

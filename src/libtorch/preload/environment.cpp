@@ -65,14 +65,16 @@ int with_our_variables(char* const* environment, Start start) {
   auto** whole = static_cast<const char**>(alloca((count + variable_count + 3) * sizeof(char*)));
   auto** next = whole;
   for (std::size_t i = 0; i < count; ++i) {
-    const bool is_replaced = begins(environment[i], "REPRO_RECORD_RESTORED=") || (!has_preload && begins(environment[i], "LD_PRELOAD="));
+    const bool is_replaced =
+        begins(environment[i], "REPRO_RECORD_RESTORED=") || (!has_preload && begins(environment[i], "LD_PRELOAD="));
     if (!is_replaced) *next++ = environment[i];
   }
   for (std::size_t i = 0; i < variable_count; ++i) {
     if (!value_in(environment, variables[i])) *next++ = variables[i];
   }
   if (!has_preload) {
-    auto* preload = static_cast<char*>(alloca(sizeof "LD_PRELOAD=:" + std::strlen(preloads ? preloads : "") + std::strlen(own_path)));
+    auto* preload = static_cast<char*>(
+        alloca(sizeof "LD_PRELOAD=:" + std::strlen(preloads ? preloads : "") + std::strlen(own_path)));
     stpcpy(stpcpy(stpcpy(stpcpy(preload, "LD_PRELOAD="), preloads ? preloads : ""), preloads ? ":" : ""), own_path);
     *next++ = preload;
   }
@@ -97,17 +99,20 @@ void restore_python_path() {
   find_originals();
   python_is_initialized = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "Py_IsInitialized"));
   Dl_info library{};
-  if (!std::getenv("REPRO_RECORD_FOLDER") || dladdr(&own_path, &library) == 0) return;
+  if (!std::getenv("REPRO_RECORD_FOLDER") || dladdr(&variable_count, &library) == 0) return;
   own_path = library.dli_fname;
   for (char** next = environ; *next && variable_count < variables.size(); ++next) {
     const bool is_ours = begins(*next, "REPRO_RECORD_") && !begins(*next, "REPRO_RECORD_RESTORED=");
-    if (const char* copy = is_ours || begins(*next, "ASAN_OPTIONS=") ? strdup(*next) : nullptr) variables[variable_count++] = copy;
+    if (const char* copy = is_ours || begins(*next, "ASAN_OPTIONS=") ? strdup(*next) : nullptr)
+      variables[variable_count++] = copy;
   }
   restore_python_path();
 }
 
 [[gnu::destructor]] void report_unseen_python() {
-  const auto is_torch = [](dl_phdr_info* library, std::size_t, void*) { return std::strstr(library->dlpi_name, "/torch/_C.") ? 1 : 0; };
+  const auto is_torch = [](dl_phdr_info* library, std::size_t, void*) {
+    return std::strstr(library->dlpi_name, "/torch/_C.") ? 1 : 0;
+  };
   if (!own_path || python_is_attached || dl_iterate_phdr(is_torch, nullptr) == 0) return;
   leave_gap_note("python",
                  "a Python that imported torch was not attached to, as happens under -E, -I and -S, so what it trained "
@@ -128,26 +133,28 @@ extern "C" {
 using repro::attach::with_our_variables;
 
 int execve(const char* path, char* const arguments[], char* const environment[]) noexcept {
-  return with_our_variables(environment, [&](char* const* whole) { return repro::attach::real_execve(path, arguments, whole); });
+  return with_our_variables(environment,
+                            [&](char* const* whole) { return repro::attach::real_execve(path, arguments, whole); });
 }
 
 int execvpe(const char* file, char* const arguments[], char* const environment[]) noexcept {
-  return with_our_variables(environment, [&](char* const* whole) { return repro::attach::real_execvpe(file, arguments, whole); });
+  return with_our_variables(environment,
+                            [&](char* const* whole) { return repro::attach::real_execvpe(file, arguments, whole); });
 }
 
 int execv(const char* path, char* const arguments[]) noexcept { return execve(path, arguments, environ); }
 
 int execvp(const char* file, char* const arguments[]) noexcept { return execvpe(file, arguments, environ); }
 
-int posix_spawn(pid_t* child, const char* path, const posix_spawn_file_actions_t* actions, const posix_spawnattr_t* attributes,
-                char* const arguments[], char* const environment[]) {
+int posix_spawn(pid_t* child, const char* path, const posix_spawn_file_actions_t* actions,
+                const posix_spawnattr_t* attributes, char* const arguments[], char* const environment[]) {
   return with_our_variables(environment, [&](char* const* whole) {
     return repro::attach::real_spawn(child, path, actions, attributes, arguments, whole);
   });
 }
 
-int posix_spawnp(pid_t* child, const char* file, const posix_spawn_file_actions_t* actions, const posix_spawnattr_t* attributes,
-                 char* const arguments[], char* const environment[]) {
+int posix_spawnp(pid_t* child, const char* file, const posix_spawn_file_actions_t* actions,
+                 const posix_spawnattr_t* attributes, char* const arguments[], char* const environment[]) {
   return with_our_variables(environment, [&](char* const* whole) {
     return repro::attach::real_spawnp(child, file, actions, attributes, arguments, whole);
   });

@@ -10,7 +10,8 @@ struct Hooks {
   void (*adding_group)(const void* optimizer, const void* group) noexcept;
   void (*saw_script)(const void* module) noexcept;
   /// Calls `call` with `context`, which builds the method's result at `result`. It may throw.
-  void (*call_method)(const void* method, const void* arguments, void (*call)(void*), void* context, const void* result);
+  void (*call_method)(const void* method, const void* arguments, void (*call)(void*), void* context,
+                      const void* result);
   void (*saved_archive)(const void* archive) noexcept;
   void (*saved_script)(const void* module) noexcept;
   void (*saved_value)(const void* value) noexcept;

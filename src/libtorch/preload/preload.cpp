@@ -64,11 +64,14 @@ Returned step_through(Returned (*step)(void*, void*), void* optimizer, void* clo
   return loss;
 }
 
-Returned call_through(Returned (*real)(const void*, void*, const void*), const void* method, void* arguments, const void* keywords) {
+Returned call_through(Returned (*real)(const void*, void*, const void*), const void* method, void* arguments,
+                      const void* keywords) {
   Returned result{};
   auto call = [&] { new (&result) Returned(real(method, arguments, keywords)); };
   const auto* table = runs_python() ? nullptr : hooks();
-  table ? table->call_method(method, arguments, [](void* it) { (*static_cast<decltype(call)*>(it))(); }, &call, &result) : call();
+  table ? table->call_method(
+              method, arguments, [](void* it) { (*static_cast<decltype(call)*>(it))(); }, &call, &result)
+        : call();
   return result;
 }
 
@@ -145,7 +148,9 @@ REPRO_INTERPOSE("_ZN5torch8autograd8backwardERKSt6vectorIN2at6TensorESaIS3_EES7_
                 })
 
 REPRO_INTERPOSE("_ZN5torch8autograd4gradERKSt6vectorIN2at6TensorESaIS3_EES7_S7_St8optionalIbEbb", Returned, grad,
-                (const void* tensors, const void* inputs, const void* gradients, Small retain, Small create, Small unused), {
+                (const void* tensors, const void* inputs, const void* gradients, Small retain, Small create,
+                 Small unused),
+                {
                   tell_result(&Hooks::gradients_of, tensors);
                   Returned result = real(tensors, inputs, gradients, retain, create, unused);
                   tell_unless_python(&Hooks::after_backward);
@@ -162,22 +167,30 @@ REPRO_SCRIPT_METHOD("_ZNK5torch3jit6Module10parametersEb", Returned, script_para
 REPRO_SCRIPT_METHOD("_ZNK5torch3jit6Module16named_parametersEb", Returned, script_named_parameters)
 
 // Their names end in the type of a map from strings, which holds the standard library's ABI.
-REPRO_INTERPOSE("_ZNK5torch3jit6MethodclESt6vectorIN3c106IValueESaIS4_EERKSt13unordered_mapINSt7__cxx1112basic_stringIcSt11char_"
-                "traitsIcESaIcEEES4_St4hashISD_ESt8equal_toISD_ESaISt4pairIKSD_S4_EEE",
-                Returned, call_method, (const void* method, void* arguments, const void* keywords),
-                { return call_through(real, method, arguments, keywords); })
+REPRO_INTERPOSE(
+    "_ZNK5torch3jit6MethodclESt6vectorIN3c106IValueESaIS4_EERKSt13unordered_mapINSt7__cxx1112basic_stringIcSt11char_"
+    "traitsIcESaIcEEES4_St4hashISD_ESt8equal_toISD_ESaISt4pairIKSD_S4_EEE",
+    Returned, call_method, (const void* method, void* arguments, const void* keywords),
+    { return call_through(real, method, arguments, keywords); })
 
-#define REPRO_SAVE(symbol, name, hook)                                                      \
+#define REPRO_SAVE(symbol, name, hook)                                                        \
   REPRO_INTERPOSE(symbol, void, name, (const void* object, void* place, const void* extra), { \
-    real(object, place, extra);                                                             \
-    tell_result(&Hooks::hook, object);                                                      \
+    real(object, place, extra);                                                               \
+    tell_result(&Hooks::hook, object);                                                        \
   })
 
-REPRO_SAVE("_ZNK5torch3jit6Module4saveERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKSt13unordered_mapIS7_S7_St4hashIS7_"
-           "ESt8equal_toIS7_ESaISt4pairIS8_S7_EEE", save_script, saved_script)
-REPRO_SAVE("_ZNK5torch3jit6Module4saveERSoRKSt13unordered_mapINSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEES9_St4hashIS9_"
-           "ESt8equal_toIS9_ESaISt4pairIKS9_S9_EEE", stream_script, saved_script)
-REPRO_SAVE("_ZN5torch9serialize13OutputArchive7save_toERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE", save_archive, saved_archive)
+REPRO_SAVE(
+    "_ZNK5torch3jit6Module4saveERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKSt13unordered_mapIS7_S7_"
+    "St4hashIS7_"
+    "ESt8equal_toIS7_ESaISt4pairIS8_S7_EEE",
+    save_script, saved_script)
+REPRO_SAVE(
+    "_ZNK5torch3jit6Module4saveERSoRKSt13unordered_mapINSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEES9_"
+    "St4hashIS9_"
+    "ESt8equal_toIS9_ESaISt4pairIKS9_S9_EEE",
+    stream_script, saved_script)
+REPRO_SAVE("_ZN5torch9serialize13OutputArchive7save_toERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE",
+           save_archive, saved_archive)
 REPRO_SAVE("_ZN5torch9serialize13OutputArchive7save_toERSo", stream_archive, saved_archive)
 REPRO_SAVE("_ZN5torch9serialize13OutputArchive7save_toERKSt8functionIFmPKvmEE", write_archive, saved_archive)
 

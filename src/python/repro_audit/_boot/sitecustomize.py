@@ -1,7 +1,7 @@
 """Run by every Python under `repro record`, through PYTHONPATH. It waits for torch, Ray and a few more to be imported.
 
-It imports none of them: an early import of torch can fix another thread count than the program would get. And it must load
-in any Python 3, if only to say that this one cannot be recorded.
+It imports none of them: an early import of torch can fix another thread count than the program would get. And it must
+load in any Python 3, if only to say that this one cannot be recorded.
 """
 
 import importlib.machinery

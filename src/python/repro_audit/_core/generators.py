@@ -40,7 +40,11 @@ def _of_legacy_numpy(generator: Any) -> _State:
 def _words_of(numpy: Any) -> bytes | None:
     """Of the global twister, through NumPy's interface for C. `get_state` takes many times as long."""
     source = numpy.get_bit_generator() if hasattr(numpy, "get_bit_generator") else None
-    return ctypes.string_at(source.ctypes.state_address, _TWISTER.size) if source and type(source) is numpy.MT19937 else None
+    return (
+        ctypes.string_at(source.ctypes.state_address, _TWISTER.size)
+        if source and type(source) is numpy.MT19937
+        else None
+    )
 
 
 def record_torch(step: Step, name: str, generator: Any) -> None:

@@ -1,4 +1,4 @@
-"""Finds what the program calls its objects: `ema`, `trainer.teacher`. The search is bounded, and runs none of its code."""
+"""Finds what the program calls its objects: `ema`, `trainer.teacher`. The search is bounded, and runs no code."""
 
 import collections
 import gc
@@ -70,7 +70,9 @@ def _children(value: Any) -> Iterator[tuple[object, Any]]:
 
 
 def _is_open(value: object) -> bool:
-    return not (type(value) in looking.PLAIN or looking.is_tensor(value) or is_a(value, _CLOSED) or looking.is_array(value))
+    return not (
+        type(value) in looking.PLAIN or looking.is_tensor(value) or is_a(value, _CLOSED) or looking.is_array(value)
+    )
 
 
 def reachable(enters: Callable[[object], bool]) -> Named:
@@ -89,5 +91,7 @@ def reachable(enters: Callable[[object], bool]) -> Named:
             for place, (key, child) in enumerate(_children(value) if depth < _DEEPEST and enters(value) else ()):
                 if type(child) not in looking.PLAIN:
                     # Any other key may be data.
-                    word = key if type(key) is str and key.isascii() and (key.isidentifier() or key.isdigit()) else place
+                    word = (
+                        key if type(key) is str and key.isascii() and (key.isidentifier() or key.isdigit()) else place
+                    )
                     waiting.append((f"{path}.{word}", child, depth + 1))

@@ -28,7 +28,10 @@ def _children(recording: Recording, value: Any) -> Children | None:
         return parts
     if (held := looking.dict_in(value)) is not None:
         # A key that is a path, as among a trainer's best checkpoints, is another in each run.
-        keys = (key if looking.can_print(key) and "/" not in str(key) else place for place, key in enumerate(dict.keys(held)))
+        keys = (
+            key if looking.can_print(key) and "/" not in str(key) else place
+            for place, key in enumerate(dict.keys(held))
+        )
         return list(zip(keys, dict.values(held)))
     elements = value.ravel().tolist() if looking.is_array(value) else looking.elements_of(value)
     if elements is not None:
@@ -37,7 +40,9 @@ def _children(recording: Recording, value: Any) -> Children | None:
 
 
 def _is_whole(value: Any) -> bool:
-    return looking.is_tensor(value) or (looking.is_array(value) and not value.dtype.hasobject) or looking.is_scalar(value)
+    return (
+        looking.is_tensor(value) or (looking.is_array(value) and not value.dtype.hasobject) or looking.is_scalar(value)
+    )
 
 
 def _leaves(recording: Recording, saved: object) -> Iterator[tuple[str, Any]]:
@@ -64,7 +69,11 @@ def _record(recording: Recording, function: str, saved: object) -> None:
     for name, value in _leaves(recording, saved):
         is_result = looking.is_tensor(value) or is_a(value, getattr(sys.modules.get("numpy"), "ndarray", ()))
         plain += not is_result
-        if (is_result and not values.has_no_values(value)) or value is values.UNREAD or (not is_result and plain <= _MOST_PLAIN_VALUES):
+        if (
+            (is_result and not values.has_no_values(value))
+            or value is values.UNREAD
+            or (not is_result and plain <= _MOST_PLAIN_VALUES)
+        ):
             with values.marked(step, _native.APART if is_result else _native.APART | _native.PLAIN):
                 values.record_seen(step, Channel.output, name, value)
 
@@ -107,7 +116,9 @@ def _as_array(value: object) -> object:
 
 
 def _in_archive(file: object, *arrays: object, allow_pickle: object = True, **named: object) -> object:
-    return {key: _as_array(value) for key, value in [*((f"arr_{i}", it) for i, it in enumerate(arrays)), *named.items()]}
+    return {
+        key: _as_array(value) for key, value in [*((f"arr_{i}", it) for i, it in enumerate(arrays)), *named.items()]
+    }
 
 
 def first_argument(*args: object, **kwargs: object) -> object:

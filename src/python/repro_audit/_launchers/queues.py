@@ -1,4 +1,4 @@
-"""Notes when a worker takes something from a queue. A new model that it then trains is a job, with a stream of its own."""
+"""Notes when a worker takes something from a queue. A new model that it then trains begins a new stream."""
 
 import functools
 import multiprocessing
@@ -14,7 +14,9 @@ from repro_audit._core.frames import uncounted
 
 
 def _note(caller: object) -> None:
-    is_worker = multiprocessing.parent_process() is not None or threading.current_thread() is not threading.main_thread()
+    is_worker = (
+        multiprocessing.parent_process() is not None or threading.current_thread() is not threading.main_thread()
+    )
     # A loader gets its batches in these ways.
     is_own = type(caller) is str and caller.startswith(("torch.", "multiprocessing.queues"))
     if is_worker and not is_own:

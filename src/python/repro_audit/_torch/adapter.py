@@ -69,7 +69,7 @@ class Adapter:
     # Objects appear.
 
     def holds(self, thing: Any) -> bool:
-        """Whether this stream trains that module, or that optimizer's parameters. With None: whether it is in a step."""
+        """Whether this stream trains that module, or that optimizer's parameters. With None: whether it is mid-step."""
         if thing is None:
             return self.training.is_in_step
         with process.shield():
@@ -190,7 +190,9 @@ class Adapter:
         if is_new:
             self.inputs.record(leaves, len(arguments))
 
-    def on_other_call(self, module: nn.Module, arguments: tuple[object, ...], keywords: Mapping[str, object]) -> Evaluation | None:
+    def on_other_call(
+        self, module: nn.Module, arguments: tuple[object, ...], keywords: Mapping[str, object]
+    ) -> Evaluation | None:
         """A call with gradients off, or of a module with no parameters."""
         module = unwrapped(module)
         is_model = has_parameters(module)
@@ -368,7 +370,9 @@ class Adapter:
         self.training.notice_update()
         self.training.models_changed()
         # What a worker has made since it took its next job belongs to that.
-        if not self.recording.took_job and (self.writer.begun or self.training.last_call and not self.recording.is_background):
+        if not self.recording.took_job and (
+            self.writer.begun or (self.training.last_call and not self.recording.is_background)
+        ):
             self._others.look(is_last=True)
         self.training.end()
         self._fitted = None

@@ -32,7 +32,8 @@ class Evaluation(NamedTuple):
 def keeps_weights_elsewhere(module: nn.Module) -> bool:
     """A frozen script has them in its code, and a quantized layer in packed form."""
     return any(
-        is_a(part.module, (torch.jit.ScriptModule, torch.fx.GraphModule)) or type(part.module).__module__.startswith("torch.ao.nn")
+        is_a(part.module, (torch.jit.ScriptModule, torch.fx.GraphModule))
+        or type(part.module).__module__.startswith("torch.ao.nn")
         for part in submodules(module)
     )
 
@@ -67,7 +68,7 @@ class Evaluations:
         self._last = {}
 
     def number(self, value: torch.Tensor) -> None:
-        """The function that evaluated a model takes this out of a tensor, as it does a loss that it has written itself."""
+        """The function that evaluated a model reads this, as it does a loss that it has computed itself."""
         evaluation, count = self._last.get(threading.get_ident(), (None, 0))
         # One that is changed in place adds up more than this evaluation.
         if evaluation is None or count >= _MOST_NUMBERS or (not value.is_inference() and value._version > 0):

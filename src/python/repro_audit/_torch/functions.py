@@ -1,7 +1,7 @@
 """Finds what functions compute outside any module: losses, compiled functions, functional gradients, and numbers.
 
-TorchScript and the compiler know most of these by identity, so they are watched through the interpreter, from Python 3.12
-on, and not wrapped.
+TorchScript and the compiler know most of these by identity, so they are watched through the interpreter, from Python
+3.12 on, and not wrapped.
 """
 
 import functools

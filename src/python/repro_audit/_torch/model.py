@@ -1,6 +1,5 @@
 """One model: its parts, their tables of tensors, and its mode."""
 
-import functools
 import types
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -49,11 +48,14 @@ def _tables_of(part: Submodule) -> Tables:
     return Tables(part.prefix, module._parameters, module._buffers, module._modules, {} if is_metric else vars(module))
 
 
-@functools.lru_cache(256)
 def _extra_attributes(kind: type) -> tuple[str, ...]:
     """Those that its `get_extra_state` names, or a method that this calls. Calling it could change the run."""
-    members = {name: value for base in reversed(kind.__mro__) if base is not nn.Module for name, value in vars(base).items()}
-    found, waiting = set(), ["get_extra_state"] if "get_extra_state" in members else []
+    bases = [base for base in reversed(kind.__mro__) if base is not nn.Module]
+    if not any("get_extra_state" in vars(base) for base in bases):
+        return ()
+    members = {name: value for base in bases for name, value in vars(base).items()}
+    found: set[str] = set()
+    waiting = ["get_extra_state"]
     while waiting:
         member = members.get(waiting.pop())
         function = member.fget if type(member) is property else member

@@ -138,7 +138,9 @@ class Census:
                 if is_a(thing, nn.Module) and self._entry(thing) is None:
                     self.note(thing, is_new=False)
         classes = _classes_with_own_copying()
-        copies = [it for it in (gc.get_referrers(*classes) if classes else ()) if is_a(it, nn.Module) and self.is_whole(it)]
+        copies = [
+            it for it in (gc.get_referrers(*classes) if classes else ()) if is_a(it, nn.Module) and self.is_whole(it)
+        ]
         return list({id(module): module for module in self.since(0) + copies}.values())
 
     @staticmethod

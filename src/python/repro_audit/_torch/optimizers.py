@@ -1,5 +1,6 @@
 """Optimizers and their schedulers, recorded under the names that LibTorch's have."""
 
+import functools
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +19,8 @@ _NOT_SETTINGS = {"params", "param_names", "initial_lr", *_IMPLEMENTATION}
 _ONLY_WHEN_SET = {"maximize", "differentiable", "decoupled_weight_decay"}
 _INTEGERS = {"max_iter", "max_eval", "history_size"}
 
-_schedulers: dict[int, list[weakref.ref[Any]]] = {}  # by the id of their optimizer
+# By the id of their optimizer, with a reference whose callback takes the entry out.
+_schedulers: dict[int, tuple[object, list[weakref.ref[Any]]]] = {}
 
 
 def _as_count(value: object) -> int | None:
@@ -64,10 +66,10 @@ def _record_schedulers(step: Step, schedulers: list[weakref.ref[Any]]) -> None:
 
 def schedulers_of(optimizer: Optimizer) -> list[weakref.ref[Any]]:
     """One list for the whole process, since one thread may make what another uses."""
-    if id(optimizer) not in _schedulers:
-        _schedulers[id(optimizer)] = []
-        weakref.finalize(optimizer, _schedulers.pop, id(optimizer)).atexit = False
-    return _schedulers[id(optimizer)]
+    key = id(optimizer)
+    if key not in _schedulers:
+        _schedulers[key] = weakref.ref(optimizer, functools.partial(_schedulers.pop, key)), []
+    return _schedulers[key][1]
 
 
 def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
@@ -76,9 +78,15 @@ def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
 
 def has_no_gradient(optimizer: Optimizer) -> bool:
     """An optimizer that is not torch's may need none."""
-    gradients = [getattr(it.grad, "_local_tensor", it.grad) for it in parameters_of(optimizer) if it.is_leaf and it.grad is not None]
+    gradients = [
+        getattr(it.grad, "_local_tensor", it.grad)
+        for it in parameters_of(optimizer)
+        if it.is_leaf and it.grad is not None
+    ]
     is_known = bool(gradients) or type(optimizer).__module__.startswith("torch.optim.")
-    return is_known and not any(it.layout is not torch.strided or (not it.is_meta and it.count_nonzero()) for it in gradients)
+    return is_known and not any(
+        it.layout is not torch.strided or (not it.is_meta and it.count_nonzero()) for it in gradients
+    )
 
 
 class SeenOptimizer:

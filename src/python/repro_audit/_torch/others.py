@@ -130,10 +130,14 @@ class OtherModels:
         weights = [it for it in weights if type(it) in PLAIN_TYPES and it.layout is torch.strided and not it.is_nested]
         shapes, trained = {it.shape for it in weights}, sum(it.requires_grad for it in weights)
         known = weights + [it for model in self._by_name.values() for tables in model.tables for it in tables.tensors()]
-        taken = {it.data_ptr() for it in known if type(it) in PLAIN_TYPES and it.layout is torch.strided and not it.is_nested}
+        taken = {
+            it.data_ptr() for it in known if type(it) in PLAIN_TYPES and it.layout is torch.strided and not it.is_nested
+        }
         for path, thing in names.reachable(_enters) if trained > 1 else ():
             tensors = _tensors_in(thing)
-            if len(tensors) >= trained and all(it.shape in shapes and it.data_ptr() not in taken for it in tensors.values()):
+            if len(tensors) >= trained and all(
+                it.shape in shapes and it.data_ptr() not in taken for it in tensors.values()
+            ):
                 taken |= {it.data_ptr() for it in tensors.values()}
                 model = Model()
                 model.tables = [Tables("", weakref.WeakValueDictionary(tensors), {}, {})]

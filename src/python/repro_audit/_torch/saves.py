@@ -49,7 +49,9 @@ def _parts(recording: Recording, value: Any) -> saves.Children | None:
 
 def _note_checkpoint(state: object) -> None:
     # The thread of an asynchronous save comes here again, with a copy.
-    if not any("checkpoint._async" in frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())):
+    if not any(
+        "checkpoint._async" in frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
+    ):
         saves.tell("torch.distributed.checkpoint.save", state)
 
 

@@ -1,4 +1,4 @@
-"""DeepSpeed's optimizers. Each flattens a group's parameters into one tensor, and steps a stock optimizer on each of those.
+"""DeepSpeed's optimizers. Each flattens a group's parameters into one tensor, and steps a stock optimizer on that.
 
 Here that is one update of the model's own parameters. A group's state goes by the name of its first parameter.
 """
@@ -34,7 +34,9 @@ class _Flattened:
         self._wrapper = weakref.ref(wrapper)
         self._names = names
         groups = self._fields()[names[0]]
-        self._places = {id(it): (number, place) for number, group in enumerate(groups) for place, it in enumerate(group)}
+        self._places = {
+            id(it): (number, place) for number, group in enumerate(groups) for place, it in enumerate(group)
+        }
 
     def _fields(self) -> dict[str, Any]:
         return own_attributes(self._wrapper())
@@ -42,12 +44,14 @@ class _Flattened:
     def tables(self) -> Any:
         fields = self._fields()
         groups, flats = (fields.get(name, ()) for name in self._names)
-        state = {}
+        state: dict[Any, dict[str, Any]] = {}
         for group, flat in zip(groups, flats):
             own = {**fields["optimizer"].state.get(flat, {}), "master": flat}
             # What has been swapped out to a disk is empty.
             held = {key: value for key, value in own.items() if not is_tensor(value) or value.numel()}
-            state |= {group[0]: {key if key == "step" else f"group.{key}": it for key, it in held.items()}} if group else {}
+            state |= (
+                {group[0]: {key if key == "step" else f"group.{key}": it for key, it in held.items()}} if group else {}
+            )
         return types.SimpleNamespace(param_groups=[{"params": group} for group in groups], state=state)
 
     def gradient(self, parameter: Any) -> Any:

@@ -1,0 +1,82 @@
+// The part of the comparer that holds a resumed run's first state against the other's at that step.
+#include <algorithm>
+
+#include "compare/match/entries.hpp"
+#include "digest/digest.hpp"
+
+namespace repro::compare {
+namespace {
+
+using log::Channel;
+using log::Entry;
+
+/// The values with which the whole run went on from this step, where they are not those that it holds.
+std::unordered_multimap<std::uint64_t, std::uint64_t> moved_since(const Timeline& whole, std::int64_t step) {
+  std::unordered_multimap<std::uint64_t, std::uint64_t> moved;  // by the hash of the name
+  for (const auto& entry : step < whole.last_record() ? whole.record(step + 1).entries : std::vector<Entry>()) {
+    const auto& key = *entry.key;
+    if (key.lead && key.kind <= log::Kind::value && key.name.starts_with(log::moved_lead)) {
+      moved.emplace(digest::hash_text(key.name.substr(log::moved_lead.size())), entry.value);
+    } else if (!key.lead && log::is_state(key.channel) && (key.is(log::mark::apart) || step == whole.last_step())) {
+      moved.emplace(digest::hash_text(key.name), entry.value);
+    }
+  }
+  return moved;
+}
+
+}  // namespace
+
+// The generators stay out: the first step holds them as they were on entering its forward, in both runs.
+RecordDiff RecordComparer::restored_state() {
+  const bool b_resumes = offset_ >= 0;
+  const auto& whole = b_resumes ? *a_ : *b_;
+  const auto& resumed = b_resumes ? *b_ : *a_;
+  const auto from = std::abs(offset_);
+  RecordDiff diff{a_->record(b_resumes ? from : 0), b_->record(b_resumes ? 0 : from)};
+  const auto& restored = b_resumes ? diff.b : diff.a;
+  if (!recorded_alike_ || (whole.commit(from).flags & log::is_thinned)) return diff;
+
+  std::unordered_map<std::uint64_t, Entry> known;
+  for (const auto& entry : whole.record(0).entries) {
+    if (entry.key->channel == Channel::config && entry.repeat == 0) known.emplace(entry.key->place, entry);
+  }
+  for (const auto& entry : (b_resumes ? diff.a : diff.b).entries) {
+    if (log::is_state(entry.key->channel) && entry.key->is_own(entry.key->channel))
+      known.emplace(entry.key->place, entry);
+  }
+  const auto moved = moved_since(whole, from);
+  const auto has_moved_to = [&](const Entry& entry) {
+    const auto [first, last] = moved.equal_range(digest::hash_text(entry.key->name));
+    return std::any_of(first, last, [&](const auto& item) { return item.second == entry.value; });
+  };
+  const auto in_whole = [&](const Entry& entry) -> std::optional<Entry> {
+    if (const auto found = known.find(entry.key->place); found != known.end()) return found->second;
+    return log::is_state(entry.key->channel) ? whole.latest(*entry.key, from) : std::nullopt;
+  };
+  const auto judge_pair = [&](const std::optional<Entry>& earlier, const std::optional<Entry>& later) {
+    const auto pair = b_resumes ? Mismatch{earlier, later} : Mismatch{later, earlier};
+    if (judge(diff, pair)) diff.mismatches.push_back(pair);
+  };
+
+  std::unordered_set<std::uint64_t> done;
+  for (const auto& entry : restored.entries) {
+    const bool is_config = entry.key->channel == Channel::config;
+    if (!(is_config || log::is_state(entry.key->channel)) || !counts(entry, Scope::whole)) continue;
+    if (!done.insert(entry.key->place).second) continue;
+    if (const auto earlier = !is_config && has_moved_to(entry) ? entry : in_whole(entry); earlier || !is_config)
+      judge_pair(earlier, entry);
+  }
+  // What was not restored matters only where the next update uses it.
+  const auto next = resumed.next_full_step(1);
+  if (next > resumed.last_step()) return diff;
+  for (const auto& entry : resumed.record(next).entries) {
+    const auto& key = *entry.key;
+    if (!log::is_state(key.channel) || key.is(log::mark::apart) || !counts(entry, Scope::whole) ||
+        done.contains(key.place))
+      continue;
+    if (const auto earlier = in_whole(entry)) judge_pair(earlier, std::nullopt);
+  }
+  return diff;
+}
+
+}  // namespace repro::compare
