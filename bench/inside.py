@@ -1,9 +1,11 @@
-"""Where the recorder's own time goes in a Python step: `repro record -o FOLDER -- python inside.py MODEL`.
+"""Where the recorder's own time goes in a Python step: `repro record -o FOLDER -- python inside.py MODEL [OTHER]`.
 
-This leaves out what recording does to the program's caches, but has little noise.
+This leaves out what recording does to the program's caches, but has little noise. OTHER is a copy of the model that the
+program keeps: an untouched `teacher`, or an `average`, whose row also has the time of one read of it.
 """
 
 import collections
+import copy
 import statistics
 import sys
 import time
@@ -34,8 +36,10 @@ for event in ("before_update", "after_update"):
     measure("update", _native.Training, event)
 model, x, y = getattr(steps, sys.argv[1])()
 optimizer = torch.optim.AdamW(model.parameters())
-turns = []
-for _ in range(100 if sys.argv[1] in ("mlp", "many") else 12):
+kind = "".join(sys.argv[2:])
+other = copy.deepcopy(model).requires_grad_(False) if kind else torch.nn.Module()
+turns, reads = [], []
+for _ in range(100 if sys.argv[1] in ("mlp", "many") else 24):
     spent.clear()
     start = time.perf_counter_ns()
     optimizer.zero_grad()
@@ -43,5 +47,17 @@ for _ in range(100 if sys.argv[1] in ("mlp", "many") else 12):
     optimizer.step()
     own, update = spent["all"], spent["update"]
     turns.append((update, own - update, own / (time.perf_counter_ns() - start - own)))
+    if kind == "average":
+        start = time.perf_counter_ns()
+        for mean in other.parameters():
+            torch.hash_tensor(mean)
+        reads.append(time.perf_counter_ns() - start)
+        for mean, weight in zip(other.parameters(), model.parameters()):
+            mean.data.lerp_(weight.data, 0.1)
 *parts, share = map(statistics.median, zip(*turns[2:]))
-print(f"| {sys.argv[1]} |", " | ".join(f"{part / 1e6:.2f} ms" for part in parts), f"| {share:.1%} |")
+read = f" (one read: {statistics.median(reads) / 1e6:.2f} ms)" if reads else ""
+print(
+    f"| {' with its '.join(sys.argv[1:])}{read} |",
+    " | ".join(f"{part / 1e6:.2f} ms" for part in parts),
+    f"| {share:.1%} |",
+)

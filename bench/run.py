@@ -123,8 +123,9 @@ def cpp() -> None:
 
 def inside() -> None:
     heading("inside the recorder", "reading and writing the update", "hooks, batch and forward", "share of the step")
-    for model in (*MODELS, "many"):
-        subprocess.run(recorded([sys.executable, HERE / "inside.py", model]), env=os.environ | STEADY_HEAP, check=True)
+    for model in (*MODELS, "many", "transformer teacher", "transformer average"):
+        command = recorded([sys.executable, HERE / "inside.py", *model.split()])
+        subprocess.run(command, env=os.environ | STEADY_HEAP, check=True)
 
 
 def digest() -> None:

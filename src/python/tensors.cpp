@@ -19,7 +19,8 @@ struct Torch {
     dlpack::Kind kind;
   };
 
-  explicit Torch(nb::object its_describe) : describe(std::move(its_describe)) {
+  Torch(const nb::tuple& its_plain_types, nb::object its_describe) : describe(std::move(its_describe)) {
+    for (const nb::handle type : its_plain_types) plain_types.push_back(nb::borrow(type));
     using enum dlpack::Kind;
     for (const auto& [name, kind] : {std::pair{"float32", real},
                                      {"bfloat16", brain},
@@ -33,16 +34,18 @@ struct Torch {
     }
   }
 
-  [[nodiscard]] bool has_plain_type(nb::handle it) const { return it.type().is(tensor) || it.type().is(parameter); }
+  [[nodiscard]] bool has_plain_type(nb::handle it) const {
+    return std::ranges::any_of(plain_types, [&](const nb::object& type) { return it.type().is(type); });
+  }
 
   [[nodiscard]] bool is_strided(nb::handle it) const {
     return it.attr(layout).is(strided) && it.attr(is_nested).is(Py_False);
   }
 
+  std::vector<nb::object> plain_types;
   nb::object describe;
   nb::module_ module = nb::module_::import_("torch");
   nb::object tensor = module.attr("Tensor");
-  nb::object parameter = module.attr("nn").attr("Parameter");
   nb::object strided = module.attr("strided");
   dlpack::Look look = dlpack::look_of(tensor);
   std::vector<DType> dtypes;
@@ -128,7 +131,9 @@ record::Tensor tensor_of(const nb::tuple& parts) {
           nb::cast<Sizes>(parts[2]), nb::cast<std::string>(parts[3]), nb::cast<std::uint64_t>(parts[4]), feed};
 }
 
-void use_torch(nb::object describe) { torch = new Torch(std::move(describe)); }
+void use_torch(const nb::tuple& plain_types, nb::object describe) {
+  torch = new Torch(plain_types, std::move(describe));
+}
 
 void find_values_under(const char* attribute) { values_attribute = interned(attribute); }
 

@@ -19,7 +19,7 @@ const void* address_of(nb::handle number);
 record::Tensor tensor_of(const nb::tuple& parts);
 
 /// Comes before all that follows. `describe` is asked for every tensor that is not `contiguous`.
-void use_torch(nb::object describe);
+void use_torch(const nb::tuple& plain_types, nb::object describe);
 
 /// From now on, a parameter that has this attribute stands for the tensor in it.
 void find_values_under(const char* attribute);

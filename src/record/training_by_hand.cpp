@@ -59,7 +59,8 @@ void Training::watch_weights() {
   glances_.clear();
   // An optimizer that calls a closure changes the weights between its backward passes.
   if (coming_count_) return;
-  for (auto& [id, model] : models_.all()) {
+  for (const auto& item : models_.all()) {
+    const Model& model = item.second;
     const auto& tensors = model.tensors;
     const auto watch = [&](const std::shared_ptr<NamedTensor>& named) {
       if (named->value.channel != Channel::weight || !named->is_owner ||

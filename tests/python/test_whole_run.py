@@ -270,6 +270,27 @@ def test_what_a_timers_evaluation_leaves_behind_is_no_difference():
     assert compared(program, 2, 3).identical
 
 
+def test_a_timer_does_not_hide_an_attribute_that_drifts():
+    def program(period):
+        model, optimizer = start()
+        model.center = torch.zeros(2)
+        for step in range(1, 7):
+            train(model, optimizer, 1)
+            model.center += period if step >= 2 else 0
+            if step % period == 0:
+                with torch.no_grad():
+                    model(X)
+
+    assert compared(program, 2, 3).first.name == "center"
+
+
+def test_a_save_within_a_compiled_function_counts():
+    def save(model, knob):
+        torch.compile(lambda x: torch.save(x * knob, "a.pt"), backend="eager")(X)
+
+    assert place(afterwards(save)) == "end output saved"
+
+
 def test_a_best_copy_of_another_step_is_a_difference():
     def program(best_step):
         model, optimizer = start()

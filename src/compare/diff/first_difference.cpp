@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <utility>
 #include <algorithm>
 #include <unordered_set>
 
@@ -153,13 +154,18 @@ class Walk {
         context_->omissions.idle_places.insert(key->place);
         context_->omissions.note_idle(mismatch.either());
       } else if (mismatch.bearing() == Bearing::transient) {
-        // What first differs with an evaluation that only one run made is that one's leavings.
-        if (diff.has_lone_evaluation && !transients_.contains(key->place)) left_by_evaluations_.insert(key->place);
-        transients_.try_emplace(key->place, doubt);
+        note_transient(mismatch, doubt, diff.has_lone_evaluation);
       } else if (!is_result(mismatch)) {
         conditions_.try_emplace(key->place, doubt);
       }
     }
+  }
+
+  /// What changes only with evaluations that one run made alone is their leavings.
+  void note_transient(const Mismatch& mismatch, const Doubt& doubt, bool has_lone_evaluation) {
+    const std::pair values{mismatch.a.value_or(log::Entry()).value, mismatch.b.value_or(log::Entry()).value};
+    if (std::exchange(last_transients_[doubt.key->place], values) != values && !has_lone_evaluation)
+      transients_.try_emplace(doubt.key->place, doubt);
   }
 
   /// Of the conditions, and of the transient state that still differs at this step.
@@ -170,7 +176,6 @@ class Walk {
       earliest = earliest && earliest->step <= doubt.step ? earliest : doubt;
     };
     for (const auto& [place, doubt] : transients_) {
-      if (left_by_evaluations_.contains(place)) continue;
       const auto in_a = a_->latest(*doubt.key, step);
       const auto in_b = b_->latest(*doubt.key, step - offset_);
       if (in_a && in_b && in_a->value != in_b->value && in_a->key->shape == in_b->key->shape) consider(doubt);
@@ -300,7 +305,7 @@ class Walk {
   bool restore_was_used_ = false;              // by a step that has its state recorded, and agrees
   std::map<std::uint64_t, Doubt> conditions_;  // the first for each place
   std::map<std::uint64_t, Doubt> transients_;
-  std::set<std::uint64_t> left_by_evaluations_;
+  std::map<std::uint64_t, std::pair<std::uint64_t, std::uint64_t>> last_transients_;
   StreamDiff result_;
 };
 

@@ -71,6 +71,11 @@ void on_process_exit(int status, void* /*argument*/) {
   process->streams.end(status == 0);
 }
 
+void note_writer() {
+  process->writer = getpid();
+  pthread_sigmask(SIG_BLOCK, nullptr, &usual_signal_mask);
+}
+
 /// Runs `action` on the catalog. Nothing that it throws reaches the program.
 template <typename Action>
 void note(Action action) noexcept {
@@ -95,7 +100,9 @@ void track(Choose choose, Action action) noexcept {
     ForwardFinder& finder = choose();
     auto& adapter = finder.adapter();
     const bool had_begun = adapter.writer().begun();
+    const bool had_content = adapter.training().has_content();
     adapter.attempt([&] { action(finder); });
+    if (!had_content && adapter.training().has_content()) note_writer();
     if (!had_begun && adapter.writer().begun()) process->streams.note_training();
     adapter.end_if_at_limit();
     if (!adapter.training().has_content() || std::exchange(process->exit_is_handled, true)) return;
@@ -164,11 +171,6 @@ void after_operator(std::span<const c10::IValue> outputs) noexcept {
   track([&](ForwardFinder& finder) { finder.after_operator(outputs); });
 }
 
-void note_writer() {
-  process->writer = getpid();
-  pthread_sigmask(SIG_BLOCK, nullptr, &usual_signal_mask);
-}
-
 void saw_script(const void* module) noexcept {
   if (!in_method) note([&] { process->catalog.add(static_cast<const torch::jit::Module*>(module)->_ivalue()); });
 }
@@ -186,7 +188,6 @@ void call_method(const void* method, const void* arguments, void (*call)(void*),
   };
   track(choose, [&](ForwardFinder& finder) {
     finder.before_method(script, *static_cast<const std::vector<c10::IValue>*>(arguments));
-    note_writer();
   });
   {
     in_method = true;
@@ -198,10 +199,7 @@ void call_method(const void* method, const void* arguments, void (*call)(void*),
 
 template <typename Saved>
 void on_saved(std::string_view function, Saved saved) noexcept {
-  track([&](ForwardFinder& finder) {
-    finder.on_saved(function, saved());
-    note_writer();
-  });
+  track([&](ForwardFinder& finder) { finder.on_saved(function, saved()); });
 }
 
 void saved_archive(const void* address) noexcept {

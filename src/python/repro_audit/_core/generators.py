@@ -1,6 +1,5 @@
 """Reads random number generators, without drawing from them."""
 
-import ctypes
 import random
 import struct
 import sys
@@ -37,16 +36,6 @@ def _of_legacy_numpy(generator: Any) -> _State:
     return _of_numpy(generator.get_state(legacy=False))
 
 
-def _words_of(numpy: Any) -> bytes | None:
-    """Of the global twister, through NumPy's interface for C. `get_state` takes many times as long."""
-    source = numpy.get_bit_generator() if hasattr(numpy, "get_bit_generator") else None
-    return (
-        ctypes.string_at(source.ctypes.state_address, _TWISTER.size)
-        if source and type(source) is numpy.MT19937
-        else None
-    )
-
-
 def record_torch(step: Step, name: str, generator: Any) -> None:
     state = generator.get_state()
     step.torch_generator(name, state.data_ptr(), state.numel())
@@ -57,7 +46,6 @@ class Leads:
 
     def __init__(self) -> None:
         self._python: tuple[object, _State] | None = None
-        self._numpy: tuple[object, _State] | None = None
 
     def record(self, step: Step) -> None:
         # Most steps draw nothing, and comparing the words is quicker than packing them.
@@ -66,10 +54,7 @@ class Leads:
             self._python = state, _of_python(state)
         step.generator("python", *self._python[1], Role.lead)
         if hasattr(numpy := sys.modules.get("numpy.random"), "get_state"):
-            words = _words_of(numpy)
-            if words is None or self._numpy is None or self._numpy[0] != words:
-                self._numpy = words, _of_legacy_numpy(numpy)
-            step.generator("numpy", *self._numpy[1], Role.lead)
+            step.generator("numpy", *_of_legacy_numpy(numpy), Role.lead)
 
 
 def reader_for(thing: Any) -> Reader | None:

@@ -29,7 +29,8 @@ def variables_of(frame: types.FrameType) -> dict[str, Any]:
     copy = dict(found) if type(found) is dict or frame.f_code.co_flags & 1 else {}
     # Before Python 3.13 this is a snapshot that the frame keeps, and with it all that its variables hold now.
     if type(found) is dict and frame.f_code.co_flags & 1 and sys.getrefcount(found) <= 3:
-        found.clear()
+        for name in (*frame.f_code.co_varnames, *frame.f_code.co_cellvars, *frame.f_code.co_freevars):
+            found.pop(name, None)
     return copy
 
 

@@ -43,6 +43,7 @@ _UNDER_WRAPPER = _native.under_wrapper()
 # Set once torch is imported, to keep its compiler and its tensor overrides out of our code.
 shield: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
 is_traced: Callable[[], bool] = bool
+unseen: Callable[..., Any] = lambda function, *arguments: function(*arguments)  # noqa: E731
 
 
 def is_active() -> bool:

@@ -46,7 +46,6 @@ class Recording:
         self.first_module = 0  # in the census: those before it are of this worker's earlier jobs
         self.last_module = 0  # at the last update
         self.is_search = role == "driver" and path is None
-        self.is_background = role == "background" and path is None
         self.gathered = False
         self._leads = generators.Leads()
 

@@ -4,12 +4,12 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from repro_audit import _native
 from repro_audit._core import looking, process, values
-from repro_audit._core.frames import uncounted
+from repro_audit._core.frames import in_between
 from repro_audit._core.looking import is_a
 from repro_audit._core.recording import Recording
 from repro_audit._native import CallKind, Channel
@@ -88,23 +88,23 @@ def follow(owner: Any, name: str, saved_by: Callable[..., object], label: str = 
     original = getattr(owner, name)
     function = label or f"{owner.__name__}.{name}"
 
-    def after(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        if process.is_active():
+    def after(caller: FrameType, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        if process.is_active() and not _is_internal(caller.f_globals.get("__name__")):
             process.attempt(lambda recording: _record(recording, function, saved_by(*arguments, **keywords)))
 
-    @uncounted
+    @in_between
     @functools.wraps(original)
     def save(*args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
-        # Torch pickles each storage this way, and keeps its own caches so.
-        if not process.is_traced() and not _is_internal(sys._getframe(1).f_globals.get("__name__")):
-            process.guarded(after, args, kwargs)
+        if not process.is_traced():
+            process.unseen(process.guarded, after, sys._getframe().f_back or sys._getframe(), args, kwargs)
         return result
 
     process.stand_in(owner, name, save)
 
 
 def _is_internal(caller: object) -> bool:
+    """Torch pickles each storage by saving it, and keeps its own caches so."""
     return type(caller) is str and caller.startswith(("torch.", "numpy.")) and caller != "torch.jit._serialization"
 
 

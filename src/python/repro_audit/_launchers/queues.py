@@ -7,13 +7,15 @@ import sys
 import threading
 from concurrent.futures import thread
 from multiprocessing import connection, queues
+from types import FrameType
 from typing import Any
 
 from repro_audit._core import process
-from repro_audit._core.frames import uncounted
+from repro_audit._core.frames import in_between
 
 
-def _note(caller: object) -> None:
+def _note(frame: FrameType | None) -> None:
+    caller = frame.f_globals.get("__name__") if frame else None
     is_worker = (
         multiprocessing.parent_process() is not None or threading.current_thread() is not threading.main_thread()
     )
@@ -26,11 +28,11 @@ def _note(caller: object) -> None:
 def _follow(owner: type, method: str) -> None:
     original = getattr(owner, method)
 
-    @uncounted
+    @in_between
     @functools.wraps(original)
     def take(*args: Any, **kwargs: Any) -> Any:
         if not process.is_traced():
-            _note(sys._getframe(1).f_globals.get("__name__"))
+            process.unseen(_note, sys._getframe().f_back)
         return original(*args, **kwargs)
 
     process.stand_in(owner, method, take)

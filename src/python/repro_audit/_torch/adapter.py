@@ -370,9 +370,7 @@ class Adapter:
         self.training.notice_update()
         self.training.models_changed()
         # What a worker has made since it took its next job belongs to that.
-        if not self.recording.took_job and (
-            self.writer.begun or (self.training.last_call and not self.recording.is_background)
-        ):
+        if not self.recording.took_job and self.writer.begun:
             self._others.look(is_last=True)
         self.training.end()
         self._fitted = None

@@ -2,11 +2,11 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from repro_audit._core.frames import Function
 
 _frames: Any = torch._C._dynamo.eval_frame
 

@@ -16,10 +16,11 @@ from torch import nn
 
 from repro_audit import _native
 from repro_audit._core import looking, names, process, values
+from repro_audit._core.frames import in_between
 from repro_audit._core.looking import is_tensor
 from repro_audit._torch.adapter import Adapter
 from repro_audit._torch.dynamo import is_traced, not_compiled
-from repro_audit._torch.wrapping import in_between, safely, tell
+from repro_audit._torch.wrapping import safely, tell
 
 
 class _Thread(threading.local):
@@ -117,7 +118,12 @@ def watch_numbers(frame: types.FrameType | None) -> None:
     """Has the function that evaluates a model show what it takes out of tensors. Each other call in it is seen once."""
     while frame is not None and frame.f_globals.get("__name__", "").startswith(("torch.", "repro_audit.")):
         frame = frame.f_back
-    if frame is not None and (tool := _tool()) is not None and not _monitoring.get_local_events(tool, frame.f_code):
+    if (
+        frame is not None
+        and process.is_active()
+        and (tool := _tool()) is not None
+        and not _monitoring.get_local_events(tool, frame.f_code)
+    ):
         _monitoring.set_local_events(tool, frame.f_code, _monitoring.events.CALL)
 
 

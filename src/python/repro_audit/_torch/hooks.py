@@ -10,16 +10,17 @@ from torch import nn
 from torch.utils import data
 
 from repro_audit import _native
-from repro_audit._core import process
+from repro_audit._core import frames, process
+from repro_audit._core.frames import in_between
 from repro_audit._core.overrides import SETTINGS
 from repro_audit._core.recording import Recording
 from repro_audit._torch import functions, optimizer_hooks, overrides, saves
 from repro_audit._torch.adapter import Adapter
-from repro_audit._torch.dynamo import is_traced, not_compiled
+from repro_audit._torch.dynamo import is_traced, not_compiled, unseen
 from repro_audit._torch.functions import note_autocast, thread
 from repro_audit._torch.modules import census, has_parameters
-from repro_audit._torch.tensors import for_the_core
-from repro_audit._torch.wrapping import follow, in_between, safely, tell, tell_about
+from repro_audit._torch.tensors import PLAIN_TYPES, for_the_core
+from repro_audit._torch.wrapping import follow, safely, tell, tell_about
 
 _is_autocast_on = torch._C._is_any_autocast_enabled
 
@@ -55,7 +56,7 @@ def _wrap_module_call() -> None:
             thread.in_module = thread.awaits_autocast = False
         if is_forward or evaluation is not None:
             tell(Adapter.on_return, evaluation, output)
-            if evaluation is not None or not self.training:
+            if evaluation is not None or self.__dict__.get("training") is False:
                 safely(functions.watch_numbers, sys._getframe(1))
         elif torch.is_grad_enabled():
             tell(Adapter.on_loss, output)
@@ -132,10 +133,11 @@ def _note_graft(adapter: Adapter, parent: nn.Module) -> None:
 
 @functools.cache
 def install() -> None:
-    _native.use_torch(for_the_core)
+    _native.use_torch(PLAIN_TYPES, for_the_core)
     Recording.new_adapter = Adapter
     process.follow_process()
-    process.shield, process.is_traced = torch._C.DisableTorchFunction, is_traced
+    process.shield, process.is_traced, process.unseen = torch._C.DisableTorchFunction, is_traced, unseen
+    frames.hide_with(not_compiled)
     _wrap_module_call()
     _wrap_backward()
     _wrap_grad()

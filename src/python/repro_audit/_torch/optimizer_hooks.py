@@ -13,10 +13,11 @@ from torch.optim import Optimizer, lr_scheduler
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from repro_audit._core import process
+from repro_audit._core.frames import in_between
 from repro_audit._core.looking import attribute, is_a, own_attributes
 from repro_audit._torch.adapter import Adapter
 from repro_audit._torch.dynamo import is_traced, not_compiled
-from repro_audit._torch.wrapping import follow, in_between, is_in_backward, safely, tell, tell_about
+from repro_audit._torch.wrapping import follow, is_in_backward, safely, tell, tell_about
 
 
 @dataclasses.dataclass

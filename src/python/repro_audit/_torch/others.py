@@ -25,6 +25,7 @@ from repro_audit._torch.tensors import PLAIN_TYPES
 
 # Of those that go through all modules, or find nothing: some programs make a module at every step.
 _MOST_SEARCHES = 32
+_MOST_TENSORS = 10_000
 
 
 def _enters(thing: object) -> bool:
@@ -35,7 +36,10 @@ def _tensors_in(container: Any) -> dict[str, torch.Tensor]:
     """Empty unless it is a list or dict of plain tensors that want no gradient."""
     if type(container) not in (list, tuple, dict, collections.OrderedDict):
         return {}
-    items = container.items() if isinstance(container, dict) else enumerate(container)
+    # At once, since another thread may be changing it.
+    items = list(
+        itertools.islice(container.items() if isinstance(container, dict) else enumerate(container), _MOST_TENSORS)
+    )
     found = dict(itertools.takewhile(lambda item: type(item[1]) in PLAIN_TYPES and type(item[0]) in (str, int), items))
     is_plain = all(not it.requires_grad and it.layout is torch.strided and not it.is_nested for it in found.values())
     return {str(key): tensor for key, tensor in found.items()} if len(found) == len(container) and is_plain else {}

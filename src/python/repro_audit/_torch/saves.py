@@ -10,12 +10,13 @@ import torch
 from torch import nn
 
 from repro_audit._core import process, saves
+from repro_audit._core.frames import in_between
 from repro_audit._core.looking import is_a, is_tensor, own_attributes
 from repro_audit._core.recording import Recording
 from repro_audit._torch.adapter import Adapter
 from repro_audit._torch.dynamo import is_traced
 from repro_audit._torch.modules import submodules
-from repro_audit._torch.wrapping import in_between, safely
+from repro_audit._torch.wrapping import safely
 
 
 def _tensors_of(module: nn.Module) -> saves.Children:

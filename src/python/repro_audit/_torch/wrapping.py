@@ -12,10 +12,10 @@ import torch
 from torch.utils import data
 
 from repro_audit._core import process
-from repro_audit._core.frames import uncounted
+from repro_audit._core.frames import in_between
 from repro_audit._core.looking import is_a
 from repro_audit._torch.adapter import Adapter, adapter_of
-from repro_audit._torch.dynamo import Function, is_pretending, is_traced, not_compiled, unseen
+from repro_audit._torch.dynamo import is_pretending, is_traced, not_compiled, unseen
 
 
 def _tell_adapter(method: Callable[..., Any], *arguments: object) -> Any:
@@ -56,11 +56,6 @@ def tell(method: Callable[..., Any], *arguments: object) -> Any:
 def tell_about(thing: object, method: Callable[..., Any], *arguments: object, may_begin_job: bool = False) -> Any:
     """Likewise, in the recording that trains this module or optimizer: see `process.go_to`."""
     return unseen(process.guarded, _tell_own_adapter, thing, may_begin_job, method, *arguments)
-
-
-def in_between(wrapper: Function) -> Function:
-    """For a wrapper that stays on the stack."""
-    return not_compiled(uncounted(wrapper))
 
 
 def follow(owner: type, method: str, afterwards: Callable[[Adapter, Any], object]) -> None:

@@ -14,11 +14,12 @@ from torch.optim import Optimizer
 
 from repro_audit import _native
 from repro_audit._core import process
+from repro_audit._core.frames import in_between
 from repro_audit._core.looking import is_a, is_tensor, own_attributes
 from repro_audit._torch import optimizer_hooks
 from repro_audit._torch.adapter import Adapter
 from repro_audit._torch.dynamo import is_traced
-from repro_audit._torch.wrapping import follow, in_between, safely
+from repro_audit._torch.wrapping import follow, safely
 
 # For each class: where it keeps the model's parameters, and the flat tensors that its stock optimizer updates.
 _GROUPS = {
