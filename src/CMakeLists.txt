@@ -121,7 +121,8 @@ target_include_directories(repro_recorder PUBLIC $<BUILD_INTERFACE:${PROJECT_SOU
 set_target_properties(repro_recorder PROPERTIES EXPORT_NAME recorder)
 
 add_library(repro_attach MODULE libtorch/attach/attach.cpp libtorch/attach/catalog.cpp
-  libtorch/attach/evaluations.cpp libtorch/attach/forward_finder.cpp libtorch/attach/streams.cpp libtorch/attach/values.cpp)
+  libtorch/attach/evaluations.cpp libtorch/attach/forward_finder.cpp libtorch/attach/streams.cpp
+  libtorch/attach/transplant.cpp libtorch/attach/values.cpp)
 repro_guest_library(repro_attach ${REPRO_SUPPORT_DIR}/torch-${Torch_VERSION})
 repro_use_torch(repro_attach)
 target_link_libraries(repro_attach PRIVATE repro_torch)

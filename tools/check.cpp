@@ -1,9 +1,29 @@
 #include "commands/check.hpp"
 
+#include "common/system.hpp"
 #include "options.hpp"
 #include "verbs.hpp"
 
 namespace repro::tools {
+namespace {
+
+/// Git takes 1 to 124 for a bad commit, and gives up at 128 and above: a mistake of the user's is in every commit.
+int for_bisect(const commands::CheckRequest& request, const Output& output) {
+  constexpr int skip = 125;
+  constexpr int give_up = 128;
+  try {
+    const auto status = output.emit(commands::check(request));
+    return status == exit_code(Verdict::inconclusive) ? skip : status;
+  } catch (const commands::NotStarted& error) {
+    warn(error.what());
+    return skip;
+  } catch (const std::exception& error) {
+    warn(error.what());
+    return give_up;
+  }
+}
+
+}  // namespace
 
 Action define_check(CLI::App& command) {
   struct Arguments {
@@ -43,6 +63,8 @@ Action define_check(CLI::App& command) {
       ->type_name("'COMMAND'");
   command.add_flag("--vary", request.vary,
                    "Also list what the run is sensitive to: threads, dispatch, oneDNN, hash seed, memory");
+  command.add_flag("--bisect", request.bisects, "For `git bisect run`: exit with 125 where a commit cannot be judged")
+      ->excludes("--update");
   add_rerun_options(command, request.options);
   add_tolerance_options(command, request.options.comparing);
   arguments->output.add_to(command);
@@ -52,7 +74,7 @@ Action define_check(CLI::App& command) {
     auto& [request, output] = *arguments;
     request.command = {trailing_command(command)};
     request.options.shows_output = true;
-    return output.emit(commands::check(request));
+    return request.bisects ? for_bisect(request, output) : output.emit(commands::check(request));
   };
 }
 

@@ -70,6 +70,20 @@ struct Origin {
     std::optional<std::uint64_t> most_ulps;
     std::vector<std::int64_t> first;  ///< The indices of the first and the last that differ.
     std::vector<std::int64_t> last;
+    std::int64_t differing_rows = 0;  ///< Along the first dimension.
+    std::vector<std::int64_t> rows{};  ///< The first few of them.
+    std::string file{};  ///< Both tensors, for `torch.load`.
+  };
+
+  /// Draws from one place in the program, which the other run does not make.
+  struct Draws {
+    bool is_in_a = false;
+    std::string name;
+    std::string module;
+    std::string source;
+    std::vector<std::string> callers;  ///< From the nearest on.
+    std::int64_t calls = 0;
+    std::int64_t values = 0;
   };
 
   Kind kind = Kind::output;
@@ -87,6 +101,7 @@ struct Origin {
   std::optional<Elements> elements;
   std::int64_t equal_before = 0;
   std::string equal_draw;  ///< At step 0: the last operator before it that drew, and agreed.
+  std::vector<Draws> extra_draws;  ///< In the step of the first difference.
 };
 
 struct Difference {
@@ -254,6 +269,7 @@ struct Report {
   std::vector<Remark> left_out;  ///< What was not compared.
   std::vector<Remark> warnings;
   std::vector<EnvironmentDifference> environment;
+  std::vector<std::string> next;  ///< Commands that would show more.
 };
 
 /// Each path is a log or a folder of logs. Throws an Error where one cannot be read or an option makes no sense.

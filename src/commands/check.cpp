@@ -72,7 +72,7 @@ class Check {
     const auto first =
         workspace_.run(has_baseline() ? plan("against " + baseline.string(), baseline) : plan("the first"));
     auto result = has_baseline() ? compared("run 1 against the baseline", baseline, first) : flaw_of(first, options_);
-    if (result && has_baseline() && result->report.verdict == Verdict::diverged)
+    if (result && has_baseline() && result->report.verdict == Verdict::diverged && !request_->bisects)
       say_what_changed(result->report, first);
     const auto goes_on = [&] { return !result || passes(result->report); };
 
@@ -92,7 +92,8 @@ class Check {
     if (goes_on() && request_->vary) vary(first, result->chart.environment);
     if (goes_on() && request_->update) update(result->report, first);
     if (result->report.verdict == Verdict::diverged) {
-      reruns_.next.push_back(fmt::format("repro-diff {} {} --format html -o report.html",
+      // The last line is the one to run.
+      reruns_.next.insert(reruns_.next.begin(), fmt::format("repro-diff {} {} --format html -o report.html",
                                          shell_quoted(result->report.path_a), shell_quoted(result->report.path_b)));
     }
     return std::move(*result);
@@ -146,6 +147,11 @@ class Check {
                       : is_rounding && fits(report.causes.front()) ? machine
                                                                    : unclear;
     const auto command = request_->command.shown();
+    const auto launches = log::read_run(request_->baseline).launches;
+    if (reruns_.changed == code && !launches.empty() && !launches.back().commit.empty() &&
+        std::ranges::count(report.environment, "commit", &EnvironmentDifference::key) > 0) {
+      reruns_.notes.push_back(fmt::format("the baseline is from commit {}. `git bisect run repro check --bisect` finds the one that changed it", launches.back().version()));
+    }
     reruns_.next = {control.first ? "repro explain " + shell_quoted(command)
                                   : fmt::format("repro check --baseline {}{} --update -- {}   # if the change is meant",
                                                 shell_quoted(request_->baseline.string()),
@@ -166,7 +172,7 @@ class Check {
                              "checkpoint that the first run saves before its end"});
     }
     reruns_.experiments.push_back(experiment_of("the resumed run against run 1", report));
-    if (report.verdict == Verdict::diverged)
+    if (report.verdict == Verdict::diverged || std::ranges::count(report.reasons, "lengths", &Remark::id) > 0)
       reruns_.next = {fmt::format("repro explain --resume {} {}", shell_quoted(request_->command.shown()),
                                   shell_quoted(resume.shown()))};
     return result;

@@ -11,6 +11,7 @@ struct CheckRequest {
   bool update = false;
   std::optional<Command> resume{};
   bool vary = false;
+  bool bisects = false;  // only the verdict is wanted
   RerunOptions options{};
 };
 

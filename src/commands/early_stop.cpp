@@ -22,7 +22,7 @@ bool has_settled_names(const log::Run& run) {
 }  // namespace
 
 EarlyStop::EarlyStop(log::LaunchFolder folder, const Plan& plan, const RerunOptions& options, Rerun& run)
-    : folder_(std::move(folder)), options_(&options), run_(&run), has_limit_(plan.recording.steps > 0) {
+    : folder_(std::move(folder)), options_(&options), run_(&run), offset_(plan.offset), has_limit_(plan.recording.steps > 0) {
   if (plan.held_to.empty()) return;
   if (auto reference = log::read_run(plan.held_to); has_settled_names(reference)) reference_ = std::move(reference);
 }
@@ -43,12 +43,13 @@ bool EarlyStop::look() try {
   if (reference_ && has_settled_names(live)) {
     auto options = options_->comparing;
     options.progress = {};
+    if (offset_) options.offset = offset_;
     const auto result = compare::compare_runs(*reference_, live, options);
     const auto& report = result.report;
     // Only its end can show that a condition has changed no result.
     const bool has_parted = std::ranges::any_of(result.pairs, &compare::StreamDiff::results_differ);
     const bool resumes = std::ranges::any_of(report.streams, [](const StreamPair& pair) { return pair.offset != 0; });
-    run_->stopped = (report.verdict == Verdict::diverged && has_parted) || resumes;
+    run_->stopped = (report.verdict == Verdict::diverged && has_parted) || (resumes && !offset_);
     if (run_->stopped) return false;
   }
   if (!compare::is_cut(live)) {

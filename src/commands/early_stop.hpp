@@ -22,6 +22,7 @@ class EarlyStop {
   const RerunOptions* options_;
   Rerun* run_;
   std::optional<log::Run> reference_;
+  std::optional<std::int64_t> offset_;
   bool has_limit_;
   Clock::time_point started_ = Clock::now();
   Clock::time_point next_look_ = started_;

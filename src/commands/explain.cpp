@@ -4,8 +4,13 @@
 
 #include "commands/experiments.hpp"
 #include "commands/judging.hpp"
+#include "commands/missing_state.hpp"
 #include "commands/mistakes.hpp"
+#include "commands/torch_file.hpp"
+#include "common/text.hpp"
 #include "compare/diff/elements.hpp"
+#include "compare/diff/health.hpp"
+#include "diagnose/next_command.hpp"
 #include "record/tensor_dump.hpp"
 
 namespace repro::commands {
@@ -13,6 +18,7 @@ namespace {
 
 using compare::record_of;
 using diagnose::Examination;
+using diagnose::pair_options;
 
 // A race need not show in every rerun, nor at the same step.
 constexpr int most_traced_pairs = 3;
@@ -30,12 +36,30 @@ bool has_failed(const Rerun& run) {
   return run.timed_out || std::ranges::any_of(log::read_run(run.log).launches, &log::Launch::failed);
 }
 
+/// Its stream and its step.
+std::optional<std::pair<std::string, std::int64_t>> earliest_non_finite(const log::Run& run) {
+  std::optional<std::pair<std::string, std::int64_t>> earliest;
+  for (const auto& stream : run.streams) {
+    const auto first = compare::first_non_finite({stream.name, stream.segments.back()});
+    if (first && (!earliest || first->step < earliest->second)) earliest = {stream.name, first->step};
+  }
+  return earliest;
+}
+
+/// Whether a generator was restored, and then drawn from. One that was lost has no draws to show.
+bool is_disturbed(const diagnose::Reruns& reruns, const Difference& generator) {
+  constexpr std::int64_t an_iterator_or_two = 8;
+  return generator.draws > -an_iterator_or_two ||
+         (reruns.missing_state && std::ranges::count(*reruns.missing_state, "rng-consumed", &diagnose::MissingState::cause) > 0);
+}
+
 class Explanation {
  public:
   explicit Explanation(const ExplainRequest& request)
       : request_(&request), rerunner_(request), tensors_(absolute(rerunner_.workspace().path() / "tensors")) {
     reruns_.title = request.a.shown() + (request.b ? " against " + request.b->shown() : "");
-    std::filesystem::create_directory(tensors_);
+    create_directory(tensors_);
+    permissions(tensors_, std::filesystem::perms::owner_all);
   }
 
   Examination run() {
@@ -43,7 +67,10 @@ class Explanation {
     std::error_code ignored;
     std::filesystem::remove_all(tensors_, ignored);
     reruns_.runs = rerunner_.workspace().runs();
-    if (exit_code(result.report.verdict) != 0) {
+    const auto& causes = result.report.causes;
+    const bool is_proved = !causes.empty() && causes.front().confidence == Cause::Confidence::confirmed && reruns_.unsettled.empty();
+    if (result.report.verdict == Verdict::diverged && !is_proved) reruns_.next = {next_command(result.report)};
+    if (exit_code(result.report.verdict) != 0 || reruns_.non_finite) {
       rerunner_.workspace().keep();
       reruns_.logs = rerunner_.workspace().path().string();
     }
@@ -59,7 +86,10 @@ class Explanation {
   [[nodiscard]] bool is_one_command() const { return !request_->b || request_->b->arguments == request_->a.arguments; }
 
   Examination investigate() {
-    auto runs = rerunner_.run({"as it is"});
+    std::optional<MissingStateSearch> search;
+    if (request_->resume) search.emplace(*request_, rerunner_, reruns_);
+    auto runs = rerunner_.run({"as it is", 0, std::nullopt, {}, search ? search->showing() : Variables()});
+    look_into_non_finite(runs);
     if (!has_optimizer(runs.a) && !has_optimizer(runs.b) && !has_failed(runs.a) && rerunner_.can_afford(1)) {
       rerunner_.trace_whole();
       runs = rerunner_.run({"with every operator traced, since it has no optimizer", 0, std::nullopt, keeping()});
@@ -71,15 +101,75 @@ class Explanation {
     if (is_one_command() && !request_->resume && !rerunner_.has_one_run() && has_optimizer(runs.a) &&
         resumed_by_itself(report))
       return {report};
-    if (report.verdict == Verdict::inconclusive) return result;
+    if (search && assumes_offset(report)) result = rerunner_.compare(runs, /*whole=*/true);
+    // A resume that has lost its count of steps goes on for too long.
+    const bool runs_on = search && report.reasons.size() == 1 && report.reasons.front().id == "lengths";
+    if (report.verdict == Verdict::inconclusive && !runs_on) return result;
     rerunner_.learn_from(report);
+    if (search && report.verdict != Verdict::identical && search->run(runs.a, report)) {
+      if (report.first && report.first->channel == "rng" && is_disturbed(reruns_, *report.first)) show_draws(*report.first);
+      return result;
+    }
+    if (report.verdict == Verdict::inconclusive) return result;
     if (auto problem = control(runs.a, report)) return {std::move(*problem)};
     if (!report.first || report.verdict != Verdict::diverged) return result;
 
-    const bool recurs = rerunner_.traces_whole() || trace(*report.first);
+    const bool recurs = rerunner_.traces_whole() || request_->options.comparing.models || trace(*report.first);
     if (report.first->op) add_elements(*report.first->op);
     if (recurs) test_suspects(rerunner_, result, reruns_, agreed_unchanged_ ? 5 : by_chance_ ? 3 : 1);
     return result;
+  }
+
+  /// A resume with other weights and no optimizer's count is still known to be one, and to end with the whole run.
+  bool assumes_offset(const Report& report) {
+    if (!report.first || report.first->step > 0 || report.streams.empty()) return false;
+    const auto& pair = report.streams.front();
+    if (pair.offset != 0 || pair.steps_b == 0 || pair.steps_a <= pair.steps_b) return false;
+    rerunner_.assume_offset(pair.steps_a - pair.steps_b);
+    reruns_.notes.push_back(fmt::format("B is taken to start from step {}, since it has that many steps fewer than A", pair.steps_a - pair.steps_b));
+    return true;
+  }
+
+  void look_into_non_finite(const RunPair& runs) {
+    for (const bool is_b : {false, true}) {
+      const auto first = earliest_non_finite(log::read_run((is_b ? runs.b : runs.a).log));
+      if (!first || rerunner_.workspace().runs() >= request_->budget) continue;
+      const auto [stream, step] = *first;
+      auto plan = rerunner_.plan({fmt::format("with step {} traced, which has its first NaN or infinity", step), 0,
+                                  record::StepRange{step, step}}, is_b);
+      if (is_b && request_->resume) plan.inherits = &runs.a;
+      // A step is cut once its record is whole.
+      if (stream == "main" || compare::is_rank(stream)) plan.recording.steps = std::max<std::int64_t>(step, 1);
+      const auto traced = log::read_run(rerunner_.workspace().run(plan).log);
+      if (const auto* again = traced.find(stream))
+        reruns_.non_finite = compare::origin_of_non_finite({stream, again->segments.back()});
+      if (!reruns_.non_finite)
+        reruns_.unsettled.push_back(fmt::format("no traced operator of step {} was seen to make the first NaN or infinity", step));
+      if (reruns_.non_finite && !rerunner_.has_one_run() && !is_one_command()) reruns_.non_finite->run = is_b ? "B" : "A";
+      return;
+    }
+  }
+
+  void show_draws(Difference& first) {
+    if (!rerunner_.can_afford(1)) return;
+    const auto step = record_of(first);
+    const auto runs = rerunner_.run({fmt::format("with the draws of step {} traced", step), step, record::StepRange{step, step}});
+    const auto traced = rerunner_.compare(runs, false).report.first;
+    if (traced && traced->op && !traced->op->extra_draws.empty()) first.op = traced->op;
+  }
+
+  /// What would show more, where no cause was proved.
+  [[nodiscard]] std::string next_command(const Report& report) const {
+    const auto mentions = [&](std::string_view words) {
+      return std::ranges::any_of(reruns_.unsettled, [&](const std::string& it) { return it.find(words) != std::string::npos; });
+    };
+    if (mentions("repro setup")) return "repro setup   # and then this command again";
+    if (!mentions("--budget") && !mentions("no run was left"))
+      return fmt::format("repro-diff {}{} --format html -o report.html", shell_quoted(report.path_a),
+                         rerunner_.has_one_run() ? pair_options(request_->options.comparing) : " " + shell_quoted(report.path_b));
+    return fmt::format("repro explain --budget {}{}{} {}{}", 2 * request_->budget, request_->resume ? " --resume" : "",
+                       pair_options(request_->options.comparing), shell_quoted(request_->a.shown()),
+                       request_->b ? " " + shell_quoted(request_->b->shown()) : "");
   }
 
   /// Returns a report that replaces all else, where A's second run shows that the first pair cannot be trusted.
@@ -141,17 +231,22 @@ class Explanation {
   }
 
   void add_elements(Origin& origin) {
-    if (origin.kind != Origin::Kind::output || !origin.a || !origin.b) return;
+    const bool has_values = origin.kind == Origin::Kind::output || origin.kind == Origin::Kind::input || origin.kind == Origin::Kind::unread_input;
+    if (!has_values || !origin.a || !origin.b) return;
     const auto compare_kept = [&](const Origin& it) -> std::optional<Origin::Elements> {
       if (!it.a || !it.b || it.a->shape != it.b->shape || it.a->dtype != it.b->dtype) return std::nullopt;
       if (!it.a->digest || !it.b->digest) return Origin::Elements{1, 1, it.ulps, {}, {}};
-      return compare::compare_elements(record::dumped_tensor(tensors_, *it.a->digest),
-                                       record::dumped_tensor(tensors_, *it.b->digest), *it.a);
+      const auto a = record::dumped_tensor(tensors_, *it.a->digest);
+      const auto b = record::dumped_tensor(tensors_, *it.b->digest);
+      auto elements = compare::compare_elements(a, b, *it.a);
+      const auto file = rerunner_.workspace().path() / "origin.pt";
+      if (elements && write_torch_file(file, *it.a, {{"a", a}, {"b", b}})) elements->file = file.string();
+      return elements;
     };
     origin.elements = compare_kept(origin);
     if (origin.elements || origin.a->shape != origin.b->shape || !rerunner_.can_afford(2)) return;
     // There was no room for all of the step's tensors.
-    traced_.purpose = fmt::format("keeping the outputs of {}", origin.name);
+    traced_.purpose = fmt::format("keeping the tensors of {}", origin.name);
     traced_.variables = keeping(origin.name);
     const auto again = rerunner_.compare(rerunner_.run(traced_), false).report.first;
     if (again && again->op && again->op->name == origin.name) origin.elements = compare_kept(*again->op);
@@ -168,7 +263,9 @@ class Explanation {
 
 }  // namespace
 
-Examination explain(const ExplainRequest& request) {
+Examination explain(ExplainRequest request) {
+  if (request.budget == 0) request.budget = request.resume ? 60 : 30;
+  if (request.b && request.options.comparing.models) throw Error("--model compares two models of one run. Give one command.");
   if (request.resume && !request.b) throw Error("--resume needs a second command: the one that resumes.");
   check_shell_lines(request.a.arguments.front(), request.b ? request.b->arguments.front() : "");
   return Explanation(request).run();

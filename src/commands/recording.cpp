@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "commands/commit.hpp"
 #include "commands/destination.hpp"
 #include "commands/injection.hpp"
 #include "commands/mistakes.hpp"
@@ -94,6 +95,9 @@ Recording record_command(const RecordRequest& request) {
   launch.id = random_id();
   launch.started = std::chrono::nanoseconds(now).count();
   launch.command = log::masked_command(request.command);
+  const auto commit = current_commit();
+  launch.commit = commit.id;
+  launch.is_dirty = commit.is_dirty;
   Destination destination(request.output, request.overwrite, launch.id);
   const auto& folder = destination.folder();
 

@@ -9,13 +9,14 @@ namespace repro::commands {
 
 void Rerunner::learn_from(const Report& report) {
   for (const auto& pair : report.streams) {
-    if (!report.first || pair.a != report.first->stream) continue;
+    if (pair.a != (report.first ? report.first->stream : report.streams.front().a)) continue;
     offset_ = pair.offset;
-    if (!report.reasons.empty()) sound_steps_ = std::min(pair.steps_a, pair.steps_b + pair.offset);
+    const auto is_failure = [](const Remark& reason) { return reason.id != "lengths"; };
+    if (request_->resume ? std::ranges::any_of(report.reasons, is_failure) : !report.reasons.empty()) sound_steps_ = std::min(pair.steps_a, pair.steps_b + pair.offset);
   }
   const bool are_ranks =
       std::ranges::all_of(report.streams, [](const StreamPair& pair) { return compare::is_rank(pair.a); });
-  can_cut_ = !traces_whole_ && !request_->options.comparing.streams && (report.streams.size() == 1 || are_ranks);
+  can_cut_ = !traces_whole_ && !request_->options.comparing.streams && !request_->options.comparing.models && (report.streams.size() == 1 || are_ranks);
 }
 
 Plan Rerunner::plan(const Conditions& conditions, bool is_b) const {
@@ -23,7 +24,9 @@ Plan Rerunner::plan(const Conditions& conditions, bool is_b) const {
   Plan plan{has_one_run() ? conditions.purpose : fmt::format("{}, {}", is_b ? "B" : "A", conditions.purpose),
             is_b ? request_->b.value_or(request_->a) : request_->a, request_->options.recording, conditions.variables};
   if (!has_one_run()) plan.name = is_b ? "b" : "a";
+  if (is_b) plan.variables.insert(conditions.variables_of_b.begin(), conditions.variables_of_b.end());
   auto& recording = plan.recording;
+  if (request_->resume && recording.steps > shift) recording.steps -= shift;
   const auto steps = conditions.steps == 0 ? sound_steps_ : conditions.steps;
   if (can_cut_ && steps > shift && (recording.steps == 0 || steps - shift < recording.steps))
     recording.steps = steps - shift;
@@ -31,6 +34,8 @@ Plan Rerunner::plan(const Conditions& conditions, bool is_b) const {
     const auto [earlier, later] = std::minmax({shift, has_one_run() ? offset_ : shift});
     recording.operators = {std::max<std::int64_t>(range->from - later, 0),
                            std::max<std::int64_t>(range->to - earlier, 0)};
+    // A resumed run's first batch is drawn in its step 0.
+    if (shift > 0 && recording.operators->from == 1) recording.operators->from = 0;
   }
   if (traces_whole_) recording.operators = record::StepRange();
   return plan;
@@ -48,7 +53,8 @@ RunPair Rerunner::run(const Conditions& conditions) {
 
 diagnose::Examination Rerunner::compare(const RunPair& runs, bool whole) const {
   auto options = request_->options.comparing;
-  options.common_steps = options.common_steps || !whole;
+  options.common_steps = options.common_steps || !whole || (request_->resume && request_->options.recording.steps > 0);
+  if (given_offset_) options.offset = given_offset_;
   auto examination = judge(runs.a.log, runs.b, options, diagnose::With::chart);
   if (runs.a.timed_out && !has_one_run())
     withhold_pass(examination.report, {"timeout", fmt::format("the command of {} ran out of time, and was stopped",

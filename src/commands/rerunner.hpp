@@ -11,6 +11,7 @@ struct Conditions {
   std::int64_t steps = 0;  // 0 for all
   std::optional<record::StepRange> operators{};
   Variables variables{};
+  Variables variables_of_b{};
 };
 
 struct RunPair {
@@ -22,11 +23,12 @@ class Rerunner {
  public:
   explicit Rerunner(const ExplainRequest& request) : request_(&request), workspace_("explain", request.options) {}
 
-  [[nodiscard]] bool has_one_run() const { return !request_->b && request_->options.comparing.streams; }
+  [[nodiscard]] bool has_one_run() const { return !request_->b && (request_->options.comparing.streams || request_->options.comparing.models); }
   [[nodiscard]] bool can_afford(int pairs) const {
     return workspace_.runs() + pairs * (has_one_run() ? 1 : 2) <= request_->budget;
   }
 
+  [[nodiscard]] Plan plan(const Conditions& conditions, bool is_b) const;
   RunPair run(const Conditions& conditions);
   Rerun run_a(const Conditions& conditions);
 
@@ -41,14 +43,16 @@ class Rerunner {
   /// What later runs can be cut by: how far B is into A, and whether ending one stream leaves the others whole.
   void learn_from(const Report& report);
 
+  /// For a resumed run that has not aligned itself.
+  void assume_offset(std::int64_t offset) { given_offset_ = offset; }
+
   Workspace& workspace() { return workspace_; }
 
  private:
-  [[nodiscard]] Plan plan(const Conditions& conditions, bool is_b) const;
-
   const ExplainRequest* request_;
   Workspace workspace_;
   std::int64_t offset_ = 0;
+  std::optional<std::int64_t> given_offset_;
   std::int64_t sound_steps_ = 0;  // where a command fails later on, as far as both get
   bool can_cut_ = false;
   bool traces_whole_ = false;

@@ -2,6 +2,8 @@
 
 #include <fmt/chrono.h>
 
+#include <fstream>
+
 #include "commands/early_stop.hpp"
 #include "commands/recording.hpp"
 #include "common/system.hpp"
@@ -41,13 +43,17 @@ Workspace::Workspace(std::string_view verb, RerunOptions options)
     throw Error(fmt::format("cannot create {}: {}. Give --logs a folder that is writable and has space.",
                             path_.string(), error.message()));
   }
+  // Any other folder may hold the user's own files too.
+  std::ofstream((options_.logs == RerunOptions().logs ? options_.logs : path_) / ".gitignore") << "*\n";
 }
 
 Workspace::~Workspace() {
   if (kept_) return;
   std::error_code ignored;
   fs::remove_all(path_, ignored);
-  if (options_.logs == RerunOptions().logs) fs::remove(options_.logs, ignored);
+  if (options_.logs != RerunOptions().logs) return;
+  if (std::distance(fs::directory_iterator(options_.logs, ignored), {}) == 1) fs::remove(options_.logs / ".gitignore", ignored);
+  fs::remove(options_.logs, ignored);
 }
 
 Rerun Workspace::run(const Plan& plan) {
@@ -68,7 +74,7 @@ Rerun Workspace::run(const Plan& plan) {
     return process::run_process_tree(request.command, variables, run.output, [&] { return early_stop.goes_on(); });
   };
   const auto recording = record_command(request);
-  if (recording.outcome.start_error != 0) throw Error(recording.warnings.front());
+  if (recording.outcome.start_error != 0) throw NotStarted(recording.warnings.front());
   // That nothing was recorded is for the report to say.
   if (!exists(run.log) && !recording.warnings.empty()) throw Error(recording.warnings.back());
   return run;

@@ -24,6 +24,7 @@ struct Finding {
   Fit fit = Fit::possible;
   Lines evidence;
   std::string fix;
+  std::string_view summary{};  // in the place of its rule's
 };
 
 class Case {
@@ -77,6 +78,9 @@ class Case {
     return in_a(key) == value || in_b(key) == value;
   }
 
+  /// Whether either run had started a DataLoader by then.
+  [[nodiscard]] bool uses_a_loader() const { return !in_a("loader.sampler").empty() || !in_b("loader.sampler").empty(); }
+
   /// Advice in the run's own language; in both where the runs differ in that.
   [[nodiscard]] std::string in_language(std::string python, std::string cpp) const;
 
@@ -88,6 +92,9 @@ class Case {
 
 /// Whether the difference is in another model, an attribute, or a weight that has changed between updates.
 bool is_kept_state(const Case& it);
+
+/// Whether both runs evaluate in this step, and not in the same mode.
+bool evaluates_in_other_modes(const Case& it);
 
 /// The first mismatch in this channel, or null.
 const compare::Mismatch* first_in(const compare::RecordDiff& records, Channel channel);

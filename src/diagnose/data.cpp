@@ -71,6 +71,28 @@ std::optional<Finding> data_order(const Case& it) {
                                 "seeded generator, and keep `enforce_ordering` on")};
 }
 
+std::optional<Finding> dataset_state(const Case& it) {
+  if (it.channel != Channel::batch || it.at.kind != Difference::Kind::values || it.is_rounding() || it.result.report.split)
+    return std::nullopt;
+  const auto* fix = "draw each sample's randomness from its index and the epoch, so that the data set keeps no state";
+  const auto parting = fmt::format("the batches agree up to step {}, and torch's generators still do", it.at.step - 1);
+  const auto copies = it.differences({"loader.persistent_workers"});
+  const bool has_workers_once = it.differs("loader.workers") && it.either_has("loader.workers", "0");
+  if ((!copies.empty() || has_workers_once) && it.age() > 2) {
+    return Finding{copies.empty() ? Fit::likely : Fit::decisive,
+                   {parting, copies.empty() ? it.differences({"loader.workers"}).front() : copies.front(),
+                    "a new worker gets a fresh copy of the data set in each epoch, and a persistent one keeps its own"},
+                   fix};
+  }
+  const bool is_altered = it.records.equal[static_cast<std::size_t>(Channel::batch)] > 0 || it.at.relative.value_or(1) < 0.3;
+  if (!it.is_resumed() || !is_altered || !it.pair.leads.empty() || same_samples_by(it) || batch_seen_elsewhere(it))
+    return std::nullopt;
+  return Finding{Fit::decisive,
+                 {fmt::format("{}, {} has the same samples, with other values in `{}`", it.when(), it.resumed(), it.at.name),
+                  "the global generators were restored"},
+                 fmt::format("save the data set's own generator or counter in the checkpoint, or {}", fix)};
+}
+
 std::optional<Finding> data_content(const Case& it) {
   if (it.channel != Channel::batch || it.is_rounding() || it.result.report.split ||
       it.at.kind == Difference::Kind::dtype || same_samples_by(it))
@@ -109,6 +131,7 @@ std::optional<Finding> data_content(const Case& it) {
 Rules data_rules() {
   return {{"batch-size", "the batches have other sizes", batch_size},
           {"loader-workers", "the loaders have other numbers of workers", loader_workers},
+          {"dataset-state", "the data source keeps state of its own", dataset_state},
           {"data-order", "the data comes in another order", data_order},
           {"data-content", "the data itself differs", data_content}};
 }

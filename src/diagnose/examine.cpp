@@ -2,6 +2,7 @@
 
 #include "compare/diff/inspection.hpp"
 #include "compare/diff/runs.hpp"
+#include "diagnose/next_command.hpp"
 #include "diagnose/rules.hpp"
 #include "diagnose/warnings.hpp"
 
@@ -24,12 +25,22 @@ void add_warnings(compare::Result& result) {
   report.warnings.insert(report.warnings.end(), warnings.begin(), warnings.end());
 }
 
+void add_commits(Report& report, const log::Run& a, const log::Run& b) {
+  if (a.launches.empty() || b.launches.empty()) return;
+  const auto& in_a = a.launches.back();
+  const auto& in_b = b.launches.back();
+  if (!in_a.commit.empty() && !in_b.commit.empty() && in_a.version() != in_b.version())
+    report.environment.insert(report.environment.begin(), {"commit", in_a.version(), in_b.version()});
+}
+
 void add_causes(compare::Result& result, const DiffOptions& options) {
   auto& report = result.report;
   if (!report.first) return;
   if (const auto& pair = result.pairs[result.first]; pair.onset) {
     const compare::Spot first{*report.first, *pair.onset};
-    report.causes = rank_causes(Case(result, pair, first, report.rounding, options.ignore));
+    const Case it(result, pair, first, report.rounding, options.ignore);
+    report.causes = rank_causes(it);
+    add_further_causes(it, options.ignore, report.causes);
   }
   if (!result.later) return;
   if (const auto& pair = result.pairs[*result.later]; pair.real)
@@ -53,6 +64,9 @@ Examination examine(const Source& a, const std::optional<Source>& b, const DiffO
                          : compare::compare_within(run_a, options);
   add_warnings(result);
   add_causes(result, options);
+  if (b) add_commits(result.report, run_a, run_b);
+  if (result.report.verdict == Verdict::diverged)
+    result.report.next = {next_command(result.report, run_a, b ? &run_b : nullptr, options)};
   auto chart = with == With::chart ? compare::chart_of(result, options) : compare::Chart();
   result.report.path_a = a.path;
   result.report.path_b = b.value_or(a).path;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compare/diff/chart.hpp"
+#include "compare/diff/non_finite.hpp"
 #include "compare/diff/overview.hpp"
 
 namespace repro::diagnose {
@@ -20,6 +21,22 @@ struct Experiment {
 /// Why a check fails.
 enum class Changed : std::uint8_t { code, machine, unclear, not_repeatable };
 
+/// Something that a resume has lost or disturbed.
+struct MissingState {
+  std::string path;
+  std::string kind;
+  std::string cause;
+  std::string what;
+  std::string a;
+  std::string b;
+  bool is_confirmed = false;
+  bool can_be_transplanted = true;
+  std::vector<std::string> save;  // lines of code
+  std::string save_at;
+  std::vector<std::string> restore;
+  std::string restore_at;
+};
+
 /// What `repro check` and `repro explain` add to a report.
 struct Reruns {
   std::string title{};
@@ -27,6 +44,8 @@ struct Reruns {
   std::vector<Experiment> experiments{};
   std::vector<Experiment> variations{};
   std::optional<Changed> changed{};
+  std::optional<std::vector<MissingState>> missing_state{};  // under --resume
+  std::optional<compare::NonFiniteOrigin> non_finite{};
   std::vector<std::string> notes{};
   std::vector<std::string> unsettled{};
   std::string logs{};               // where they were kept

@@ -1,6 +1,7 @@
 // Runs that are seeded alike, and draw other numbers all the same.
 #include "common/text.hpp"
 #include "compare/diff/measure.hpp"
+#include "compare/source/one_model.hpp"
 #include "diagnose/rules.hpp"
 
 namespace repro::diagnose {
@@ -29,7 +30,7 @@ std::string extra_draws(const Case& it, const Difference& generator, std::int64_
   const auto count = std::abs(draws);
   const auto weights = generator.step == 0 ? weight_count(it.records.a) : 0;
   const bool from_torch = generator.name.starts_with("torch.cpu");
-  const auto* likeness = from_torch && it.either_has("language", "python") && count == 2
+  const auto* likeness = from_torch && it.either_has("language", "python") && it.uses_a_loader() && count == 2
                              ? ", as starting a DataLoader iterator does"
                          : from_torch && count > weights / 2 && count <= weights
                              ? ", about as many as initialising the model once more takes"
@@ -38,10 +39,26 @@ std::string extra_draws(const Case& it, const Difference& generator, std::int64_
                      generator_name(generator.name), stretch_of(it, generator), likeness);
 }
 
+/// For two models of one run.
+std::optional<Finding> other_masks(const Case& it) {
+  const auto draws = [](const log::Record& step) { return step.lead(Channel::setting, compare::draws_in_step_lead); };
+  const bool is_effect = it.channel == Channel::rng || it.channel == Channel::loss || it.channel == Channel::gradient;
+  if (!is_effect || it.at.step == 0 || it.is_rounding() || !draws(it.update().a) || !draws(it.update().b) ||
+      first_in(it.records, Channel::batch))
+    return std::nullopt;
+  return Finding{Fit::decisive,
+                 {fmt::format("{} and {} start equal, and step {} draws random numbers, as dropout does", it.a, it.b, it.at.step),
+                  "both draw from the one generator, so each gets other masks"},
+                 it.in_language("call `torch.manual_seed(step)` before each model's forward, or set dropout to `p=0`",
+                                "call `torch::manual_seed(step)` before each model's forward, or use `DropoutOptions(0)`"),
+                 "the two models draw other dropout masks"};
+}
+
 std::optional<Finding> rng_consumed(const Case& it) {
+  if (auto finding = other_masks(it)) return finding;
   const auto fix = it.in_language(
-      "give the extra work a generator of its own, as in `DataLoader(..., generator=torch.Generator())`, or put it "
-      "inside `torch.random.fork_rng()`",
+      fmt::format("give the extra work a generator of its own, as in `{}(..., generator=torch.Generator())`, or put it "
+      "inside `torch.random.fork_rng()`", it.uses_a_loader() ? "DataLoader" : "torch.rand"),
       "give the extra work a generator of its own, from `at::detail::createCPUGenerator(seed)`, or call `get_state()` "
       "before it and `set_state()` after");
   const auto& at = it.at;
@@ -147,7 +164,7 @@ std::optional<Finding> hash_seed(const Case& it) {
 
 Rules random_rules() {
   return {{"device-rng", "the devices draw other random numbers", device_rng},
-          {"rng-consumed", "one run drew more random numbers", rng_consumed},
+          {"rng-consumed", "one run drew more random numbers", rng_consumed, {"nondeterministic-op"}},
           {"hash-seed", "a set of strings was walked in another order", hash_seed}};
 }
 

@@ -51,8 +51,9 @@ std::optional<Finding> rng_not_restored(const Case& it) {
   Finding finding{
       !draws || *draws < -a_few_draws || starts_over ? Fit::decisive : Fit::faint,
       {standing(it, it.at)},
-      it.in_language("save `torch.get_rng_state()` in the checkpoint, and on a GPU `torch.cuda.get_rng_state_all()`; "
-                     "restore it last, just before the next epoch's iterator starts",
+      it.in_language(fmt::format("save `torch.get_rng_state()`{} in the checkpoint; restore it last, just before {}",
+                                 it.either_has("device", "cuda") ? " and `torch.cuda.get_rng_state_all()`" : "",
+                                 it.uses_a_loader() ? "the next epoch's iterator starts" : "the first batch is drawn"),
                      "save `at::detail::getDefaultCPUGenerator().get_state()` in the checkpoint; call `set_state` "
                      "last, just before the next epoch starts")};
   if (starts_over) finding.evidence.push_back(fmt::format("that is where {} had it at step 1", it.uninterrupted()));
@@ -81,12 +82,46 @@ std::optional<std::string> swapped_state(const Case& it) {
   return std::nullopt;
 }
 
-std::optional<Finding> optimizer_not_restored(const Case& it) {
-  if (it.is_resumed() && it.channel == Channel::setting && it.at.name.starts_with("scaler.")) {
+/// Its scale is in the loss, which is recorded before it.
+std::optional<Finding> scaler_not_restored(const Case& it) {
+  if (!it.is_resumed() || !(it.channel == Channel::loss || it.at.name.starts_with("scaler."))) return std::nullopt;
+  for (const auto& mismatch : it.records.mismatches) {
+    const auto& key = *mismatch.either().key;
+    if (!mismatch.a || !mismatch.b || key.channel != Channel::setting || !key.name.starts_with("scaler.")) continue;
     return Finding{Fit::decisive,
-                   {fmt::format("the GradScaler's `{}` is {}", it.at.name, it.values())},
-                   "save `scaler.state_dict()` in the checkpoint too, and load it"};
+                   {fmt::format("the GradScaler's `{}` is {} in {} and {} in {}", key.name,
+                                compare::observe(it.records.a, *mismatch.a).value.value_or("?"), it.a,
+                                compare::observe(it.records.b, *mismatch.b).value.value_or("?"), it.b)},
+                   "save `scaler.state_dict()` in the checkpoint too, and load it",
+                   "the loss scaler's state was not restored"};
   }
+  return std::nullopt;
+}
+
+std::optional<Finding> checkpoint_precision(const Case& it) {
+  if (!is_first_after_resume(it) || !log::is_state(it.channel) || !(it.is_restored() || is_kept_state(it)))
+    return std::nullopt;
+  const auto& resumed = it.sides.offset > 0 ? it.records.b : it.records.a;
+  const auto& whole = it.sides.whole();
+  const auto* fix = "save these tensors in the dtype that they are trained in; keep a copy in 16 bits only for inference";
+  for (const auto& [a, b, lacks, module, call, other_inputs] : it.records.mismatches) {
+    if (!a || !b || a->key->channel != it.channel) continue;
+    if (a->key->dtype != b->key->dtype) {
+      return Finding{Fit::decisive,
+                     {fmt::format("`{}` is {} in {}, and {} in {}", a->key->name, a->key->dtype, it.a, b->key->dtype, it.b)},
+                     "load these tensors in the dtype that they had. An optimizer casts its state to that of its parameters, so convert the model before you load that"};
+    }
+    const auto* fits = resumed.lead(Channel::setting, fmt::format("{}{}", log::fits_lead, a->key->name));
+    const bool is_near = it.at.channel_relative.value_or(0) < 1e-2;
+    if (!fits || !is_near || whole.first().names_after(log::fits_lead).contains(a->key->name)) continue;
+    return Finding{Fit::decisive,
+                   {fmt::format("{} starts with other values of `{}`, and they all fit {}", it.resumed(), a->key->name, fits->key->text)}, fix};
+  }
+  return std::nullopt;
+}
+
+std::optional<Finding> optimizer_not_restored(const Case& it) {
+  if (auto finding = scaler_not_restored(it)) return finding;
   if (!it.is_restored() || it.channel != Channel::optimizer) return std::nullopt;
   if (auto swapped = swapped_state(it)) {
     return Finding{
@@ -116,10 +151,16 @@ std::optional<Finding> optimizer_not_restored(const Case& it) {
 }
 
 std::optional<Finding> side_model_not_restored(const Case& it) {
-  if (!is_first_after_resume(it) || !is_kept_state(it) || it.at.name.find('/') == std::string::npos ||
+  if (!it.is_resumed() || it.age() > 2 || !is_kept_state(it) || it.at.name.find('/') == std::string::npos ||
       it.at.module.empty())
     return std::nullopt;
   const auto& model = it.at.module;
+  if (!is_first_after_resume(it)) {
+    return Finding{Fit::likely,
+                   {fmt::format("`{}` was restored, and moves in another way after the first update", model),
+                    "the trained model agrees"},
+                   "save what its update depends on too, such as the count of updates from which its decay warms up"};
+  }
   return Finding{
       Fit::decisive,
       {fmt::format("{} starts with other values in `{}`, which no optimizer trains", it.resumed(), model),
@@ -182,14 +223,20 @@ bool resumes_within_an_epoch(const Case& it) {
   });
 }
 
+std::string position_fix(const Case& it) {
+  if (!it.uses_a_loader())
+    return "save what decides the next batch, such as the position in the data, its order, or a batch that was fetched ahead";
+  return fmt::format("resume at the start of an epoch{}; or save the loader's position, as torchdata's `StatefulDataLoader` does",
+                     it.either_has("loader.sampler", "DistributedSampler") ? ", with `sampler.set_epoch(epoch)`" : "");
+}
+
 std::optional<Finding> data_position_not_restored(const Case& it) {
   if (!is_first_after_resume(it) || it.is_restored() || it.is_rounding() || it.result.report.split) return std::nullopt;
   if ((it.channel != Channel::batch && it.channel != Channel::rng) || !first_in(it.update(), Channel::batch))
     return std::nullopt;
   Finding finding{Fit::likely,
                   {fmt::format("the weights were restored, but the first batch of {} is another", it.resumed())},
-                  it.in_language("resume at the start of an epoch, with `sampler.set_epoch(epoch)`; or save the "
-                                 "loader's position, as torchdata's `StatefulDataLoader` does",
+                  it.in_language(position_fix(it),
                                  "resume at the start of an epoch; or save the epoch's order and the position in it, "
                                  "as the samplers' `save` and `load` do")};
   const auto repeated = batch_seen_elsewhere(it);
@@ -211,11 +258,14 @@ std::optional<Finding> data_position_not_restored(const Case& it) {
 }  // namespace
 
 Rules resume_rules() {
-  return {{"rng-not-restored", "a generator was not restored", rng_not_restored},
+  return {{"checkpoint-precision", "the checkpoint holds rounded values", checkpoint_precision, {"optimizer-not-restored", "side-model-not-restored", "initial-state", "precision"}},
+          {"rng-not-restored", "a generator was not restored", rng_not_restored},
           {"optimizer-not-restored", "the optimizer's state was not restored", optimizer_not_restored},
           {"side-model-not-restored", "an average, target or teacher was not restored", side_model_not_restored},
           {"scheduler-not-restored", "the schedule was not restored", scheduler_not_restored},
-          {"data-position-not-restored", "the position in the data was not restored", data_position_not_restored}};
+          {"data-position-not-restored", "the position in the data was not restored", data_position_not_restored},
+// Only a transplant finds this.
+{"state-not-restored", "a variable of the program was not restored", [](const Case&) { return std::optional<Finding>(); }}};
 }
 
 }  // namespace repro::diagnose

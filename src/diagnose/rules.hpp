@@ -12,10 +12,12 @@ struct Rule {
   std::string_view id;
   std::string_view summary;
   std::optional<Finding> (*test)(const Case&);
+  std::vector<std::string_view> explains{};  // causes that only seem to fit, where this one is decisive
 };
 
 using Rules = std::vector<Rule>;
 
+Rules pass_rules();
 Rules start_rules();
 Rules random_rules();
 Rules resume_rules();
@@ -29,5 +31,8 @@ Finding what_was_ruled_out(const Case& it);
 
 /// Best first; `unknown` where none fits.
 std::vector<Cause> rank_causes(const Case& it);
+
+/// Adds the causes of what else differs as the runs part, and is no effect of that: the rest of what a resume has lost.
+void add_further_causes(const Case& it, const std::vector<std::string>& ignore, std::vector<Cause>& causes);
 
 }  // namespace repro::diagnose

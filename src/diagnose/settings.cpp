@@ -98,6 +98,8 @@ std::optional<Finding> precision(const Case& it) {
 
 }  // namespace
 
+bool evaluates_in_other_modes(const Case& it) { return evaluation_mode(it).has_value(); }
+
 Rules setting_rules() {
   return {{"hyperparameter", "a hyperparameter differs", hyperparameter},
           {"module-mode", "a module is in another mode", module_mode},

@@ -6,6 +6,7 @@
 #include "common/text.hpp"
 #include "compare/diff/health.hpp"
 #include "compare/diff/measure.hpp"
+#include "compare/diff/non_finite.hpp"
 #include "diagnose/case.hpp"
 
 namespace repro::diagnose {
@@ -15,6 +16,7 @@ using compare::Timeline;
 using Message = std::optional<std::string>;
 
 constexpr std::int64_t steps_checked_for_repeats = 32;
+constexpr std::int64_t most_steps_between_turns = 16;  // of an optimizer that takes turns with others
 
 Message never_seeded(const Timeline& stream) {
   const auto record = stream.record(0);
@@ -31,24 +33,19 @@ Message never_seeded(const Timeline& stream) {
   return std::nullopt;
 }
 
-/// Whether the first generator is in another state after the update than before the forward.
-bool draws_within(const Timeline& stream, std::int64_t step) {
-  const auto record = stream.record(step);
-  const log::Entry* first = nullptr;
-  return std::ranges::any_of(record.entries, [&](const log::Entry& entry) {
-    if (entry.key->channel != Channel::rng || entry.key->lead) return false;
-    if (!first) first = &entry;
-    return entry.key->place == first->key->place && entry.value != first->value;
-  });
-}
-
 /// A restart that loses the generator is a broken restart, and a second training may well be seeded like the first.
 /// Neither is a fault of the loop.
 bool starts_anew(const Timeline& stream, std::int64_t step) {
   if (step < 2 || step > stream.last_step()) return false;
   const auto before = stream.commit(step - 1);
   const auto now = stream.commit(step);
-  return stream.follows_restart(step) || (now.optimizer > before.optimizer && now.optimizer_step == 1);
+  if (stream.follows_restart(step)) return true;
+  // Within one process, a restart shows as a count that goes back, or as an optimizer that has made no step here yet.
+  if (now.optimizer == before.optimizer) return now.optimizer_step < before.optimizer_step;
+  for (auto earlier = step - 1; earlier >= std::max<std::int64_t>(step - most_steps_between_turns, 1); --earlier) {
+    if (stream.commit(earlier).optimizer >= now.optimizer) return false;
+  }
+  return true;
 }
 
 // A generator never comes back to a state by drawing. A cycle must pass one of the steps 1, 2, 4, 8 and so on.
@@ -61,7 +58,7 @@ Message reseeded(const Timeline& stream) {
     const bool is_anchor = std::has_single_bit(static_cast<std::uint64_t>(step));
     const auto seen = anchors.find(state);
     if (state != 0 && seen != anchors.end() &&
-        (state != previous || (seen->second == step - 1 && draws_within(stream, step - 1)))) {
+        (state != previous || (seen->second == step - 1 && compare::draws_within(stream.record(step - 1))))) {
       return fmt::format(
           "the generator is put back into the same state {}: step {} draws the numbers of step {} again. Seed once, "
           "before the loop",
@@ -104,25 +101,13 @@ Message same_shuffle(const Timeline& stream) {
 }
 
 Message non_finite(const Timeline& stream) {
-  for (std::int64_t step = 0; step <= stream.last_step(); ++step) {
-    if (!(stream.commit(step).flags & log::has_non_finite)) continue;
-    const auto record = stream.record(step);
-    // A GradScaler overflows on purpose, and then skips the update.
-    const bool skipped = std::ranges::any_of(
-        record.entries, [](const log::Entry& entry) { return entry.key->name == "scaler.skipped"; });
-    for (const auto& entry : record.entries) {
-      const auto& key = *entry.key;
-      if (key.kind != log::Kind::non_finite || key.channel == Channel::buffer ||
-          (skipped && key.channel <= Channel::gradient))
-        continue;
-      // A mask is infinite from the first step on; bad data is not.
-      if (key.channel == Channel::batch && step <= 1) continue;
-      return fmt::format(
-          "the first NaN or infinity is at step {}, in {}", step,
-          key.channel == Channel::loss ? "the loss" : fmt::format("{} `{}`", log::name_of(key.channel), key.name));
-    }
-  }
-  return std::nullopt;
+  const auto first = compare::first_non_finite(stream);
+  if (!first) return std::nullopt;
+  const auto& key = *first->entry.key;
+  return fmt::format(
+      "the first NaN or infinity is {} step {}, in {}", first->step > stream.last_step() ? "after" : "at",
+      std::min(first->step, stream.last_step()),
+      key.channel == Channel::loss ? "the loss" : fmt::format("{} `{}`", log::name_of(key.channel), key.name));
 }
 
 Message nondeterministic_flags(const Timeline& stream) {

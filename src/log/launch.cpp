@@ -34,6 +34,7 @@ std::string launches_to_json(const std::vector<Launch>& launches) {
               {"hints", launch.hints}};
     if (!launch.asides.empty()) item["asides"] = launch.asides;
     if (!launch.missing_script.empty()) item["missing_script"] = launch.missing_script;
+    if (!launch.commit.empty()) item.update({{"commit", launch.commit}, {"dirty", launch.is_dirty}});
     if (launch.cut) item["cut"] = true;
     if (launch.exit_code) item["exit_code"] = *launch.exit_code;
     if (launch.signal) item["signal"] = *launch.signal;
@@ -55,6 +56,8 @@ std::vector<Launch> launches_from_json(std::string_view text) try {
     item.at("hints").get_to(launch.hints);
     if (item.contains("asides")) item["asides"].get_to(launch.asides);
     launch.missing_script = item.value("missing_script", "");
+    launch.commit = item.value("commit", "");
+    launch.is_dirty = item.value("dirty", false);
     launch.cut = item.value("cut", false);
     if (item.contains("exit_code")) launch.exit_code = item["exit_code"].get<int>();
     if (item.contains("signal")) launch.signal = item["signal"].get<int>();

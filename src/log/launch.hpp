@@ -19,12 +19,16 @@ struct Launch {
   std::vector<std::string> hints;   // why a process may have left no steps
   std::vector<std::string> asides;  // what was not recorded, and need not be for a verdict
   std::string missing_script;       // one that a failed command names, and that is not there
+  std::string commit;  // of the working directory, where that is in a git repository
+  bool is_dirty = false;
   bool cut = false;                 // --steps ended every stream, so how the command ended says nothing
 
   [[nodiscard]] bool finished() const { return exit_code || signal; }
   [[nodiscard]] bool failed() const { return !cut && (signal || exit_code.value_or(0) != 0); }
   /// Such as "exited with status 1" or "was ended by SIGKILL".
   [[nodiscard]] std::string outcome() const;
+  /// The start of the commit's id, and whether files had been changed.
+  [[nodiscard]] std::string version() const { return commit.substr(0, 12) + (is_dirty ? ", with changes" : ""); }
 };
 
 std::string launches_to_json(const std::vector<Launch>& launches);

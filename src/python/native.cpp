@@ -15,6 +15,7 @@
 #include "compare/diff/runs.hpp"
 #include "digest/mix.hpp"
 #include "log/model_names.hpp"
+#include "log/command_text.hpp"
 #include "python/callbacks.hpp"
 #include "python/tensors.hpp"
 #include "python/training.hpp"
@@ -133,7 +134,7 @@ record::trace::Origin locate() try {
   const nb::gil_scoped_acquire lock;
   const nb::error_scope pending;
   const auto found = nb::handle(locator)();
-  return {nb::cast<std::string>(found[0]), nb::cast<std::string>(found[1])};
+  return {nb::cast<std::string>(found[0]), nb::cast<std::string>(found[1]), nb::cast<std::string>(found[2])};
 } catch (nb::python_error& error) {
   raise_later(std::move(error));
   return {};
@@ -171,6 +172,7 @@ void bind_functions(nb::module_& module) {
   module.def("device_generator", log::device_generator);
   module.def("overrides", record::overrides);
   module.def("names_secret", names_secret);
+  module.def("masked_value", log::masked_value);
   module.def("without_secrets", without_secrets);
   module.def("diff", diff_runs, nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(),
              nb::arg().none(), nb::arg(), nb::arg().none());

@@ -114,7 +114,9 @@ class Framework : public Source {
 
   /// Records it, or why it cannot be read.
   void record(Step& step, Channel channel, std::string_view name, Handle tensor, Role role = Role::compared);
-  /// Likewise, for `Step::add`. Nothing where it cannot be read.
+  /// Leaves a lead where a float32 tensor's first values have only 16 bits, as after a checkpoint in half precision.
+  void note_rounding(Step& step, std::string_view name, Handle tensor);
+  /// Like `record`, for `Step::add`. Nothing where it cannot be read.
   std::optional<Measured> measure(Step& step, Channel channel, std::string_view name, Handle tensor, Role role);
 };
 

@@ -210,7 +210,8 @@ void Step::traced(const Operator& call) {
   for (const auto& [name, text] : {std::pair("arguments", &call.arguments),
                                    {"node", &call.node},
                                    {"module", &call.module},
-                                   {"source", &call.source}}) {
+                                   {"source", &call.source},
+ {"callers", &call.callers}}) {
     if (!text->empty()) put(Kind::text, name, hash_text(*text), *text);
   }
   if (call.forward) put(Kind::value, "forward", static_cast<std::uint64_t>(*call.forward));
@@ -223,10 +224,14 @@ void Step::traced(const Operator& call) {
                            : Kind::digest,
           name, summary ? summary->value.value_or(summary->digest) : 0,
           value.unreadable ? "the tracer cannot read such a tensor" : "", value);
-      if (!summary || !summary->sketch || summary->value) continue;
-      draft_.sketches.push_back({*summary->sketch, hash_text(value.shape),
-                                 static_cast<std::uint32_t>(draft_.entries.size() - 1),
-                                 static_cast<std::uint32_t>(Channel::op)});
+      if (summary && summary->sketch && !summary->value && values == &call.outputs) {
+        draft_.sketches.push_back({*summary->sketch, hash_text(value.shape),
+                                   static_cast<std::uint32_t>(draft_.entries.size() - 1),
+                                   static_cast<std::uint32_t>(Channel::op)});
+      }
+      if (value.non_finite == 0) continue;
+      put(Kind::value, "non_finite", static_cast<std::uint64_t>(value.non_finite));
+      put(Kind::value, value.has_nan ? "first_nan" : "first_infinity", static_cast<std::uint64_t>(value.first_non_finite));
     }
   }
 }

@@ -76,6 +76,9 @@ struct Operator {
     std::string shape;
     std::optional<digest::Summary> summary{};  // nothing where it is not initialised, or cannot be read
     bool unreadable = false;
+    std::int64_t non_finite = 0;
+    std::int64_t first_non_finite = 0;  // in logical order: the first NaN, or with none the first infinity
+    bool has_nan = false;
   };
 
   std::string name;
@@ -83,6 +86,7 @@ struct Operator {
   std::string node{};  // in a backward pass
   std::string module{};
   std::string source{};
+  std::string callers{};  // of one that draws, a line each
   std::optional<std::int64_t> forward{};  // which of the step's operators this is the backward of
   std::uint64_t generator = 0;            // the state that it drew from, if it drew
   std::vector<Value> inputs{};

@@ -23,6 +23,12 @@ void gather(std::string& to, const char* from, digest::Shape shape, digest::Shap
 
 }  // namespace
 
+std::string gathered(const void* data, digest::Shape shape, digest::Shape strides, std::size_t element_size) {
+  std::string bytes;
+  gather(bytes, static_cast<const char*>(data), shape, strides, element_size);
+  return bytes;
+}
+
 std::filesystem::path dumped_tensor(const std::filesystem::path& folder, std::uint64_t digest) {
   return folder / fmt::format("{:016x}.bin", digest);
 }
@@ -40,9 +46,7 @@ void TensorDump::keep(std::string_view name, std::uint64_t digest, const void* d
   const auto path = dumped_tensor(folder_, digest);
   if (std::error_code ignored; size > room_ || exists(path, ignored)) return;
   room_ -= size;
-  std::string bytes;
-  gather(bytes, static_cast<const char*>(data), shape, strides, element_size);
-  write_file_atomically(path, bytes);
+  write_file_atomically(path, gathered(data, shape, strides, element_size));
 } catch (const Error&) {
   room_ = 0;
 }

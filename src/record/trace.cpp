@@ -5,6 +5,8 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <cmath>
+#include <cstring>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -66,15 +68,27 @@ void begin(const repro::trace::Operator* call) noexcept try {
   auto traced = std::make_unique<Traced>(Operator{call->name, call->arguments, call->node}, current_step,
                                          call->sequence, std::this_thread::get_id());
   if (state->locate && *call->node == '\0') {
-    auto [module, source] = state->locate();
+    auto [module, source, callers] = state->locate();
     traced->call.module = std::move(module);
     traced->call.source = std::move(source);
+    traced->call.callers = std::move(callers);
   }
   const std::scoped_lock lock(state->mutex);
   if (call->trains) state->trainers.insert(traced->thread);
   delete std::exchange(open_call, traced.release());
 } catch (const std::exception&) {
   give_up();
+}
+
+void find_non_finite(Operator::Value& seen, const digest::DType& dtype, const std::string& elements) {
+  for (std::size_t i = 0; i < elements.size() / dtype.size && dtype.parts == 1; ++i) {
+    std::uint64_t bits = 0;
+    std::memcpy(&bits, &elements[i * dtype.size], dtype.size);
+    const auto number = digest::as_number(dtype, bits).value_or(0);
+    if (std::isfinite(number)) continue;
+    if (++seen.non_finite == 1 || (std::isnan(number) && !seen.has_nan)) seen.first_non_finite = static_cast<std::int64_t>(i);
+    seen.has_nan = seen.has_nan || std::isnan(number);
+  }
 }
 
 void add_value(Side side, const repro::trace::Value* value) noexcept try {
@@ -86,10 +100,12 @@ void add_value(Side side, const repro::trace::Value* value) noexcept try {
   seen.unreadable = value->unreadable;
   if (!value->data) return;
   const digest::Shape strides(value->strides, value->rank);
-  digest::Hasher hasher(dtype, shape, {side == Side::output ? std::optional<std::uint64_t>(1) : std::nullopt});
+  digest::Hasher hasher(dtype, shape, {1});
   hasher.add(value->data, shape, strides);
   seen.summary = hasher.finish();
-  if (side == Side::output && !(seen.summary->value && dtype.is_floating()))
+  if (seen.summary->sketch && seen.summary->sketch->non_finite > 0)
+    find_non_finite(seen, dtype, gathered(value->data, shape, strides, dtype.size));
+  if (!(seen.summary->value && dtype.is_floating()))
     state->dump.keep(open_call->call.name, seen.summary->digest, value->data, shape, strides, dtype.size);
 } catch (const std::exception&) {
   give_up();
@@ -105,6 +121,7 @@ void end(std::uint64_t generator) noexcept try {
   const std::unique_ptr<Traced> traced(std::exchange(open_call, nullptr));
   if (!traced || stopped) return;
   traced->call.generator = generator;
+  if (generator == 0) traced->call.callers.clear();
   const std::scoped_lock lock(state->mutex);
   auto& operators = state->operators;
   if (operators.empty()) state->entries = 0;
@@ -112,7 +129,10 @@ void end(std::uint64_t generator) noexcept try {
     fold_into(operators.back().call, traced->call);
     return;
   }
-  state->entries += entries_beside_values + traced->call.inputs.size() + traced->call.outputs.size();
+  state->entries += entries_beside_values;
+  for (const auto* values : {&traced->call.inputs, &traced->call.outputs}) {
+    for (const auto& value : *values) state->entries += value.non_finite > 0 ? 3 : 1;
+  }
   operators.push_back(*traced);
   if (state->entries <= most_traced_entries) return;
   traced->call = {"(further operators)"};

@@ -15,6 +15,7 @@ namespace trace {
 struct Origin {
   std::string module;
   std::string source;
+  std::string callers;
 };
 
 /// Loads the tracer for this torch, if `repro record` has asked for a trace. Says so where there is none.

@@ -199,7 +199,9 @@ void Training::forward(std::optional<Call> call) {
     model.mode_taken = false;
     if (model.watched) record_mode(model);
   }
-  step.text(Channel::setting, "autocast", framework_->autocast());
+  const auto autocast = framework_->autocast();
+  forward_had_autocast_ = autocast != "off";
+  step.text(Channel::setting, "autocast", autocast);
 }
 
 void Training::record_mode(Model& model) {
@@ -266,6 +268,8 @@ void Training::before_update(OptimizerId id, bool is_skipped) {
     record_tensor(step, first_value, optimizer.parameters[i], Role::lead);
   }
   optimizer.source->record_settings(step);
+  if (forward_had_autocast_ && framework_->autocast() != "off")
+    step.text(Channel::setting, log::autocast_in_update_lead, "", Role::lead);
   coming_count_ = 1 + optimizer.source->count(optimizer.count).value_or(optimizer.updates);
   optimizer.count = *coming_count_ - (is_skipped ? 1 : 0);
   if (!writer_->begin_update(*coming_count_)) return;

@@ -158,6 +158,7 @@ class Training {
   void record_state(Step& step, std::span<Model* const> models, Moment moment);
   /// Nothing where it need not or must not be read now.
   std::optional<Role> role_of(NamedTensor& named, Moment moment);
+  void note_tie(Step& step, const NamedTensor& named);
   void keep_final_state(NamedTensor& named);
   void record_gradient(NamedTensor& named, Handle gradient);
   /// Other models, attributes, and the weights that have changed since they were hashed.
@@ -195,6 +196,7 @@ class Training {
   bool has_backward_in_step_ = false;
   bool has_run_a_model_ = false;
   bool last_was_by_hand_ = false;
+  bool forward_had_autocast_ = false;
   bool has_ended_ = false;
 };
 

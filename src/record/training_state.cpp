@@ -7,6 +7,7 @@ namespace repro::record {
 
 std::span<const std::byte> Training::record_tensor(Step& step, Slot& slot, Handle tensor, Role role) {
   if (!step.takes(slot.channel, slot.name)) return {};
+  if (&step == &writer_->initial() && log::is_state(slot.channel)) framework_->note_rounding(step, slot.name, tensor);
   // A gradient is a new tensor at each step, though often at the same address.
   const bool is_known = slot.last_contiguous == tensor && slot.channel != Channel::gradient;
   const auto values = is_known ? framework_->contiguous_again(tensor) : framework_->contiguous(tensor);
@@ -37,7 +38,11 @@ void Training::record_state(Step& step, std::span<Model* const> models, Moment m
   for (const auto channel : {Channel::weight, Channel::buffer}) {
     for (const auto* model : models) {
       for (const auto& named : model->tensors) {
-        if (named->value.channel != channel || !models_.is_first_name(named)) continue;
+        if (named->value.channel != channel) continue;
+        if (!models_.is_first_name(named)) {
+          if (moment == Moment::first) note_tie(step, *named);
+          continue;
+        }
         if (framework_->is_borrowed(named->tensor, moment == Moment::last)) {
           step.text(Channel::setting, std::string(log::borrowed_lead) + named->value.name, "", Role::lead);
         } else if (const auto role = role_of(*named, moment)) {
@@ -48,6 +53,11 @@ void Training::record_state(Step& step, std::span<Model* const> models, Moment m
       }
     }
   }
+}
+
+void Training::note_tie(Step& step, const NamedTensor& named) {
+  if (const auto& first = models_.find(named.tensor); first && first->model == named.model)
+    step.text(Channel::setting, std::string(log::tied_lead) + named.value.name, first->value.name, Role::lead);
 }
 
 void Training::keep_final_state(NamedTensor& named) {

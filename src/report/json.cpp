@@ -5,6 +5,7 @@
 #include <array>
 
 #include "common/text.hpp"
+#include "report/findings.hpp"
 #include "report/origin.hpp"
 #include "report/phrases.hpp"
 #include "report/render.hpp"
@@ -106,7 +107,7 @@ Json experiment_json(const diagnose::Experiment& it) {
 }
 
 Json reruns_json(const diagnose::Reruns& it) {
-  return {
+  Json json{
       {"runs", it.runs},
       {"experiments", list_of(it.experiments, experiment_json)},
       {"variations", list_of(it.variations, experiment_json)},
@@ -115,7 +116,10 @@ Json reruns_json(const diagnose::Reruns& it) {
       {"notes", it.notes},
       {"unsettled", it.unsettled},
       {"logs", it.logs.empty() ? Json() : Json(it.logs)},
+      {"non_finite", it.non_finite ? as_json(*it.non_finite) : Json()},
       {"next", it.next}};
+  if (it.missing_state) json["missing_state"] = list_of(*it.missing_state, [](const auto& one) { return as_json(one); });
+  return json;
 }
 
 Json split_json(const std::optional<Split>& split) {
@@ -191,6 +195,7 @@ std::string as_json_text(const diagnose::Examination& examination) {
              {"left_out", as_json(report.left_out)},
              {"warnings", as_json(report.warnings)},
              {"environment", as_json(report.environment)},
+             {"next", report.next},
              {"streams", list_of(report.streams, pair_json)}});
   if (examination.reruns) json.update(reruns_json(*examination.reruns));
   return dump(json);

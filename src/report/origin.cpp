@@ -62,11 +62,24 @@ std::vector<std::string> describe_origin(const StreamPair& pair, const Origin& o
         it->differing == 1 ? fmt::format(", at [{}]", fmt::join(it->first, ","))
                            : fmt::format(", from [{}] to [{}]", fmt::join(it->first, ","), fmt::join(it->last, ","))));
   }
+  if (const auto& it = origin.elements; it && it->differing_rows > 0) {
+    lines.push_back(fmt::format("in {}: {}{}", counted(it->differing_rows, "row"), fmt::join(it->rows, ", "),
+                                std::ssize(it->rows) < it->differing_rows ? " and more" : ""));
+  }
   if (origin.equal_before == 0) return lines;
   lines.push_back(fmt::format("{} before it agree bit for bit", counted(origin.equal_before, "operator")));
   // In-place draws at step 0 are how weights are initialised.
   if (origin.equal_draw.ends_with('_') && origin.equal_draw != "aten::random_")
     lines.back() += fmt::format(", so the weights are equal as {} made them", origin.equal_draw);
+  return lines;
+}
+
+std::vector<std::string> describe_draws(const StreamPair& pair, const Origin::Draws& draws) {
+  std::vector lines{fmt::format("only in {}: {} of {}, for {}{}", draws.is_in_a ? pair.side_a : pair.side_b,
+                                counted(draws.calls, "call"), draws.name, counted(draws.values, "value"),
+                                draws.module.empty() ? "" : ", in " + draws.module)};
+  if (!draws.source.empty()) lines.push_back("  at " + draws.source);
+  for (const auto& caller : draws.callers) lines.push_back("  from " + caller);
   return lines;
 }
 
@@ -87,11 +100,16 @@ Json as_json(const Origin& origin) {
           {"relative", or_null(origin.relative)},
           {"ulps", or_null(origin.ulps)},
           {"equal_before", origin.equal_before},
+          {"extra_draws", list_of(origin.extra_draws, [&](const Origin::Draws& draws) {
+             return Json{{"run", draws.is_in_a ? "a" : "b"}, {"name", draws.name}, {"module", text(draws.module)}, {"source", text(draws.source)},
+                         {"callers", draws.callers}, {"calls", draws.calls}, {"values", draws.values}};
+           })},
           {"elements", it ? Json{{"total", it->total},
                                  {"differing", it->differing},
                                  {"most_ulps", or_null(it->most_ulps)},
                                  {"first", it->first},
-                                 {"last", it->last}}
+                                 {"last", it->last},
+ {"differing_rows", it->differing_rows}, {"rows", it->rows}, {"file", text(it->file)}}
                           : Json()}};
 }
 

@@ -8,6 +8,7 @@
 
 #include "common/text.hpp"
 #include "report/closeness.hpp"
+#include "report/findings.hpp"
 #include "report/origin.hpp"
 #include "report/phrases.hpp"
 
@@ -28,7 +29,7 @@ class Builder {
     if (!is_operator)
       row("first difference",
           (report.verdict == Verdict::diverged ? "" : when(first) + ", ") + describe(report, first));
-    if (first.op) rows("origin", describe_origin(pair_of(report, first), *first.op));
+    if (first.op) origin(pair_of(report, first), *first.op);
     const auto& effect = report.first_tensor;
     if (!effect) {
       if (!is_operator || report.steps_compared > 0)
@@ -67,8 +68,8 @@ class Builder {
     row(best.id == "unknown" ? "next" : "fix", best.fix);
     Lines others;
     for (const auto& cause : causes | std::views::drop(1)) {
-      if (cause.confidence == Cause::Confidence::confirmed) {
-        row("and, confirmed", fmt::format("{} ({})", cause.summary, cause.id));
+      if (cause.confidence != Cause::Confidence::possible) {
+        row(fmt::format("and, {}", name_of(cause.confidence)), fmt::format("{} ({})", cause.summary, cause.id));
         rows("evidence", cause.evidence);
         row("fix", cause.fix);
         continue;
@@ -90,12 +91,15 @@ class Builder {
         "the code or its data: the command repeats itself here, and nothing about the machine explains the difference",
         "the machine or its libraries: the command repeats itself here, and differs from the baseline only by rounding",
         "not clear: it may be the code or the machine", "nothing need have: the command does not repeat itself"};
+    if (reruns.non_finite) rows("first not finite", describe_non_finite(*reruns.non_finite));
     if (reruns.changed) row("what changed", changes.at(static_cast<std::size_t>(*reruns.changed)));
     Lines lines;
     for (const auto& experiment : reruns.experiments)
       lines.push_back(fmt::format("{}: {}", experiment.what, result_of(experiment)));
     if (lines.size() > most_lines_) lines.erase(lines.begin(), lines.end() - static_cast<std::ptrdiff_t>(most_lines_));
-    if (reruns.experiments.size() > 1 || !reruns.unsettled.empty())
+    // The table says what they have shown.
+    if (has_proof(reruns)) lines = {"each of these was shown to be needed; --format json lists the runs"};
+    if (reruns.experiments.size() > 1 || has_proof(reruns) || !reruns.unsettled.empty())
       rows(counted(reruns.runs, "run"), std::exchange(lines, {}));
     for (const bool sensitive : {true, false}) {
       lines.clear();
@@ -131,6 +135,14 @@ class Builder {
   }
 
  private:
+  void origin(const StreamPair& pair, const Origin& it) {
+    rows("origin", describe_origin(pair, it));
+    if (it.elements && !it.elements->file.empty())
+      section_.push_back({"both tensors", {fmt::format("torch.load(\"{}\")", it.elements->file)}, false});
+    for (const auto& draws : it.extra_draws | std::views::take(most_lines_)) rows("draws", describe_draws(pair, draws));
+    if (it.extra_draws.size() > most_lines_) row("draws", fmt::format("from {} more places, in --format json", it.extra_draws.size() - most_lines_));
+  }
+
   static std::string result_of(const diagnose::Experiment& it) {
     if (it.verdict == Verdict::inconclusive) return "inconclusive, since " + it.reason;
     if (it.verdict != Verdict::diverged || !it.first) return std::string(repro::name_of(it.verdict));
@@ -175,8 +187,8 @@ class Builder {
 
 Sections sections_of(const diagnose::Examination& examination, std::size_t most_lines) {
   Builder builder(examination.report, most_lines);
-  const auto reruns = examination.reruns.value_or(diagnose::Reruns());
-  return {builder.difference(), builder.causes(examination.report.causes),
+  const auto reruns = examination.reruns.value_or(diagnose::Reruns{.next = examination.report.next});
+  return {builder.difference(), builder.causes(has_proof(reruns) ? std::vector<Cause>() : examination.report.causes), missing_state_section(reruns),
           builder.later(),      builder.reruns(reruns),
           builder.scope(),      builder.next(reruns)};
 }

@@ -19,12 +19,13 @@ using Section = std::vector<Row>;
 struct Sections {
   Section difference;
   Section causes;
+  Section missing_state;
   Section later;
   Section reruns;
   Section scope;
   Section next;
 
-  [[nodiscard]] std::vector<Section> in_order() const { return {difference, causes, later, reruns, scope, next}; }
+  [[nodiscard]] std::vector<Section> in_order() const { return {difference, causes, missing_state, later, reruns, scope, next}; }
 };
 
 /// No list has more than `most_lines`. Rows with nothing to say are left out.

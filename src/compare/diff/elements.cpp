@@ -1,24 +1,20 @@
 #include "compare/diff/elements.hpp"
 
 #include <fstream>
-#include <ranges>
+#include <utility>
 
-#include "common/text.hpp"
+#include "compare/source/traced_operators.hpp"
 #include "digest/dtype.hpp"
 
 namespace repro::compare {
 namespace {
 
+constexpr std::int64_t most_rows = 16;
+
 /// Orders floats as integers, so that neighbours are 1 apart, across zero too.
 std::uint64_t ordered(std::uint64_t bits, std::size_t size) {
   const auto sign = std::uint64_t{1} << (8 * size - 1);
   return bits & sign ? sign - (bits & (sign - 1)) : sign + bits;
-}
-
-std::vector<std::int64_t> index_of(std::int64_t position, const std::vector<std::int64_t>& shape) {
-  std::vector<std::int64_t> index(shape.size());
-  for (std::size_t i = shape.size(); i-- > 0; position /= shape[i]) index[i] = position % shape[i];
-  return index;
 }
 
 }  // namespace
@@ -29,11 +25,9 @@ std::optional<Origin::Elements> compare_elements(const std::filesystem::path& a,
   std::ifstream in_a(a, std::ios::binary);
   std::ifstream in_b(b, std::ios::binary);
   if (!dtype || !in_a || !in_b) return std::nullopt;
-  std::vector<std::int64_t> shape;
+  const auto shape = sizes_of(type.shape);
   Origin::Elements elements;
-  elements.total = 1;
-  for (const auto& size : split(type.shape, ','))
-    elements.total *= shape.emplace_back(std::strtoll(size.c_str(), nullptr, 10));
+  elements.total = element_count(type.shape);
 
   const auto size = dtype->size / dtype->parts;
   for (std::int64_t position = 0; position < elements.total; ++position) {
@@ -51,7 +45,9 @@ std::optional<Origin::Elements> compare_elements(const std::filesystem::path& a,
       elements.most_ulps = std::max(elements.most_ulps.value_or(0), high - low);
     }
     if (!differs) continue;
-    elements.last = index_of(position, shape);
+    const auto before = std::exchange(elements.last, index_of(position, shape));
+    const bool is_new_row = shape.size() > 1 && (before.empty() || before[0] != elements.last[0]);
+    if (is_new_row && ++elements.differing_rows <= most_rows) elements.rows.push_back(elements.last[0]);
     if (++elements.differing == 1) elements.first = elements.last;
   }
   return elements;

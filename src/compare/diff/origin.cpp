@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "compare/diff/extra_draws.hpp"
 #include "compare/diff/measure.hpp"
 #include "compare/match/operators.hpp"
 
@@ -23,6 +24,17 @@ Origin describe_call(const Traced& call, Where kind) {
   origin.source = called.source;
   origin.backward_of = call.forward ? call.forward->name : call.node;
   origin.draws = call.generator != 0;
+  return origin;
+}
+
+Origin origin_of(const Origin::Draws& draws, std::int64_t step) {
+  Origin origin;
+  origin.step = step;
+  origin.kind = draws.is_in_a ? Where::only_in_a : Where::only_in_b;
+  origin.name = draws.name;
+  origin.module = draws.module;
+  origin.source = draws.source;
+  origin.draws = true;
   return origin;
 }
 
@@ -162,8 +174,14 @@ void find_origin(StreamDiff& pair, const Sides& sides, Context& context) {
 
   auto origin = match.a ? explain_pair(match) : first_lone_draw(match);
   if (!origin) origin = first_lone(match, [&](std::size_t side) { return match.lone[side].front(); });
+  if (origin && origin->kind == Where::only_in_b) origin->step += sides.offset;
+  const bool is_traced = pair.first && last >= sides.offset && sides.a.is_traced(last) && sides.b.is_traced(last - sides.offset);
+  const auto draws = is_traced ? extra_draws(sides, last, context.ignore) : std::vector<Origin::Draws>();
+  // What lines up across a resume begins at the forward, and the draw may have come before that.
+  if (!draws.empty() && pair.first && pair.first->channel == "rng" && (!origin || sides.offset != 0))
+    origin = origin_of(draws.front(), last);
   if (!origin) return;
-  if (origin->kind == Where::only_in_b) origin->step += sides.offset;
+  origin->extra_draws = draws;
   origin->equal_before = match.equal;
   if (origin->step == 0 && match.last_draw) origin->equal_draw = match.last_draw->name;
   if (!pair.first) make_first(pair, sides, *origin);

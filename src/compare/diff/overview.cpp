@@ -6,6 +6,7 @@
 #include "compare/diff/measure.hpp"
 #include "compare/match/streams.hpp"
 #include "compare/match/trials.hpp"
+#include "compare/source/traced_operators.hpp"
 
 namespace repro::compare {
 namespace {
@@ -25,9 +26,27 @@ std::vector<ListedEntry> list_entries(const log::Record& record) {
     const auto& key = *entry.key;
     if (key.kind > log::Kind::unhashed || key.channel >= log::Channel::environment) continue;
     entries.push_back({std::string(log::name_of(key.channel)), entry.label(), key.lead, key.kind != log::Kind::unhashed,
-                       observe(record, entry)});
+                       observe(record, entry), static_cast<std::int64_t>(detail(record, entry, log::Kind::non_finite).value_or(0))});
   }
   return entries;
+}
+
+std::vector<ListedOperator> list_operators(const Timeline& timeline, std::int64_t number) {
+  IgnoreList none({});
+  const TracedStep step(timeline, number, none);
+  std::vector<ListedOperator> operators;
+  for (const auto& call : step.all) {
+    const auto& called = call.forward ? *call.forward : call;
+    auto& listed = operators.emplace_back(ListedOperator{std::string(call.name), std::string(called.module), std::string(called.source),
+                                          std::string(call.forward ? call.forward->name : call.node)});
+    for (const auto& output : call.outputs) listed.outputs.push_back(observe(step.record, output));
+    listed.draws = call.generator != 0;
+    for (const auto& it : call.non_finite) {
+      listed.takes_non_finite = listed.takes_non_finite || !it.is_output;
+      listed.non_finite = std::max(listed.non_finite, it.is_output ? it.count : 0);
+    }
+  }
+  return operators;
 }
 
 void warn_of_unhashed(const Timeline& timeline, const std::string& who, std::vector<Remark>& warnings) {
@@ -58,6 +77,7 @@ StreamOverview describe_stream(const log::Run& run, const Timeline& timeline, co
   result.listed_step = options.step.value_or(std::min<std::int64_t>(1, timeline.last_step()));
   if (result.listed_step >= 0 && result.listed_step <= timeline.last_record()) {
     result.entries = list_entries(timeline.record(result.listed_step));
+    if (options.step) result.operators = list_operators(timeline, result.listed_step);
   } else if (options.step) {
     throw Error(fmt::format(
         "{} has no step {}. Choose one from 0 to {}{}.", subject(run, timeline.name()), *options.step, result.steps,

@@ -17,6 +17,18 @@ struct ListedEntry {
   bool lead = false;
   bool hashed = true;
   Observation seen;
+  std::int64_t non_finite = 0;
+};
+
+struct ListedOperator {
+  std::string name;
+  std::string module;
+  std::string source;
+  std::string backward_of;
+  std::vector<Observation> outputs{};
+  bool draws = false;
+  bool takes_non_finite = false;
+  std::int64_t non_finite = 0;  // among its outputs
 };
 
 struct StreamOverview {
@@ -32,6 +44,7 @@ struct StreamOverview {
   std::optional<std::string> last_loss;
   std::int64_t listed_step = 0;
   std::vector<ListedEntry> entries;
+  std::vector<ListedOperator> operators;
 };
 
 struct Overview {

@@ -46,6 +46,26 @@ std::optional<std::int64_t> by_count(const Timeline& whole, const Timeline& resu
   return whole.last_step() + first.optimizer_step - 1 - last.optimizer_step;
 }
 
+/// For weights that have come back from a checkpoint in 16 bits: the step whose own are nearest.
+std::optional<std::int64_t> by_nearness(const Timeline& whole, const Timeline& resumed) {
+  if (resumed.first().names_after(log::fits_lead).size() <= whole.first().names_after(log::fits_lead).size())
+    return std::nullopt;
+  const auto start = resumed.record(0);
+  const auto* wanted = start.sketch(log::Channel::weight);
+  double least = 1e-2;
+  std::int64_t nearest = 0;
+  for (std::int64_t step = 0; wanted && step <= whole.last_step(); ++step) {
+    const auto record = whole.record(step);
+    const auto* own = record.sketch(log::Channel::weight);
+    if (!own || own->members != wanted->members) continue;
+    // The distance is an estimate, so runs that end together decide a near tie.
+    const auto distance = digest::relative_distance(own->sketch, wanted->sketch).value_or(1) /
+                          (step + resumed.last_step() == whole.last_step() ? 2 : 1);
+    if (distance < least) std::tie(least, nearest) = std::pair(distance, step);
+  }
+  return nearest > 0 ? std::optional(nearest) : std::nullopt;
+}
+
 }  // namespace
 
 Alignment align(const Timeline& a, const Timeline& b) {
@@ -58,6 +78,8 @@ Alignment align(const Timeline& a, const Timeline& b) {
   if (const auto step = find_start_among_models(b, a)) return {-*step, *step == 0 ? By::none : By::weights};
   if (const auto step = by_count(a, b)) return {*step, By::optimizer_step};
   if (const auto step = by_count(b, a)) return {-*step, By::optimizer_step};
+  if (const auto step = by_nearness(a, b)) return {*step, By::weights};
+  if (const auto step = by_nearness(b, a)) return {-*step, By::weights};
   return {};
 }
 

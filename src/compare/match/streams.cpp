@@ -66,6 +66,13 @@ const log::Stream& named_stream(const log::Run& run, std::string_view name) {
   std::vector<std::string> names;
   names.reserve(run.streams.size());
   for (const auto& stream : run.streams) names.push_back(stream.name);
+  if (name == "main" && run.find("driver")) {
+    throw Error(fmt::format(
+        "{} has no stream \"main\", since the script itself neither trained nor called a model outside its trials. To "
+        "compare what it computes there operator by operator, run `repro explain --stream trial0:main 'COMMAND'`, or "
+        "record with `--ops 0:`.",
+        run.path.string()));
+  }
   throw Error(
       fmt::format("{} has no stream \"{}\". {}", run.path.string(), name,
                   names.empty() ? "Nothing was recorded in it." : "Choose one of: " + join_some(names, 20) + "."));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "compare/source/values.hpp"
 #include "digest/mix.hpp"
 
 namespace repro::compare {
@@ -45,6 +46,7 @@ class ModelView : public log::Segment {
     header_["id"] += "/" + model;
     header_.erase("ops");
     for (const auto& key : source_->keys()) add_own_key(key, names, model);
+    draws_key_ = &add_key({Channel::setting, log::Kind::text, true, false, draws_in_step_lead, {}, {}, {}, {}});
     find_steps(progress);
     last_step_ = std::ssize(steps_);
     for (auto& change : changes_) {
@@ -187,6 +189,7 @@ class ModelView : public log::Segment {
         if (known->second) copy(whole, entry, own);
       }
     }
+    if (draws_within(whole)) own.entries.push_back({draws_key_, 0});
     if (const auto changes = frozen_changes_.find(step); changes != frozen_changes_.end()) {
       for (const auto& [place, entry] : changes->second) own.entries.push_back(entry);
     }
@@ -202,6 +205,7 @@ class ModelView : public log::Segment {
   }
 
   log::SegmentPtr source_;
+  const log::StoredKey* draws_key_ = nullptr;
   std::unordered_map<const log::StoredKey*, const log::StoredKey*> own_keys_;
   std::unordered_map<const log::StoredKey*, const log::StoredKey*> first_values_;  // as weights
   std::unordered_set<const log::StoredKey*> of_other_models_;

@@ -8,6 +8,9 @@
 
 namespace repro::compare {
 
+/// A view's lead in the channel `setting`: the step that this was taken from draws from a generator.
+inline constexpr std::string_view draws_in_step_lead = "draws_in_step";
+
 struct ModelViews {
   std::array<log::SegmentPtr, 2> views;  // null for a model that takes no step
   bool has_whole_start = true;           // false where one came after step 0, and part of its start is not known

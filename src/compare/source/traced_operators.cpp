@@ -1,5 +1,6 @@
 #include "compare/source/traced_operators.hpp"
 
+#include "common/text.hpp"
 #include "digest/digest.hpp"
 #include "digest/mix.hpp"
 
@@ -26,6 +27,13 @@ void name_weights(TracedStep& step, const log::Record& before) {
   }
 }
 
+/// Libraries make empty tensors as they load, to learn a device or a size.
+bool has_effect(const Traced& call) {
+  const auto is_blank = [](const log::Entry& it) { return it.key->kind == log::Kind::unhashed && it.key->text.empty(); };
+  return call.generator != 0 || call.name.find("empty") == std::string_view::npos ||
+         !std::ranges::all_of(call.outputs, is_blank);
+}
+
 bool is_ignored(std::string_view name, IgnoreList& ignore) {
   log::StoredKey key;
   key.channel = Channel::op;
@@ -48,6 +56,15 @@ TracedStep::TracedStep(const Timeline& stream, std::int64_t own_step, IgnoreList
     if (key.name == "node") call.node = key.text;
     if (key.name == "module") call.module = key.text;
     if (key.name == "source") call.source = key.text;
+    if (key.name == "callers") call.callers = key.text;
+    if (key.name == "non_finite" && !(call.inputs.empty() && call.outputs.empty())) {
+      call.non_finite.push_back({(call.outputs.empty() ? call.inputs : call.outputs).back(), !call.outputs.empty(),
+                                 static_cast<std::int64_t>(entry.value)});
+    }
+    if (key.name.starts_with("first_") && !call.non_finite.empty()) {
+      call.non_finite.back().is_nan = key.name == "first_nan";
+      call.non_finite.back().position = static_cast<std::int64_t>(entry.value);
+    }
     if (key.name == "forward" && entry.value < all.size()) call.forward = &all[entry.value];
     if (key.name == "generator") call.generator = entry.value;
     if (key.name == "input") call.inputs.push_back(entry);
@@ -55,8 +72,26 @@ TracedStep::TracedStep(const Timeline& stream, std::int64_t own_step, IgnoreList
   }
   if (own_step > 0) name_weights(*this, stream.record(own_step - 1));
   for (const auto& call : all) {
-    if (!is_ignored(call.name, ignore)) operators.push_back(&call);
+    if (!is_ignored(call.name, ignore) && has_effect(call)) operators.push_back(&call);
   }
+}
+
+std::vector<std::int64_t> sizes_of(std::string_view shape) {
+  std::vector<std::int64_t> sizes;
+  for (const auto& size : split(shape, ',')) sizes.push_back(std::max(0LL, std::strtoll(size.c_str(), nullptr, 10)));
+  return sizes;
+}
+
+std::int64_t element_count(std::string_view shape) {
+  double count = 1;
+  for (const auto size : sizes_of(shape)) count = std::min(count * static_cast<double>(size), 1e12);
+  return static_cast<std::int64_t>(count);
+}
+
+std::vector<std::int64_t> index_of(std::int64_t position, const std::vector<std::int64_t>& sizes) {
+  std::vector<std::int64_t> index(sizes.size());
+  for (std::size_t i = sizes.size(); i-- > 0 && sizes[i] > 0; position /= sizes[i]) index[i] = position % sizes[i];
+  return index;
 }
 
 }  // namespace repro::compare

@@ -10,6 +10,15 @@ namespace repro::compare {
 
 struct TracedStep;
 
+/// An operator's input or output that has a NaN or an infinity.
+struct NonFinite {
+  log::Entry entry;
+  bool is_output = false;
+  std::int64_t count = 0;
+  bool is_nan = false;
+  std::int64_t position = 0;  // of the first NaN, or with none of the first infinity
+};
+
 struct Traced {
   const TracedStep* in = nullptr;
   std::string_view name{};
@@ -17,11 +26,13 @@ struct Traced {
   std::string_view node{};
   std::string_view module{};
   std::string_view source{};
+  std::string_view callers{};
   std::string_view weight{};        // one of the model's that it takes
   const Traced* forward = nullptr;  // of an operator in a backward pass
   std::uint64_t generator = 0;
   std::vector<log::Entry> inputs{};
   std::vector<log::Entry> outputs{};
+  std::vector<NonFinite> non_finite{};
 };
 
 /// Its operators point into it, so it stays where it is made.
@@ -36,5 +47,10 @@ struct TracedStep {
   std::deque<Traced> all;
   std::vector<const Traced*> operators;  // those that are not ignored
 };
+
+/// Of a shape such as "16,128".
+std::vector<std::int64_t> sizes_of(std::string_view shape);
+std::int64_t element_count(std::string_view shape);
+std::vector<std::int64_t> index_of(std::int64_t position, const std::vector<std::int64_t>& sizes);
 
 }  // namespace repro::compare

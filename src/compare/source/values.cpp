@@ -1,5 +1,7 @@
 #include "compare/source/values.hpp"
 
+#include <algorithm>
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -43,6 +45,14 @@ const Entry* locate(const Record& record, const Entry& entry) {
 std::optional<double> number(const Entry& entry) {
   const auto dtype = digest::find_dtype(entry.key->dtype);
   return entry.key->kind == Kind::value && dtype ? digest::as_number(*dtype, entry.value) : std::nullopt;
+}
+
+bool draws_within(const log::Record& record) {
+  std::unordered_map<std::uint64_t, std::uint64_t> first;
+  return std::ranges::any_of(record.entries, [&](const log::Entry& entry) {
+    return entry.key->is_own(log::Channel::rng) && entry.key->name.starts_with("torch.") &&
+           first.try_emplace(entry.key->place, entry.value).first->second != entry.value;
+  });
 }
 
 std::optional<double> first_loss(const Record& record) {

@@ -20,6 +20,9 @@ std::optional<std::uint64_t> detail(const log::Record& record, const log::Entry&
 /// The value of a real number.
 std::optional<double> number(const log::Entry& entry);
 
+/// Whether a generator of torch moves between the step's first forward and the end of its update.
+bool draws_within(const log::Record& record);
+
 std::optional<double> first_loss(const log::Record& record);
 
 }  // namespace repro::compare

@@ -18,6 +18,7 @@
 #include "libtorch/adapter/overrides.hpp"
 #include "libtorch/adapter/recorder_lock.hpp"
 #include "libtorch/attach/streams.hpp"
+#include "libtorch/attach/transplant.hpp"
 #include "libtorch/preload/hooks.hpp"
 #include "record/overrides.hpp"
 #include "record/trace.hpp"
@@ -33,6 +34,7 @@ struct Process {
   record::Wrapper wrapper;
   Catalog catalog{};
   Streams streams{catalog, wrapper};
+  std::unique_ptr<Transplant> transplant{};
   bool is_experiment = !record::overrides().empty();
   bool paused = false;
   std::atomic<int> trainers = 0;  // threads that have called us
@@ -101,6 +103,7 @@ void track(Choose choose, Action action) noexcept {
     auto& adapter = finder.adapter();
     const bool had_begun = adapter.writer().begun();
     const bool had_content = adapter.training().has_content();
+    finder.transplant = process->transplant.get();
     adapter.attempt([&] { action(finder); });
     if (!had_content && adapter.training().has_content()) note_writer();
     if (!had_begun && adapter.writer().begun()) process->streams.note_training();
@@ -153,6 +156,8 @@ bool on_operator(const libtorch::Operator& call) noexcept {
     note(libtorch::apply_overrides);
     thread_trains = trains;
   }
+  if (process->transplant && thread_trains)
+    track([&](ForwardFinder& finder) { process->transplant->on_operator(call, finder.adapter().writer().steps()); });
   if (in_method) return false;
   if (!thread_trains) {
     for (const auto& input : call.inputs) {
@@ -216,7 +221,10 @@ void saved_value(const void* value) noexcept {
 }
 
 void saw_module(const void* module) noexcept {
-  note([&] { process->catalog.add(*static_cast<const torch::nn::Module*>(module)); });
+  note([&] {
+    process->catalog.add(*static_cast<const torch::nn::Module*>(module));
+    if (process->transplant) process->transplant->on_module_shown();
+  });
 }
 
 void saving(const void* address) noexcept {
@@ -235,6 +243,7 @@ void adding_group(const void* optimizer, const void* group) noexcept {
   note([&] {
     process->catalog.add(*static_cast<const Optimizer*>(optimizer),
                          *static_cast<const torch::optim::OptimizerParamGroup*>(group));
+    if (process->transplant) process->transplant->on_optimizer_made();
     if (auto* finder = process->streams.own_if_any()) finder->leave_forward();
   });
 }
@@ -345,6 +354,8 @@ extern "C" REPRO_API const repro::attach::Hooks* repro_attach_v2(bool at_start) 
     const auto wrapper = repro::record::find_wrapper();
     if (!wrapper) return nullptr;
     process = new Process{*wrapper};
+    if (auto plan = repro::record::TransplantPlan::find(); plan && plan->part != decltype(plan->part)::show)
+      process->transplant = std::make_unique<Transplant>(*plan, process->catalog);
     wrapper->folder.leave(repro::log::Note::hint, "the program used LibTorch, and neither trained nor ran a model");
     repro::libtorch::observe_operators(on_operator, after_operator, /*needs_outputs=*/true);
     process->is_traced = at_start && wrapper->options.operators;

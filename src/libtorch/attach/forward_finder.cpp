@@ -137,6 +137,10 @@ void ForwardFinder::begin_forward(const ModuleLayout* module, std::uint64_t firs
   take_output();
   leave_forward();
   add_new_optimizers();
+  if (transplant) {
+    adapter_.training().notice_update();
+    transplant->on_forward(adapter_.writer().steps());
+  }
   looks_like_training_ = !module || module->is_training();
   adapter_.training().forward(
       {{module ? std::string_view(module->class_name()) : "model", first_node, looks_like_training_}});
@@ -241,6 +245,7 @@ void ForwardFinder::after_method(const c10::IValue& result) {
 void ForwardFinder::on_saved(std::string_view function, const c10::IValue& saved) {
   evaluations().close();
   record_saved(adapter_, function, saved);
+  if (transplant) transplant->on_save(adapter_.writer().steps());
 }
 
 void ForwardFinder::on_save(const torch::nn::Module& module) {
@@ -301,6 +306,7 @@ void ForwardFinder::on_gradients(const libtorch::Optimizer& optimizer) {
   take_output();
   leave_forward();
   awaits_update_ = false;
+  if (transplant) transplant->before_update(optimizer, adapter_.writer().steps());
   within(optimizer, [&](record::OptimizerId id, libtorch::SeenOptimizer& seen) {
     seen.read_count();
     adapter_.training().find_optimized_models();

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "libtorch/attach/evaluations.hpp"
+#include "libtorch/attach/transplant.hpp"
 
 namespace repro::attach {
 
@@ -41,6 +42,8 @@ class ForwardFinder {
   void after_step(const libtorch::Optimizer& optimizer);
   void leave_forward();
   void finish(bool ok);
+
+  Transplant* transplant = nullptr;
 
  private:
   struct Inputs;

@@ -7,7 +7,7 @@ import os
 import signal
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeVar
 
 from repro_audit import _native
@@ -170,6 +170,19 @@ def leave() -> None:
     _native.resume_trace()
     _thread.busy = False
     _process.lock.release()
+
+
+@contextlib.contextmanager
+def ourselves() -> Iterator[None]:
+    """What this thread does meanwhile is not the program's."""
+    was_busy, _thread.busy = _thread.busy, True
+    _native.pause_trace()
+    try:
+        with shield():
+            yield
+    finally:
+        _native.resume_trace()
+        _thread.busy = was_busy
 
 
 def stand_in(owner: Any, name: str, wrapper: Any) -> None:

@@ -1,5 +1,7 @@
 """Attaches to any Python process that imports torch."""
 
+import importlib
+import os
 from types import ModuleType
 
 from repro_audit import _native
@@ -10,6 +12,9 @@ from repro_audit._torch.modules import census
 
 def attach(_: ModuleType) -> None:
     """Called under `repro record`, once torch is imported."""
+    # First, since the hooks hold on to the methods that it wraps.
+    if os.environ.get("REPRO_RECORD_TRANSPLANT_PART"):
+        importlib.import_module("repro_audit._resume.hooks").install()
     hooks.install()
     pools.install()
     queues.install()

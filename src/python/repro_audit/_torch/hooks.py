@@ -49,10 +49,13 @@ def _wrap_module_call() -> None:
             thread.awaits_autocast = not _is_autocast_on()
         else:
             evaluation = tell(Adapter.on_other_call, self, args, kwargs)
+        put_back = safely(overrides.fix_masks, self) if SETTINGS and is_forward else None
         thread.in_module = True
         try:
             output = original(self, *args, **kwargs)
         finally:
+            if put_back is not None:
+                safely(put_back)
             thread.in_module = thread.awaits_autocast = False
         if is_forward or evaluation is not None:
             tell(Adapter.on_return, evaluation, output)

@@ -21,6 +21,7 @@ from repro_audit._torch.dynamo import not_compiled, unseen
 _LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (torch, _native))
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _LONGEST_LINE = 100
+_MOST_CALLERS = 3
 
 
 @functools.cache
@@ -34,22 +35,30 @@ def _source(path: str, line: int) -> str:
     return f"{os.path.basename(path)}:{line}: {linecache.getline(path, line).strip()[:_LONGEST_LINE]}".rstrip(": ")
 
 
-def _search(frame: FrameType | None) -> tuple[str, str]:
+def _callers(frames: list[FrameType]) -> str:
+    """The nearest ones, and the user's own where those are all in a library."""
+    own = [it for it in frames if "-packages" not in it.f_code.co_filename][:1]
+    shown = dict.fromkeys([*frames[1 : 1 + _MOST_CALLERS], *(it for it in own if it is not frames[0])])
+    return "\n".join(_source(it.f_code.co_filename, it.f_lineno or 0) for it in shown)
+
+
+def _search(frame: FrameType | None) -> tuple[str, str, str]:
     if data.get_worker_info() is not None:
         _native.stop_trace(True)
     modules: list[nn.Module] = []
-    source = ""
+    frames: list[FrameType] = []
     while frame is not None:
         if frame.f_code is nn.Module._call_impl.__code__:
             modules.append(frame.f_locals["self"])
-        elif not source and _is_the_users(frame.f_code.co_filename):
-            source = _source(frame.f_code.co_filename, frame.f_lineno or 0)
+        elif _is_the_users(frame.f_code.co_filename):
+            frames.append(frame)
         frame = frame.f_back
+    source = _source(frames[0].f_code.co_filename, frames[0].f_lineno or 0) if frames else ""
     if not modules:
-        return "", source
+        return "", source, _callers(frames)
     path = [_name_in(outer, inner) for inner, outer in itertools.pairwise(modules)]
     name, kind = ".".join(filter(None, reversed(path))), type(modules[0]).__name__
-    return f"{name} ({kind})" if name else kind, source
+    return f"{name} ({kind})" if name else kind, source, _callers(frames)
 
 
 def _name_in(outer: nn.Module, inner: nn.Module) -> str:
@@ -58,14 +67,14 @@ def _name_in(outer: nn.Module, inner: nn.Module) -> str:
 
 
 @not_compiled
-def _locate() -> tuple[str, str]:
+def _locate() -> tuple[str, str, str]:
     """What this raises is raised in the program, after the operator."""
     try:
         return unseen(_search, sys._getframe().f_back)
     except Exception as error:
         if process.is_interruption(error):
             raise
-        return "", ""
+        return "", "", ""
 
 
 def start() -> None:

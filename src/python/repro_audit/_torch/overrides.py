@@ -1,10 +1,13 @@
 """Gives torch the settings that an experiment of `repro explain` or `repro check --vary` asks for."""
 
+import collections
 from collections.abc import Callable
 
 import torch
 
 from repro_audit._core.overrides import SETTINGS, pin
+
+_forwards: collections.Counter[int] = collections.Counter()  # by the id of a model
 
 
 def _set_precision(backend: str, precision: str) -> None:
@@ -49,6 +52,23 @@ def set_flags() -> None:
         torch._C._set_deterministic_algorithms(SETTINGS["deterministic"] == "on", warn_only=True)
         torch._C._set_cudnn_deterministic(SETTINGS["deterministic"] == "on")
         torch._C._set_deterministic_fill_uninitialized_memory(False)
+
+
+def fix_masks(model: torch.nn.Module) -> Callable[[], None] | None:
+    """Has each model's nth forward draw the same numbers. Returns what puts the generators back."""
+    if "masks" not in SETTINGS:
+        return None
+    _forwards[id(model)] += 1
+    generators = [torch.default_generator, *(torch.cuda.default_generators if torch.cuda.is_initialized() else ())]
+    states = [generator.get_state() for generator in generators]
+    for generator in generators:
+        generator.manual_seed(_forwards[id(model)])
+
+    def put_back() -> None:
+        for generator, state in zip(generators, states):
+            generator.set_state(state)
+
+    return put_back
 
 
 def start() -> None:

@@ -156,6 +156,7 @@ class Runtime:
         self._latest_loader = {
             "loader.batch_size": str(loader.batch_size),
             "loader.workers": str(loader.num_workers),
+            "loader.persistent_workers": str(loader.persistent_workers).lower(),
             "loader.sampler": type(loader.sampler).__name__,
             "loader.drop_last": str(loader.drop_last).lower(),
         }

@@ -1,0 +1,174 @@
+#include "libtorch/attach/transplant.hpp"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <c10/core/GradMode.h>
+#include <torch/serialize/archive.h>
+
+#include <cstring>
+#include <fstream>
+#include <map>
+#include <sstream>
+
+#include "common/system.hpp"
+#include "common/text.hpp"
+#include "libtorch/attach/evaluations.hpp"
+
+namespace repro::attach {
+namespace {
+
+constexpr std::size_t most_draws = 64;
+constexpr auto with_the_checkpoint = "with the checkpoint";
+
+std::string generator_state() {
+  const auto state = at::detail::getDefaultCPUGenerator().get_state();
+  return {static_cast<const char*>(state.const_data_ptr()), state.nbytes()};
+}
+
+/// The same for the same call in both runs.
+std::string name_of_draw(const libtorch::Operator& call) {
+  std::ostringstream text;
+  text << call.name;
+  for (const auto& input : call.inputs) {
+    if (input.isInt() || input.isDouble() || input.isIntList()) text << ' ' << input;
+    if (input.isTensor() && input.toTensor().defined()) text << ' ' << input.toTensor().sizes();
+  }
+  return "draw" + std::to_string(std::hash<std::string>()(text.str()));
+}
+
+}  // namespace
+
+template <typename Action>
+void Transplant::attempt(Action action) noexcept try {
+  const c10::NoGradGuard no_gradients;
+  action();
+} catch (const std::exception& error) {
+  std::ofstream(plan_.folder / "problem") << error.what();
+}
+
+void Transplant::on_save(std::int64_t steps) {
+  if (!gives() || steps != plan_.step || is_past_forward_ || std::exchange(has_saved_, true)) return;
+  for (const auto& name : std::exchange(draws_, {})) remove(plan_.file(name));
+  last_ = {};
+}
+
+// The batch is drawn before the forward, so the runs meet at the first draw that both make after the checkpoint.
+void Transplant::note_draw(const libtorch::Operator& call) {
+  const auto [name, before] = std::exchange(last_, {name_of_draw(call), generator_state()});
+  if (!name.empty() && before != last_.second && draws_.size() < most_draws && draws_.insert(name).second)
+    write_file_atomically(plan_.file(name), before);
+}
+
+void Transplant::on_operator(const libtorch::Operator& call, std::int64_t steps) noexcept {
+  if (steps != plan_.step || is_past_forward_) return;
+  attempt([&] {
+    if (gives()) return note_draw(call);
+    // A target network may run before the model that trains.
+    if (is_layer(call.name) && std::exchange(awaits_layer_, false)) exchange_models();
+    if (const auto name = name_of_draw(call); awaits_draw_ && exists(plan_.file(name))) {
+      awaits_draw_ = false;
+      take_generator(name, /*is_at_forward=*/false);
+    }
+  });
+}
+
+void Transplant::on_forward(std::int64_t steps) noexcept {
+  if (steps != plan_.step || std::exchange(is_past_forward_, true)) return;
+  attempt([&] {
+    gives() ? write_file_atomically(plan_.file("generator"), generator_state()) : take_generator("generator", true);
+    exchange_models();
+  });
+}
+
+void Transplant::take_generator(const std::string& file, bool is_at_forward) {
+  const auto theirs = read_file(plan_.file(file));
+  if (theirs.empty() || theirs == generator_state()) return;
+  const std::string generator = "at::detail::getDefaultCPUGenerator()";
+  const record::Suspect suspect{
+      is_at_forward ? "generator at the forward" : "generator", is_at_forward ? 0 : 1, 0.75, true, "torch.cpu",
+      "generator", "rng-not-restored", "torch's generator, in another state", "", "",
+      "torch::save(" + generator + ".get_state(), \"generator.pt\");",
+      is_at_forward ? "just before the next forward" : with_the_checkpoint,
+      "torch::Tensor state; torch::load(state, \"generator.pt\");\nauto generator = " + generator + "; generator.set_state(state);",
+      is_at_forward ? "once, just before the first forward" : "last of all, just before the first batch is drawn"};
+  if (!plan_.report(suspect)) return;
+  auto own = at::detail::getDefaultCPUGenerator();
+  const auto state = own.get_state();
+  std::memcpy(state.data_ptr(), theirs.data(), std::min(theirs.size(), state.nbytes()));
+  own.set_state(state);
+}
+
+void Transplant::exchange_models() {
+  catalog_->refresh();
+  std::map<std::string, int> counts;
+  for (const auto& model : catalog_->roots()) {
+    std::vector<at::Tensor> own;
+    for (const auto& slot : model->slots()) {
+      if (const auto tensor = slot.tensor.lock(); tensor.defined()) own.push_back(tensor);
+    }
+    if (own.empty()) continue;
+    const bool trains = std::ranges::any_of(own, [&](const at::Tensor& it) { return catalog_->is_optimized(it); });
+    auto path = model->class_name() + (trains ? "" : " (not trained)");
+    if (const auto number = ++counts[path]; number > 1) path += " " + std::to_string(number);
+    const auto file = plan_.file("model" + std::to_string(std::hash<std::string>()(path))).string();
+    if (gives()) {
+      torch::serialize::OutputArchive archive;
+      for (std::size_t i = 0; i < own.size(); ++i) archive.write("t" + std::to_string(i), own[i].detach(), true);
+      archive.save_to(file);
+    }
+    if (gives() || !std::filesystem::exists(file)) continue;
+    torch::serialize::InputArchive archive;
+    archive.load_from(file);
+    std::vector<std::pair<at::Tensor, at::Tensor>> differing;
+    for (std::size_t i = 0; i < own.size(); ++i) {
+      at::Tensor theirs;
+      if (archive.try_read("t" + std::to_string(i), theirs, true) && theirs.sizes() == own[i].sizes() &&
+          !theirs.to(own[i]).equal(own[i]))
+        differing.emplace_back(own[i], theirs);
+    }
+    const bool is_rounded = std::ranges::all_of(differing, [](const auto& it) {
+      return it.second.to(at::kHalf).to(it.first).equal(it.first) || it.second.to(at::kBFloat16).to(it.first).equal(it.first);
+    });
+    const std::string name = trains ? "model" : "other_model";
+    const record::Suspect suspect{
+        path, 0, 0.9, true, path, "model",
+        is_rounded ? "checkpoint-precision" : trains ? "initial-state" : "side-model-not-restored",
+        is_rounded ? "its values come back rounded to 16 bits" : "other values in " + counted(std::ssize(differing), "tensor"), "", "",
+        "torch::save(" + name + ", \"" + name + ".pt\");", with_the_checkpoint,
+        "torch::load(" + name + ", \"" + name + ".pt\");", "after it is made, and after any copy into it"};
+    if (differing.empty() || !plan_.report(suspect)) continue;
+    // Past the version counter, since a view of it may be in the graph already.
+    for (const auto& [tensor, theirs] : differing) tensor.variable_data().copy_(theirs);
+  }
+}
+
+// Only within its own calls is an optimizer known to be alive.
+void Transplant::before_update(const libtorch::Optimizer& optimizer, std::int64_t steps) noexcept {
+  if (steps < plan_.step || !optimizers_.insert(&optimizer).second) return;
+  attempt([&] {
+    const auto path = optimizers_.size() == 1 ? "optimizer" : "optimizer " + std::to_string(optimizers_.size());
+    const auto file = plan_.file(path).string();
+    const auto shown = "state for " + counted(std::ssize(optimizer.state()), "parameter") + " after " +
+                       counted(libtorch::counts_of(optimizer).highest, "counted update");
+    if (gives()) {
+      torch::serialize::OutputArchive archive;
+      optimizer.save(archive);
+      archive.save_to(file);
+      write_file_atomically(plan_.file(path + " shown"), shown);
+      return;
+    }
+    // An archive holds addresses, so only a run can show whether two are the same.
+    const auto theirs = read_file(plan_.file(path + " shown"));
+    const bool looks_alike = theirs == shown;
+    const record::Suspect suspect{
+        path, looks_alike ? 2 : 0, 0.9, true, path, "optimizer", "optimizer-not-restored",
+        looks_alike ? "other moments or options" : theirs + " in the whole run, and " + shown + " after the resume", theirs, shown,
+        "torch::save(optimizer, \"optimizer.pt\");", with_the_checkpoint, "torch::load(optimizer, \"optimizer.pt\");",
+        "after the model is loaded"};
+    if (theirs.empty() || !plan_.report(suspect)) return;
+    torch::serialize::InputArchive archive;
+    archive.load_from(file);
+    const_cast<libtorch::Optimizer&>(optimizer).load(archive);
+  });
+}
+
+}  // namespace repro::attach

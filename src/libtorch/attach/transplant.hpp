@@ -1,0 +1,46 @@
+// A C++ program's part in `repro explain --resume`. Its variables cannot be seen, so the suspects are what the recorder
+// knows: torch's generator, the models and the optimizers.
+#pragma once
+
+#include <set>
+
+#include "libtorch/adapter/operators.hpp"
+#include "libtorch/attach/catalog.hpp"
+#include "record/transplant.hpp"
+
+namespace repro::attach {
+
+/// Each is told of the steps that have been taken so far. Nothing that it throws reaches the program.
+class Transplant {
+ public:
+  Transplant(record::TransplantPlan plan, Catalog& catalog) : plan_(std::move(plan)), catalog_(&catalog) {}
+
+  /// The next draw may then be the first that follows the checkpoint.
+  void on_optimizer_made() { awaits_draw_ = true; }
+  /// It may have been loaded.
+  void on_module_shown() { awaits_layer_ = true; }
+  void on_save(std::int64_t steps);
+  void on_operator(const libtorch::Operator& call, std::int64_t steps) noexcept;
+  void on_forward(std::int64_t steps) noexcept;
+  void before_update(const libtorch::Optimizer& optimizer, std::int64_t steps) noexcept;
+
+ private:
+  template <typename Action>
+  void attempt(Action action) noexcept;
+  [[nodiscard]] bool gives() const { return plan_.part == record::TransplantPlan::Part::give; }
+  void note_draw(const libtorch::Operator& call);
+  void take_generator(const std::string& file, bool is_at_forward);
+  void exchange_models();
+
+  record::TransplantPlan plan_;
+  Catalog* catalog_;
+  std::pair<std::string, std::string> last_;  // operator, and the generator's state before it
+  std::set<std::string> draws_;
+  std::set<const libtorch::Optimizer*> optimizers_;
+  bool awaits_draw_ = false;
+  bool awaits_layer_ = false;
+  bool has_saved_ = false;
+  bool is_past_forward_ = false;
+};
+
+}  // namespace repro::attach

@@ -1,0 +1,83 @@
+"""Replays the whole run's batches into the resumed one, since the position in a running loader cannot be loaded."""
+
+import collections
+import weakref
+from typing import Any
+
+from torch.utils import data
+
+from repro_audit._resume import packing, plan
+
+END = object()
+_ROOM = 4 << 30
+
+_POSITION = plan.Suspect(
+    "",
+    0,
+    0.9,
+    True,
+    "",
+    "position",
+    "data-position-not-restored",
+    "the position in the data: the rest of this epoch has other batches",
+    save='state["{0}"] = {0}.state_dict()  # with torchdata\'s StatefulDataLoader in the place of DataLoader',
+    save_at="with the checkpoint, unless you save only between epochs",
+    restore='{0}.load_state_dict(state["{0}"])',
+    restore_at="before the loader's iterator starts",
+)
+_WORKERS = _POSITION._replace(
+    level=2,
+    kind="workers",
+    cause="dataset-state",
+    what="later epochs have other batches, through state that is out of reach, as in a worker",
+    save="",
+    restore="# seed each sample from its index and the epoch, so that no state need be saved",
+    restore_at="in the data set",
+)
+
+
+class Batches:
+    """Iterators pair by their data set's class, their batch size and their order."""
+
+    def __init__(self) -> None:
+        self.is_on = False
+        self.loaders: dict[int, str] = {}  # what the program calls them, by the id of their data set
+        self._counts: collections.Counter[object] = collections.Counter()
+        self._keys: weakref.WeakKeyDictionary[Any, tuple[str, int]] = weakref.WeakKeyDictionary()
+        self._room = _ROOM
+        self._replayed: dict[str, bool] = {}
+
+    def _next(self, iterator: Any) -> tuple[str, int, str]:
+        kind = f"{type(iterator._dataset).__name__}-{getattr(vars(iterator)['_index_sampler'], 'batch_size', '')}"
+        # A loader with persistent workers uses one iterator for all epochs.
+        if iterator not in self._keys or iterator._num_yielded == 0:
+            self._counts[kind] += 1
+            self._keys[iterator] = kind, self._counts[kind]
+        key = self._keys[iterator]
+        self._counts[key] += 1
+        return *key, f"batch-{key[0]}-{key[1]}-{self._counts[key]}"
+
+    def give(self, iterator: Any, batch: object) -> object:
+        name = self._next(iterator)[2]
+        packed = b"" if batch is END else packing.packed(batch, is_batch=True)
+        if packed is not None and self._room > 0:
+            self._room -= len(packed)
+            plan.keep(name, packed)
+        return batch
+
+    def take(self, iterator: Any, batch: object) -> object:
+        kind, number, name = self._next(iterator)
+        theirs = plan.kept(name)
+        if theirs is None or theirs == (b"" if batch is END else packing.packed(batch, is_batch=True)):
+            return batch
+        form, path = _POSITION if number == 1 else _WORKERS, self.loaders.get(id(iterator._dataset), "loader")
+        key = f"{form.kind} {kind}"
+        if key not in self._replayed:
+            lines = {"save": form.save.format(path), "restore": form.restore.format(path)}
+            self._replayed[key] = plan.report(form._replace(id=key, path=path, **lines))
+        if not self._replayed[key]:
+            return batch
+        if not theirs and iterator._dataset_kind == data._DatasetKind.Map and iterator._num_workers == 0:
+            # A sampler may draw once more as it ends.
+            collections.deque(iterator._sampler_iter, maxlen=0)
+        return packing.unpacked(theirs) if theirs else END

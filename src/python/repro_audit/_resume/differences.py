@@ -1,0 +1,89 @@
+"""Walks the resumed run's objects beside a snapshot of the whole run, and finds the data that differs."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from torch import nn
+
+from repro_audit._core.looking import is_a
+from repro_audit._resume import objects, packing, snapshot
+from repro_audit._resume.objects import Link
+from repro_audit._resume.snapshot import Node
+from repro_audit._torch.modules import census
+
+ABSENT = object()
+
+
+@dataclasses.dataclass(eq=False)
+class Pair:
+    """One thing in both runs, and the shortest way to it."""
+
+    node: Node
+    value: Any
+    link: Link
+    owner: "Pair | None"
+    other_ways: "list[Pair]" = dataclasses.field(default_factory=list)
+
+    def chain(self) -> "list[Pair]":
+        """From a root on."""
+        return [*(self.owner.chain() if self.owner else ()), self]
+
+    def differs(self) -> bool:
+        data = None if self.value is ABSENT else snapshot.read(self.link, self.value)
+        return data is None or packing.digest_of(data) != self.node.digest
+
+    def path(self) -> str:
+        words: list[str] = []
+        for it in self.chain():
+            if it.link.how == "variable" and it.link.key == "self":
+                words.append(type(it.value).__name__.lower())
+            elif it.link.how not in ("user", "library", "mode", "moments", "groups") and it.link.key != "__self__":
+                words.append(str(it.link.key))
+        return ".".join(words)
+
+    def expression(self, names: dict[int, str]) -> str:
+        """In Python, in a function that has these names for pairs, by their ids."""
+        text, is_visible = "", False
+        for it in self.chain():
+            how, key = it.link
+            if how in ("user", "library"):
+                is_visible = key[1] == "globals"
+            elif how in ("variable", "cell"):
+                text, is_visible = key, is_visible and not text
+            elif how == "item":
+                text += f'["{key}"]' if type(key) is str and key.isidentifier() else f"[{key!r}]"
+            elif how in ("attribute", "_parameters", "_buffers", "_modules"):
+                text += f".{key}" if key.isidentifier() else f'.{how}["{key}"]'
+            if not is_visible and it is not self and id(it) in names:
+                text, is_visible = names[id(it)], True
+        return text
+
+
+def _goes_last(pair: Pair, parts_of_models: set[int]) -> bool:
+    """A loop's leftover variable must not give a layer or a weight its name."""
+    is_part = id(pair.value) in parts_of_models or is_a(pair.value, nn.Parameter)
+    return is_part and not (pair.owner is not None and is_a(pair.owner.value, nn.Module))
+
+
+def pairs_with(nodes: list[Node]) -> Iterator[Pair]:
+    parts_of_models = {id(part) for module in census.modules() for part in vars(module).get("_modules", {}).values()}
+    roots = [Pair(nodes[nodes[0].parts[link]], it, link, None) for link, it in objects.roots().items() if link in nodes[0].parts]
+    first: dict[int, Pair] = {}
+    last = collections.deque(it for it in roots if it.link.how == "library")
+    waiting = collections.deque(it for it in roots if it.link.how != "library")
+    while waiting or last:
+        pair = (waiting or last).popleft()
+        if first.setdefault(id(pair.node), pair) is not pair:
+            first[id(pair.node)].other_ways.append(pair)
+            continue
+        yield pair
+        if type(pair.value).__name__ != pair.node.type_name or pair.node.digest:
+            continue
+        own = objects.parts_of(pair.value)
+        for link, index in pair.node.parts.items():
+            # A variable that is not set yet will be before it is used.
+            if link in own or link.how != "variable":
+                part = Pair(nodes[index], own.get(link, ABSENT), link, pair)
+                (last if _goes_last(part, parts_of_models) else waiting).append(part)

@@ -1,0 +1,231 @@
+"""Reads and replaces the parts of the program's objects, without running their code."""
+
+import collections
+import ctypes
+import gc
+import inspect
+import random
+import sys
+import types
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+from torch.utils import data
+
+from repro_audit._core import looking
+from repro_audit._core.looking import is_a, is_tensor
+from repro_audit._resume import packing, places
+
+_MOST_ITEMS = 256
+# A dict with more keys is one thing, and not a set of variables.
+_MOST_NAMED_VALUES = 32
+_MODULE_INTERNALS = frozenset(vars(nn.Module()))
+_OPTIMIZER_INTERNALS = frozenset(("state", "param_groups", "defaults", "_opt_called", "_step_count"))
+_OPEN_IN_TORCH = (nn.Module, Optimizer, torch.optim.lr_scheduler.LRScheduler, data.DataLoader, data.Sampler)
+
+
+class Link(NamedTuple):
+    """How a value hangs on its owner."""
+
+    how: str
+    key: Any = None
+
+
+class Scope:
+    """A frame's variables, or a module's."""
+
+    def __init__(self, frame: types.FrameType, *, is_global: bool = False) -> None:
+        self.frame, self.is_global = frame, is_global
+
+    def variables(self) -> dict[str, Any]:
+        if self.is_global:
+            return dict(self.frame.f_globals)
+        return dict(self.frame.f_locals) if self.frame.f_code.co_flags & inspect.CO_OPTIMIZED else {}
+
+    def assign(self, name: str, value: object) -> None:
+        (self.frame.f_globals if self.is_global else self.frame.f_locals)[name] = value
+        if sys.version_info < (3, 13) and not self.is_global:
+            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(self.frame), ctypes.c_int(0))
+
+
+def roots() -> dict[Link, Any]:
+    """The global generators under their names in the log, then the user's variables, and then those of libraries."""
+    found: dict[Link, Any] = {Link("global", "torch.cpu"): torch.default_generator}
+    if torch.cuda.is_initialized():
+        found[Link("global", "torch.cuda")] = torch.cuda.default_generators[torch.cuda.current_device()]
+    found[Link("global", "python")] = random.random.__self__  # type: ignore[attr-defined]
+    if numpy := sys.modules.get("numpy.random"):
+        found[Link("global", "numpy")] = numpy.mtrand._rand
+    frames = places.stack()
+    for is_users in (True, False):
+        how = "user" if is_users else "library"
+        own = [frame for frame in frames if places.is_users(frame.f_code.co_filename) == is_users]
+        for frame in own:
+            name = frame.f_code.co_name
+            number = sum(link.how == how and link.key[0] == name for link in found)
+            found[Link(how, (name, number))] = Scope(frame)
+        for frame in own if is_users else ():
+            found.setdefault(Link(how, (frame.f_globals.get("__name__"), "globals")), Scope(frame, is_global=True))
+    return found
+
+
+def generator_kind(value: object) -> str:
+    numpy = sys.modules.get("numpy.random")
+    kinds: dict[str, Any] = {"torch.Generator": torch.Generator, "random.Random": random.Random}
+    kinds |= {"numpy.random.Generator": numpy.Generator, "numpy.random.RandomState": numpy.RandomState} if numpy else {}
+    found = next((name for name, kind in kinds.items() if is_a(value, kind)), "")
+    return "" if is_a(value, random.SystemRandom) else found
+
+
+def state_of(value: Any) -> Any:
+    """What is compared and transplanted of a value that has no parts."""
+    match generator_kind(value):
+        case "torch.Generator":
+            return value.get_state()
+        case "random.Random":
+            return random.Random.getstate(value)
+        case "numpy.random.Generator":
+            return value.bit_generator.state
+        case "numpy.random.RandomState":
+            return value.get_state(legacy=False)
+    return value.state_dict() if is_a(value, torch.amp.GradScaler) else value
+
+
+def _load_in_place(value: Any, state: Any) -> bool:
+    match generator_kind(value):
+        case "torch.Generator" | "numpy.random.RandomState":
+            value.set_state(state)
+        case "random.Random":
+            random.Random.setstate(value, state)
+        case "numpy.random.Generator":
+            value.bit_generator.state = state
+        case _ if is_a(value, torch.amp.GradScaler):
+            value.load_state_dict(state)
+        case _:
+            return False
+    return True
+
+
+def may_be_data(value: Any) -> bool:
+    if is_a(value, dict):
+        items = list(dict.items(value))
+        are_named = len(items) <= _MOST_NAMED_VALUES and all(type(key) is str for key, _ in items)
+        return not are_named or all(is_tensor(item) for _, item in items)
+    return (
+        is_a(value, (*looking.EXACT, *packing.ITERATORS, bytes, list, tuple, set, frozenset, collections.deque))
+        or is_tensor(value)
+        or looking.is_array(value)
+        or bool(generator_kind(value))
+        or is_a(value, torch.amp.GradScaler)
+    )
+
+
+def is_optimizer(value: object) -> bool:
+    """A wrapper has its state behind a property."""
+    return is_a(value, Optimizer) and "state" in looking.own_attributes(value)
+
+
+def _parameters(optimizer: Optimizer) -> list[torch.Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    found = looking.own_attributes(value)
+    for kind in type(value).__mro__:
+        slots = (name for name, it in vars(kind).items() if type(it) is types.MemberDescriptorType)
+        found |= {name: looking.attribute(value, name) for name in slots} if "__slots__" in vars(kind) else {}
+    return {name: it for name, it in found.items() if type(name) is str and not name.startswith("__")}
+
+
+def _is_open(value: object) -> bool:
+    return (
+        is_a(value, (*_OPEN_IN_TORCH, data.Dataset, types.SimpleNamespace, collections.UserDict))
+        or type(value).__name__ == "Namespace"
+        or places.is_followed(places.file_of(type(value).__module__))
+    )
+
+
+def parts_of(value: Any) -> dict[Link, Any]:
+    def linked(how: str, named: Any) -> dict[Link, Any]:
+        return {Link(how, key): it for key, it in list(named) if not (type(key) is str and key.startswith("__"))}
+
+    if type(value) is Scope:
+        return linked("variable", value.variables().items())
+    if type(value) is types.GeneratorType:
+        is_waiting = inspect.getgeneratorstate(value) == inspect.GEN_SUSPENDED and value.gi_frame is not None
+        return parts_of(Scope(value.gi_frame)) if is_waiting and value.gi_frame else {}
+    if type(value) is types.FunctionType:
+        cells = (next(iter(gc.get_referents(cell)), None) for cell in value.__closure__ or ())
+        return linked("cell", zip(value.__code__.co_freevars, cells))
+    if type(value) is types.MethodType:
+        return {Link("attribute", "__self__"): value.__self__}
+    if type(value) is types.ModuleType or is_a(value, type):
+        home = vars(value).get("__name__" if type(value) is types.ModuleType else "__module__")
+        return linked("attribute", vars(value).items()) if places.is_users(places.file_of(home)) else {}
+    found = linked("attribute", _attributes(value).items()) if _is_open(value) else {}
+    if is_a(value, dict):
+        found |= linked("item", [it for it in list(dict.items(value))[:_MOST_ITEMS] if type(it[0]) in (str, int)])
+    elif is_a(value, (list, tuple, collections.deque)):
+        found |= linked("item", enumerate((looking.elements_of(value) or [])[:_MOST_ITEMS]))
+    elif is_a(value, nn.Module):
+        own = looking.own_attributes(value)
+        found = {link: it for link, it in found.items() if link.key not in _MODULE_INTERNALS}
+        for table in ("_parameters", "_buffers", "_modules"):
+            found |= linked(table, own[table].items()) if table in own else {}
+        found[Link("mode")] = own.get("training")
+    elif is_optimizer(value):
+        found = {link: it for link, it in found.items() if link.key not in _OPTIMIZER_INTERNALS}
+        found |= linked("moments", enumerate(dict(value.state.get(it, {})) for it in _parameters(value)))
+        found[Link("groups")] = [{k: v for k, v in it.items() if k != "params"} for it in value.param_groups]
+    return found
+
+
+def _like(parameter: torch.Tensor, value: Any) -> Any:
+    """With the parameter's strides, and sharded as it is."""
+    if not is_tensor(value) or value.dim() == 0 or value.shape != packing.local_part(parameter).shape:
+        return value
+    made = torch.empty_like(parameter, dtype=value.dtype)
+    packing.local_part(made).copy_(value)
+    return made
+
+
+@torch.no_grad()
+def replace(owner: Any, link: Link, old: Any, new: Any, *, is_in_use: bool = False) -> None:
+    """A tensor that `is_in_use` has been given to a call already. Any other may be a view of the data set."""
+    if _load_in_place(old, new):
+        return
+    if is_tensor(old) and is_tensor(new) and (is_in_use or packing.is_weight(old) or link.how == "_buffers"):
+        local = packing.local_part(old)
+        if not is_in_use and (local.shape, local.dtype) == (new.shape, new.dtype):
+            local.data.copy_(new)
+        else:
+            local.data = new
+    elif link.how == "moments":
+        parameter = _parameters(owner)[link.key]
+        owner.state[parameter] = {key: _like(parameter, value) for key, value in new.items()}
+    elif link.how == "groups":
+        for group, settings in zip(owner.param_groups, new):
+            group.update(settings)
+    elif link.how == "mode":
+        vars(owner)["training"] = new
+    elif link.how == "variable":
+        (owner if type(owner) is Scope else Scope(owner.gi_frame)).assign(link.key, new)
+    elif link.how == "cell":
+        owner.__closure__[owner.__code__.co_freevars.index(link.key)].cell_contents = new
+    elif link.how == "attribute":
+        (type.__setattr__ if is_a(owner, type) else object.__setattr__)(owner, link.key, new)
+    elif link.how == "item":
+        kind: Any = next(it for it in (collections.OrderedDict, dict, list, collections.deque) if is_a(owner, it))
+        kind.__setitem__(owner, link.key, new)
+    else:
+        vars(owner)[link.how][link.key] = new
+
+
+def can_replace(owner: Any, link: Link, old: Any) -> bool:
+    is_in_place = bool(generator_kind(old)) or packing.is_weight(old) or is_a(old, torch.amp.GradScaler)
+    if link.how == "moments":
+        return bool(link.key < len(_parameters(owner)))
+    is_fixed = link.how == "item" and (is_a(owner, tuple) or (not is_a(owner, dict) and link.key >= len(owner)))
+    return is_in_place or not is_fixed

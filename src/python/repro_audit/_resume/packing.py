@@ -1,0 +1,98 @@
+"""Turns data into bytes, the same in every process, and back. It runs none of the program's code."""
+
+import collections
+import ctypes
+import dataclasses
+import hashlib
+import io
+import pickle
+import types
+from typing import Any
+
+import torch
+
+from repro_audit._core import looking
+from repro_audit._core.looking import is_a, is_tensor
+
+ITERATORS: tuple[type, ...] = (type(iter([])), type(iter(())), type(iter(range(0))))
+_CONTAINERS = (collections.deque, collections.OrderedDict, collections.defaultdict, collections.Counter, *ITERATORS)
+_BY_NAME = (type, types.FunctionType, types.BuiltinFunctionType)
+_PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
+# A list of so many objects is a store of records. A shorter one more likely holds callbacks.
+_FEWEST_RECORDS = 9
+
+
+def local_part(tensor: Any) -> Any:
+    """Of a DTensor, since asking for the whole is a collective."""
+    return vars(tensor).get("_local_tensor", tensor)
+
+
+def is_weight(value: Any) -> bool:
+    return is_tensor(value) and (is_a(value, torch.nn.Parameter) or (value.requires_grad and value.is_leaf))
+
+
+def _is_simple(value: object) -> bool:
+    return not any(name in vars(kind) for kind in type(value).__mro__[:-1] for name in _PICKLING)
+
+
+class _Packer(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, whole: object, is_batch: bool) -> None:
+        super().__init__(file, protocol=4)
+        self.fast = True  # no memo, which would make the bytes depend on what shares an address
+        self._whole = whole
+        self._is_batch = is_batch
+        self._takes_records = len(looking.elements_of(whole) or ()) >= _FEWEST_RECORDS
+
+    def persistent_id(self, value: Any) -> Any:
+        if type(value) in (set, frozenset):
+            return type(value), sorted(packed(item) or b"" for item in value)
+        if not is_tensor(value):
+            return None
+        local = local_part(value)
+        if (is_weight(value) and value is not self._whole) or local.layout is not torch.strided or local.is_quantized:
+            raise pickle.PicklingError
+        plain = local.detach().to("cpu", copy=True).resolve_conj().contiguous()
+        values = bytes((ctypes.c_char * plain.nbytes).from_address(plain.data_ptr())) if plain.nbytes else b""
+        return plain.dtype, tuple(plain.shape), str(local.device), values
+
+    def reducer_override(self, value: Any) -> Any:
+        is_record = is_a(value, tuple) or dataclasses.is_dataclass(type(value)) or self._takes_records
+        if not (
+            self._is_batch
+            or type(value) in _CONTAINERS
+            or is_a(value, (*looking.EXACT, *_BY_NAME, torch.Size))
+            or looking.is_torch_name(value)
+            or (looking.is_array(value) and not looking.is_lazy(value))
+            or type(value).__module__ == "numpy.dtypes"
+            or (is_record and _is_simple(value))
+        ):
+            raise pickle.PicklingError
+        return NotImplemented
+
+
+class _Unpacker(pickle.Unpickler):
+    def persistent_load(self, parts: Any) -> Any:
+        if len(parts) == 2:
+            return parts[0](map(unpacked, parts[1]))
+        dtype, shape, device, values = parts
+        tensor = torch.empty(shape, dtype=dtype, device="cpu")
+        ctypes.memmove(tensor.data_ptr(), values, len(values))
+        return tensor.to(device)
+
+
+def packed(value: object, *, is_batch: bool = False) -> bytes | None:
+    """None where it holds anything but data. A batch may hold whatever a loader's worker could have sent."""
+    file = io.BytesIO()
+    try:
+        _Packer(file, value, is_batch).dump(value)
+    except (pickle.PicklingError, TypeError, AttributeError, ValueError, RuntimeError):
+        return None
+    return file.getvalue()
+
+
+def unpacked(data: bytes) -> Any:
+    return _Unpacker(io.BytesIO(data)).load()
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]

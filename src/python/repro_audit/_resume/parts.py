@@ -1,0 +1,215 @@
+"""The parts that a run can play: it shows its path, gives its state, or takes that of the other."""
+
+from typing import Any
+
+from torch.utils import data
+
+from repro_audit._core.looking import is_a
+from repro_audit._resume import meeting, objects, packing, places, plan, snapshot, suspects
+from repro_audit._resume.batches import Batches
+from repro_audit._resume.meeting import Event, Follower, Meeting
+
+# More than this that has not changed since the first step is a data set, or a frozen model.
+_LARGEST_CONSTANT = 64 << 20
+
+
+def _digests_now() -> dict[str, str]:
+    return snapshot.digests(snapshot.take(lambda *_: None, {}))
+
+
+def _same(a: dict[str, str], b: dict[str, str]) -> set[str]:
+    return {path for path, digest in a.items() if b.get(path) == digest}
+
+
+def _line_now() -> str:
+    frames = places.stack()
+    return places.line_of(frames[-1]) if frames else "the forward"
+
+
+def _here(callback: str) -> str:
+    if any(places.is_users(frame.f_code.co_filename) for frame in places.stack()[-1:]):
+        return f"once, after all loading, just before {_line_now()}"
+    return f"once, from a callback at the start of {callback}. The library is then at {_line_now()}"
+
+
+def _here(callback: str) -> str:
+    if any(places.is_users(frame.f_code.co_filename) for frame in places.stack()[-1:]):
+        return f"once, after all loading, just before {_line_now()}"
+    return f"once, from a callback at the start of {callback}. The library is then at {_line_now()}"
+
+
+class Part:
+    """Is told of each moment, with the number of steps so far. It follows the program around the checkpoint."""
+
+    def __init__(self) -> None:
+        self.follower = Follower(lambda event: self.guard(self.on_event, event))
+        self.guard: Any = None
+        self.batches = Batches()
+        self.arguments: tuple[object, ...] = ()
+        self._has_started = False
+
+    def _start(self) -> None:
+        if not self._has_started:
+            self._has_started = True
+            self.follower.start()
+
+    def on_set_up(self, steps: int) -> None:
+        if plan.STEP == 0 and steps == 0:
+            self._start()
+            self.follower.note(meeting.LOAD)
+
+    def on_backward(self, steps: int) -> None:
+        if steps >= plan.STEP:
+            self._has_started = True
+            self.follower.stop()
+        elif steps == plan.STEP - 1:
+            self._start()
+
+    def on_forward(self, steps: int, arguments: tuple[object, ...]) -> None:
+        if steps == plan.STEP and (self.follower.is_on or not self._has_started):
+            self.arguments = arguments
+            self.follower.note(meeting.FORWARD)
+            self.arguments = ()
+
+    def on_save(self, steps: int) -> None: ...
+    def on_event(self, event: Event) -> None: ...
+    def on_exit(self) -> None: ...
+
+    def on_batch(self, iterator: Any, batch: object) -> object:
+        return batch
+
+
+class Showing(Part):
+    """Writes the path from the checkpoint to the next forward."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._is_shown = self._has_saved = self._has_start = False
+
+    def on_set_up(self, steps: int) -> None:
+        super().on_set_up(steps)
+        self._is_shown = self._is_shown and plan.STEP > 0
+
+    def on_save(self, steps: int) -> None:
+        if steps == plan.STEP > 0 and not self._has_saved:
+            self._has_saved, self._is_shown = True, False
+            self.follower.forget()
+
+    def on_forward(self, steps: int, arguments: tuple[object, ...]) -> None:
+        if plan.STEP > 0 and not self._has_start:
+            self._has_start = True
+            plan.write("start", _digests_now())
+        super().on_forward(steps, arguments)
+
+    def on_backward(self, steps: int) -> None:
+        super().on_backward(steps)
+        self.follower.forget()
+
+    def on_event(self, event: Event) -> None:
+        if event.what == meeting.FORWARD and not self._is_shown:
+            self._is_shown = True
+            plan.write("whole" if plan.STEP else "resumed", self.follower.events)
+            if plan.STEP:
+                plan.write("control", _digests_now())
+
+
+class _AtMeetings(Part):
+    def __init__(self) -> None:
+        super().__init__()
+        self._meetings: list[Meeting] | None = None
+
+    def on_event(self, event: Event) -> None:
+        # Not sooner, since a process learns its rank as it starts.
+        if self._meetings is None:
+            whole, resumed = plan.read("whole"), plan.read("resumed")
+            self._meetings = meeting.meetings(whole, resumed) if whole and resumed else []
+        for number, it in enumerate(self._meetings):
+            if event == (it.whole if plan.STEP else it.resumed):
+                self.batches.is_on = True
+                self.meet(number, it)
+
+    def meet(self, number: int, where: Meeting) -> None: ...
+
+
+class Giving(_AtMeetings):
+    def __init__(self) -> None:
+        super().__init__()
+        self._at_save: dict[str, str] = {}
+        self._save_line = ""
+        self._names: dict[int, tuple[str, object]] = {}
+        self._snapshots: list[tuple[list[snapshot.Node], str]] = []
+        self._generators: dict[str, tuple[object, bytes]] = {}
+
+    def on_save(self, steps: int) -> None:
+        if steps != plan.STEP or self._save_line:
+            return
+        frames = [it for it in places.stack() if places.is_users(it.f_code.co_filename)]
+        self._at_save, self._save_line = _digests_now(), places.line_of(frames[-1]) if frames else _line_now()
+        self._names = {id(it): (name, it) for frame in frames[-1:] for name, it in objects.Scope(frame).variables().items()}
+
+    def meet(self, number: int, where: Meeting) -> None:
+        start = plan.read("start", {})
+
+        def keep(node: snapshot.Node, value: object, packed: bytes) -> None:
+            if len(packed) <= _LARGEST_CONSTANT or start.get(node.path) != node.digest:
+                plan.keep(node.digest, packed)
+            if objects.generator_kind(value):
+                self._generators.setdefault(node.path, (value, packed))
+
+        self._snapshots.append((snapshot.take(keep, self._names), _line_now()))
+        if where.whole.what != meeting.FORWARD:
+            return
+        now, control = snapshot.digests(self._snapshots[-1][0]), plan.read("control", {})
+        volatile = (now.keys() & control.keys()) - _same(now, control)
+        for index, (nodes, line) in enumerate(self._snapshots):
+            then = snapshot.digests(nodes)
+            sets = volatile if plan.whole_run_repeats() else set(), _same(then, start), _same(then, self._at_save)
+            plan.write(f"given{index}", suspects.Given(nodes, *sets, self._save_line, line))
+        self._names, self._snapshots = {}, []
+
+    def on_batch(self, iterator: Any, batch: object) -> object:
+        return self.batches.give(iterator, batch)
+
+    def on_exit(self) -> None:
+        idle = {path for path, (it, then) in self._generators.items() if packing.packed(objects.state_of(it)) == then}
+        if idle:
+            plan.write("idle", idle)
+
+
+class Taking(_AtMeetings):
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[str] = set()
+        self._before_iterator = ""
+        self._generators: dict[int, bytes] = {}  # by their ids, as the last iterator started
+
+    def on_event(self, event: Event) -> None:
+        def note(_: snapshot.Node, value: object, packed: bytes) -> None:
+            if objects.generator_kind(value):
+                self._generators[id(value)] = packed
+
+        if event.what == meeting.ITERATOR and not self.batches.is_on:
+            self._before_iterator = _here("the epoch, before the loader's iterator starts")
+            snapshot.take(note, {})
+        super().on_event(event)
+
+    def meet(self, number: int, where: Meeting) -> None:
+        if (given := plan.read(f"given{number}")) is None:
+            return
+
+        # A program has no line between the start of an iterator and its first batch, so that is the last resort.
+        def place_for(value: object) -> str:
+            if where.resumed.what != meeting.FETCH:
+                return _here("the epoch, before the loader's iterator starts" if where.iterator_follows else "the first step")
+            has_drawn = objects.generator_kind(value) and self._generators.get(id(value)) != packing.packed(objects.state_of(value))
+            if self._before_iterator and not has_drawn:
+                return self._before_iterator
+            return f"once, between `iter(loader)` and the first `next`, at {_line_now()}"
+
+        occasion = suspects.Occasion(number, given, plan.read("idle", set()), place_for, self.arguments)
+        for pair in suspects.exchange(occasion, self._seen):
+            if is_a(pair.value, data.DataLoader):
+                self.batches.loaders.setdefault(id(vars(pair.value).get("dataset")), pair.path())
+
+    def on_batch(self, iterator: Any, batch: object) -> object:
+        return self.batches.take(iterator, batch)

@@ -1,0 +1,53 @@
+"""Whose code a file or a frame is."""
+
+import functools
+import linecache
+import os
+import sys
+import sysconfig
+from types import FrameType
+
+import torch
+
+from repro_audit import _native
+
+_UNFOLLOWED = ("<frozen ", *(os.path.dirname(module.__file__ or "") + os.sep for module in (torch, _native)))
+_LONGEST_LINE = 70
+
+
+def _is_installed(path: str) -> bool:
+    return "site-packages" in path or "dist-packages" in path
+
+
+@functools.cache
+def is_followed(path: str) -> bool:
+    """Whether it is the user's or a library's, and not that of Python, torch or the recorder."""
+    is_standard = path.startswith(sysconfig.get_path("stdlib") + os.sep) and not _is_installed(path)
+    return not is_standard and not path.startswith(_UNFOLLOWED)
+
+
+def is_users(path: str) -> bool:
+    return is_followed(path) and not _is_installed(path)
+
+
+def file_of(module_name: object) -> str:
+    """That of a built-in module is as one of Python's own."""
+    module = sys.modules.get(module_name) if type(module_name) is str else None
+    path = vars(module).get("__file__") if module is not None else None
+    return path if type(path) is str else "<string>" if module_name == "__main__" else "<frozen >"
+
+
+def stack() -> list[FrameType]:
+    """The frames that are followed, from the outermost on."""
+    frames = []
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        frames += [frame] if is_followed(frame.f_code.co_filename) else []
+        frame = frame.f_back
+    return frames[::-1]
+
+
+def line_of(frame: FrameType) -> str:
+    path, line = frame.f_code.co_filename, frame.f_lineno or 0
+    text = _native.without_secrets(linecache.getline(path, line).strip())[:_LONGEST_LINE]
+    return f"{os.path.basename(path)}:{line}" + (f", `{text}`" if text else "")

@@ -1,0 +1,73 @@
+"""What `repro explain --resume` has asked of this run, and the private folder through which its runs talk."""
+
+import os
+import pickle
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from repro_audit._torch import runtime
+
+PART = os.environ.get("REPRO_RECORD_TRANSPLANT_PART", "")
+# The step after which the checkpoint is made, as this run counts: 0 in the resumed one.
+STEP = int(os.environ.get("REPRO_RECORD_TRANSPLANT_STEP") or 0)
+FOLDER = Path(os.environ.get("REPRO_RECORD_TRANSPLANT", ""))
+
+
+class Suspect(NamedTuple):
+    """As record/transplant.hpp has it, which says what each field means."""
+
+    id: str
+    level: int
+    chance: float
+    can_be_transplanted: bool
+    path: str
+    kind: str
+    cause: str
+    what: str
+    a: str = ""
+    b: str = ""
+    save: str = ""
+    save_at: str = ""
+    restore: str = ""
+    restore_at: str = ""
+
+
+def _own(name: str) -> Path:
+    return FOLDER / f"{name}.{(runtime.rank_and_world() or (os.environ.get('RANK', 0),))[0]}"
+
+
+def write(name: str, value: object) -> None:
+    _own(name).write_bytes(pickle.dumps(value))
+
+
+def read(name: str, default: Any = None) -> Any:
+    return pickle.loads(_own(name).read_bytes()) if _own(name).exists() else default
+
+
+def keep(digest: str, data: bytes) -> None:
+    if not _own(digest).exists():
+        _own(digest).write_bytes(data)
+
+
+def has_kept(digest: str) -> bool:
+    return _own(digest).exists()
+
+
+def kept(digest: str) -> bytes | None:
+    return _own(digest).read_bytes() if _own(digest).exists() else None
+
+
+def whole_run_repeats() -> bool:
+    return (FOLDER / "repeats").exists()
+
+
+def report(suspect: Suspect) -> bool:
+    """Returns whether it is to be transplanted in this run."""
+    with _own("suspects").open("a", errors="backslashreplace") as file:
+        file.write("\x1f".join(str(int(it) if type(it) is bool else it) for it in suspect) + "\x1e")
+    level, *ids = (FOLDER / "chosen").read_text().split("\x1e")
+    return suspect.can_be_transplanted and (suspect.level <= int(level) or suspect.id in ids)
+
+
+def report_problem(error: Exception) -> None:
+    (FOLDER / "problem").write_text(repr(error), errors="backslashreplace")

@@ -1,0 +1,133 @@
+#include "report/findings.hpp"
+
+#include <fmt/ranges.h>
+
+#include "common/text.hpp"
+
+namespace repro::report {
+namespace {
+
+using diagnose::MissingState;
+
+constexpr std::size_t widest_path = 40;
+
+std::vector<MissingState> listed(const diagnose::Reruns& reruns, bool confirmed) {
+  auto some = reruns.missing_state.value_or(std::vector<MissingState>());
+  std::erase_if(some, [&](const MissingState& it) { return it.is_confirmed != confirmed; });
+  return some;
+}
+
+std::vector<std::string> table_of(const std::vector<MissingState>& all) {
+  std::size_t width = 0;
+  for (const auto& it : all) width = std::min(std::max(width, it.path.size()), widest_path);
+  std::vector<std::string> lines;
+  for (const auto& it : all) {
+    lines.push_back(fmt::format("{:{}}  {}{}", it.path, width, it.what,
+                                it.can_be_transplanted ? "" : "; it could not be transplanted"));
+  }
+  return lines;
+}
+
+void add_code(Section& section, const char* label, const std::vector<MissingState>& all,
+              std::vector<std::string> MissingState::* code, std::string MissingState::* place) {
+  std::vector<std::string> places;
+  for (const auto& it : all) {
+    if ((it.*code).empty() || std::ranges::count(places, it.*place) > 0) continue;
+    places.push_back(it.*place);
+    section.push_back({label, {it.*place + ":"}});
+    section.push_back({"", {}, false});
+    for (const auto& other : all) {
+      for (const auto& line : other.*place == it.*place ? other.*code : std::vector<std::string>())
+        section.back().lines.push_back("    " + line);
+    }
+  }
+}
+
+std::string described(const compare::NonFiniteOrigin::Call& call) {
+  return call.name + (call.backward_of.empty() ? "" : ", in the backward of " + call.backward_of) +
+         (call.module.empty() ? "" : ", in " + call.module);
+}
+
+Json call_json(const compare::NonFiniteOrigin::Call& call) {
+  const auto text = [](const std::string& value) { return value.empty() ? Json() : Json(value); };
+  return {{"name", call.name},
+          {"module", text(call.module)},
+          {"source", text(call.source)},
+          {"backward_of", text(call.backward_of)}};
+}
+
+}  // namespace
+
+bool has_proof(const diagnose::Reruns& reruns) {
+  return !listed(reruns, true).empty() && listed(reruns, false).empty();
+}
+
+std::string proof_headline(const diagnose::Reruns& reruns) {
+  const auto all = listed(reruns, true);
+  const auto disturbed = std::ranges::count(all, "rng-consumed", &MissingState::cause);
+  return fmt::format("the {} {}. With {} from the whole run, the resumed one is identical to the end",
+                     disturbed == 0                 ? "checkpoint lacks"
+                     : disturbed == std::ssize(all) ? "resume disturbs"
+                                                    : "resume loses or disturbs",
+                     counted(std::ssize(all), "thing"), all.size() == 1 ? "it" : "them");
+}
+
+Section missing_state_section(const diagnose::Reruns& reruns) {
+  const auto confirmed = listed(reruns, true);
+  Section section;
+  if (!confirmed.empty()) section.push_back({"missing", table_of(confirmed), false});
+  add_code(section, "save", confirmed, &MissingState::save, &MissingState::save_at);
+  add_code(section, "restore", confirmed, &MissingState::restore, &MissingState::restore_at);
+  if (std::ranges::any_of(confirmed, [](const MissingState& it) { return join(it.save).starts_with("state["); })) {
+    section.push_back({"", {"`state` is a dict that goes into the checkpoint. `torch.load` needs `weights_only=False` "
+                            "for anything in it but tensors and plain values"}});
+  }
+  if (const auto others = listed(reruns, false); !others.empty()) section.push_back({"unproved", table_of(others), false});
+  return section;
+}
+
+std::vector<std::string> describe_non_finite(const compare::NonFiniteOrigin& origin) {
+  const auto* what = origin.is_nan ? "a NaN" : "an infinity";
+  std::vector lines{fmt::format("step {}{}, {}", origin.step, origin.run.empty() ? "" : " of " + origin.run, described(origin.call))};
+  if (!origin.call.source.empty()) lines.push_back(origin.call.source);
+  lines.push_back(origin.is_input ? fmt::format("it is given {} that no operator of this step made", what)
+                                  : fmt::format("it makes {} from finite inputs", what));
+  if (!origin.index.empty()) {
+    lines.back() += fmt::format(": {} in {}[{}], the first at [{}]{}", counted(origin.count, "such value"), origin.dtype,
+                                origin.shape, fmt::join(origin.index, ","),
+                                origin.sample ? fmt::format(", in sample {} of the batch", *origin.sample) : "");
+  }
+  if (const auto& later = origin.first_nan)
+    lines.push_back(fmt::format("that becomes a NaN in {}{}", described(*later), later->source.empty() ? "" : ", at " + later->source));
+  return lines;
+}
+
+Json as_json(const MissingState& it) {
+  return {{"path", it.path},
+          {"a", it.a},
+          {"b", it.b},
+          {"confirmed", it.is_confirmed},
+          {"transplantable", it.can_be_transplanted},
+          {"kind", it.kind},
+          {"cause", it.cause.empty() ? Json() : Json(it.cause)},
+          {"description", it.what},
+          {"save", it.save},
+          {"save_at", it.save_at},
+          {"restore", it.restore},
+          {"restore_at", it.restore_at}};
+}
+
+Json as_json(const compare::NonFiniteOrigin& origin) {
+  auto json = call_json(origin.call);
+  json.update({{"run", origin.run == "B" ? "b" : "a"}, {"stream", origin.stream},
+               {"step", origin.step},
+               {"in_input", origin.is_input},
+               {"value", origin.is_nan ? "nan" : "infinity"},
+               {"count", origin.count},
+               {"index", origin.index},
+               {"sample", or_null(origin.sample)},
+               {"first_nan", origin.first_nan ? call_json(*origin.first_nan) : Json()}});
+  return json;
+}
+
+}  // namespace repro::report
