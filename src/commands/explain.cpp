@@ -89,7 +89,7 @@ class Explanation {
     std::optional<MissingStateSearch> search;
     if (request_->resume) search.emplace(*request_, rerunner_, reruns_);
     auto runs = rerunner_.run({"as it is", 0, std::nullopt, {}, search ? search->showing() : Variables()});
-    look_into_non_finite(runs);
+    if (!search) look_into_non_finite(runs);
     if (!has_optimizer(runs.a) && !has_optimizer(runs.b) && !has_failed(runs.a) && rerunner_.can_afford(1)) {
       rerunner_.trace_whole();
       runs = rerunner_.run({"with every operator traced, since it has no optimizer", 0, std::nullopt, keeping()});
@@ -137,7 +137,6 @@ class Explanation {
       const auto [stream, step] = *first;
       auto plan = rerunner_.plan({fmt::format("with step {} traced, which has its first NaN or infinity", step), 0,
                                   record::StepRange{step, step}}, is_b);
-      if (is_b && request_->resume) plan.inherits = &runs.a;
       // A step is cut once its record is whole.
       if (stream == "main" || compare::is_rank(stream)) plan.recording.steps = std::max<std::int64_t>(step, 1);
       const auto traced = log::read_run(rerunner_.workspace().run(plan).log);

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <numeric>
-#include <numeric>
 #include <set>
 
 #include "commands/judging.hpp"

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -31,6 +32,18 @@ def recording(log, *arguments, options=()):
 
 def record(log, *arguments, options=(), **rest):
     return run(*recording(log, *arguments, options=options), **rest)
+
+
+def python(*words):
+    return shlex.join([sys.executable, *map(str, words)])
+
+
+def explained(*commands, status=1):
+    return json.loads(run("repro", "explain", "--format", "json", *commands, status=status).stdout)
+
+
+def resume_of(whole, resumed, options=(), status=1):
+    return explained("--resume", *options, whole, resumed, status=status)
 
 
 def skip_where_alike(*results):

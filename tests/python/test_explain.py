@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from support import LOOPS, SOURCE, record, run, script, skip_where_alike
+from support import LOOPS, SOURCE, explained, python, record, run, script, skip_where_alike
 
 import repro_audit
 
@@ -18,14 +18,6 @@ SUM = """
     weights = torch.nn.init.xavier_normal_(torch.empty(384, 128))
     print(weights.abs().sum().item())
 """
-
-
-def python(*words):
-    return shlex.join([sys.executable, *map(str, words)])
-
-
-def explained(*commands):
-    return json.loads(run("repro", "explain", "--format", "json", *commands, status=1).stdout)
 
 
 def confirmed(report):

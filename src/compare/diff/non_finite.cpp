@@ -111,6 +111,8 @@ std::optional<FirstNonFinite> first_non_finite(const Timeline& stream) {
         continue;
       // A mask is infinite from the first step on; bad data is not.
       if (key.channel == Channel::batch && step <= 1) continue;
+      // Nor is a saved best score, or an evaluation's mask, a result that has gone wrong.
+      if (key.channel == Channel::output && (key.name.starts_with("saved") || key.name.starts_with("input"))) continue;
       auto index = entry.index;
       while (index > 0 && record.entries[index].key->kind > log::Kind::unhashed) --index;
       return FirstNonFinite{step, record.entries[index]};

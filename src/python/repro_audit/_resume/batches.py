@@ -65,6 +65,19 @@ class Batches:
             plan.keep(name, packed)
         return batch
 
+    def is_replayed_to_its_end(self, iterator: Any) -> bool:
+        """A further batch of its own would move the data set's generators."""
+        if iterator not in self._keys or iterator._num_yielded == 0:
+            return False
+        kind, number = self._keys[iterator]
+        is_replayed = self._replayed.get(f"{(_POSITION if number == 1 else _WORKERS).kind} {kind}", False)
+        if not is_replayed or plan.kept(f"batch-{kind}-{number}-{self._counts[kind, number] + 1}") != b"":
+            return False
+        if iterator._dataset_kind == data._DatasetKind.Map and iterator._num_workers == 0:
+            # A sampler may draw once more as it ends.
+            collections.deque(iterator._sampler_iter, maxlen=0)
+        return True
+
     def take(self, iterator: Any, batch: object) -> object:
         kind, number, name = self._next(iterator)
         theirs = plan.kept(name)
@@ -77,7 +90,4 @@ class Batches:
             self._replayed[key] = plan.report(form._replace(id=key, path=path, **lines))
         if not self._replayed[key]:
             return batch
-        if not theirs and iterator._dataset_kind == data._DatasetKind.Map and iterator._num_workers == 0:
-            # A sampler may draw once more as it ends.
-            collections.deque(iterator._sampler_iter, maxlen=0)
         return packing.unpacked(theirs) if theirs else END

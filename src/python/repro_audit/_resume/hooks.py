@@ -50,8 +50,14 @@ def _wrap_batches(part: parts.Part, kind: Any) -> None:
         found = unseen(_guard, lambda: [part.on_batch(iterator, batch)]) if part.batches.is_on else None
         return found[0] if found else batch
 
+    @not_compiled
+    def has_ended(iterator: object) -> bool:
+        return part.batches.is_on and bool(unseen(_guard, part.ends_iterator, iterator))
+
     @in_between
     def _next_data(self: object) -> object:
+        if not is_traced() and has_ended(self):
+            raise StopIteration
         try:
             batch = original(self)
         except StopIteration:

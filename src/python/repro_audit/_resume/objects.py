@@ -93,6 +93,17 @@ def state_of(value: Any) -> Any:
     return value.state_dict() if is_a(value, torch.amp.GradScaler) else value
 
 
+def new_generator(kind: str, state: Any) -> object:
+    """For one that the resumed run has not made yet."""
+    if kind.startswith("numpy"):
+        numpy = sys.modules["numpy.random"]
+        made = getattr(numpy, kind.rpartition(".")[2])(getattr(numpy, state["bit_generator"])(0))
+    else:
+        made = torch.Generator() if kind == "torch.Generator" else random.Random(0)
+    _load_in_place(made, state)
+    return made
+
+
 def _load_in_place(value: Any, state: Any) -> bool:
     match generator_kind(value):
         case "torch.Generator" | "numpy.random.RandomState":
@@ -136,7 +147,8 @@ def _attributes(value: Any) -> dict[str, Any]:
     for kind in type(value).__mro__:
         slots = (name for name, it in vars(kind).items() if type(it) is types.MemberDescriptorType)
         found |= {name: looking.attribute(value, name) for name in slots} if "__slots__" in vars(kind) else {}
-    return {name: it for name, it in found.items() if type(name) is str and not name.startswith("__")}
+    # Of two ways to one thing, the public one names it.
+    return {name: found[name] for name in sorted((it for it in found if type(it) is str), key=lambda it: it[:1] == "_")}
 
 
 def _is_open(value: object) -> bool:

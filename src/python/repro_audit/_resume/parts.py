@@ -7,6 +7,7 @@ from torch.utils import data
 from repro_audit._core.looking import is_a
 from repro_audit._resume import meeting, objects, packing, places, plan, snapshot, suspects
 from repro_audit._resume.batches import Batches
+from repro_audit._resume.differences import Pair
 from repro_audit._resume.meeting import Event, Follower, Meeting
 
 # More than this that has not changed since the first step is a data set, or a frozen model.
@@ -17,8 +18,19 @@ def _digests_now() -> dict[str, str]:
     return snapshot.digests(snapshot.take(lambda *_: None, {}))
 
 
-def _same(a: dict[str, str], b: dict[str, str]) -> set[str]:
-    return {path for path, digest in a.items() if b.get(path) == digest}
+def _same(nodes: list[snapshot.Node], digests: dict[str, str]) -> set[str]:
+    """A tensor or a generator is known by its values alone, in case the shortest way to it has changed."""
+    all_values = set(digests.values())
+    return {
+        it.path
+        for it in nodes
+        if it.digest
+        and (
+            digests[it.path] == it.digest
+            if it.path in digests
+            else it.type_name not in ("int", "bool", "float", "NoneType") and it.digest in all_values
+        )
+    }
 
 
 def _line_now() -> str:
@@ -26,14 +38,16 @@ def _line_now() -> str:
     return places.line_of(frames[-1]) if frames else "the forward"
 
 
-def _here(callback: str) -> str:
-    if any(places.is_users(frame.f_code.co_filename) for frame in places.stack()[-1:]):
-        return f"once, after all loading, just before {_line_now()}"
-    return f"once, from a callback at the start of {callback}. The library is then at {_line_now()}"
+def _is_in_users_code() -> bool:
+    return any(places.is_users(frame.f_code.co_filename) for frame in places.stack()[-1:])
+
+
+def _users_line() -> str:
+    return next((places.line_of(it) for it in reversed(places.stack()) if places.is_users(it.f_code.co_filename)), "")
 
 
 def _here(callback: str) -> str:
-    if any(places.is_users(frame.f_code.co_filename) for frame in places.stack()[-1:]):
+    if _is_in_users_code():
         return f"once, after all loading, just before {_line_now()}"
     return f"once, from a callback at the start of {callback}. The library is then at {_line_now()}"
 
@@ -74,6 +88,9 @@ class Part:
     def on_save(self, steps: int) -> None: ...
     def on_event(self, event: Event) -> None: ...
     def on_exit(self) -> None: ...
+
+    def ends_iterator(self, iterator: Any) -> bool:
+        return False
 
     def on_batch(self, iterator: Any, batch: object) -> object:
         return batch
@@ -144,7 +161,7 @@ class Giving(_AtMeetings):
         if steps != plan.STEP or self._save_line:
             return
         frames = [it for it in places.stack() if places.is_users(it.f_code.co_filename)]
-        self._at_save, self._save_line = _digests_now(), places.line_of(frames[-1]) if frames else _line_now()
+        self._at_save, self._save_line = _digests_now(), _users_line() or _line_now()
         self._names = {id(it): (name, it) for frame in frames[-1:] for name, it in objects.Scope(frame).variables().items()}
 
     def meet(self, number: int, where: Meeting) -> None:
@@ -156,15 +173,20 @@ class Giving(_AtMeetings):
             if objects.generator_kind(value):
                 self._generators.setdefault(node.path, (value, packed))
 
-        self._snapshots.append((snapshot.take(keep, self._names), _line_now()))
+        after = "from a callback at the start of the first step after the checkpoint. The library is then at"
+        place = f"{'just before' if _is_in_users_code() else after} {_line_now()}"
+        self._snapshots.append((snapshot.take(keep, self._names), place))
         if where.whole.what != meeting.FORWARD:
             return
-        now, control = snapshot.digests(self._snapshots[-1][0]), plan.read("control", {})
-        volatile = (now.keys() & control.keys()) - _same(now, control)
-        for index, (nodes, line) in enumerate(self._snapshots):
-            then = snapshot.digests(nodes)
-            sets = volatile if plan.whole_run_repeats() else set(), _same(then, start), _same(then, self._at_save)
-            plan.write(f"given{index}", suspects.Given(nodes, *sets, self._save_line, line))
+        now = snapshot.digests(self._snapshots[-1][0])
+        control = plan.read("control", {}) if plan.whole_run_repeats() else {}
+        volatile = {path for path, digest in now.items() if control.get(path, digest) != digest}
+        # One line of the user's may start both the saving and the training.
+        is_the_librarys = self._save_line == _users_line()
+        save_place = "with the checkpoint, " + ("from a callback" if is_the_librarys else f"at {self._save_line}")
+        for index, (nodes, place) in enumerate(self._snapshots):
+            unchanged = _same(nodes, start), _same(nodes, self._at_save), _same(nodes, now)
+            plan.write(f"given{index}", suspects.Given(nodes, volatile, *unchanged, save_place, place))
         self._names, self._snapshots = {}, []
 
     def on_batch(self, iterator: Any, batch: object) -> object:
@@ -198,18 +220,24 @@ class Taking(_AtMeetings):
             return
 
         # A program has no line between the start of an iterator and its first batch, so that is the last resort.
-        def place_for(value: object) -> str:
+        def place_for(pair: Pair) -> str:
+            value = pair.value
             if where.resumed.what != meeting.FETCH:
                 return _here("the epoch, before the loader's iterator starts" if where.iterator_follows else "the first step")
             has_drawn = objects.generator_kind(value) and self._generators.get(id(value)) != packing.packed(objects.state_of(value))
             if self._before_iterator and not has_drawn:
                 return self._before_iterator
+            if pair.node.path in given.as_at_forward:
+                return _here("the first step") if not _is_in_users_code() else "once, after the first batch is fetched, and before the forward"
             return f"once, between `iter(loader)` and the first `next`, at {_line_now()}"
 
         occasion = suspects.Occasion(number, given, plan.read("idle", set()), place_for, self.arguments)
         for pair in suspects.exchange(occasion, self._seen):
             if is_a(pair.value, data.DataLoader):
                 self.batches.loaders.setdefault(id(vars(pair.value).get("dataset")), pair.path())
+
+    def ends_iterator(self, iterator: Any) -> bool:
+        return self.batches.is_replayed_to_its_end(iterator)
 
     def on_batch(self, iterator: Any, batch: object) -> object:
         return self.batches.take(iterator, batch)

@@ -18,6 +18,7 @@ class Node:
     type_name: str
     digest: str = ""  # of data; anything else has parts
     shown: str = ""
+    generator: str = ""  # its kind, where it is one
     parts: dict[Link, int] = dataclasses.field(default_factory=dict)
     name_at_save: str = ""  # where the function that saves the checkpoint has a variable for it
 
@@ -36,9 +37,14 @@ def take(on_data: Callable[[Node, Any, bytes], None], names: dict[int, tuple[str
     """The first node has the roots as its parts."""
     nodes = [Node("", "")]
     known: dict[int, tuple[int, object]] = {}
-    waiting = collections.deque([(nodes[0], objects.roots())])
-    while waiting and len(nodes) < _MOST_NODES:
-        owner, parts = waiting.popleft()
+    roots = objects.roots()
+    # A library's frames come and go, so a path leads through them only where the user's lead nowhere.
+    waiting, last = (
+        collections.deque([(nodes[0], {link: it for link, it in roots.items() if (link.how == "library") == is_late})])
+        for is_late in (False, True)
+    )
+    while (waiting or last) and len(nodes) < _MOST_NODES:
+        owner, parts = (waiting or last).popleft()
         for link, value in parts.items():
             owner.parts[link] = known.get(id(value), (len(nodes),))[0]
             if id(value) in known:
@@ -52,6 +58,7 @@ def take(on_data: Callable[[Node, Any, bytes], None], names: dict[int, tuple[str
                 waiting.append((node, objects.parts_of(value)))
             else:
                 node.digest, node.shown = packing.digest_of(data), wording.shown(value)
+                node.generator = objects.generator_kind(value)
                 on_data(node, value, data)
     return nodes
 

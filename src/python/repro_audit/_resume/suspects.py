@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import os
 from collections.abc import Callable
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -37,15 +36,16 @@ class Given(NamedTuple):
     volatile: set[str]  # other in two runs that had the same results, as clocks are
     constant: set[str]  # the same as at the first step, as settings are
     as_at_save: set[str]
-    save_line: str
-    line: str
+    as_at_forward: set[str]
+    save_place: str
+    place: str
 
 
 class Occasion(NamedTuple):
     number: int
     given: Given
     idle: set[str]  # generators that the whole run never draws from again
-    place_for: Callable[[object], str]  # where the restore of a value must go
+    place_for: Callable[[Pair], str]  # where its restore must go
     arguments: tuple[object, ...]  # of the forward, where the meeting is there
 
 
@@ -60,9 +60,17 @@ def _is_table(value: Any) -> bool:
     return (is_tensor(value) or looking.is_array(value)) and len(value.shape) > 0
 
 
+def _is_environment(value: object) -> bool:
+    """As in reinforcement learning. Its wrappers refuse to go on unless all of their flags come along."""
+    has_spaces = looking.has_method(value, "action_space") or "action_space" in looking.own_attributes(value)
+    return has_spaces and looking.has_method(value, "step") and looking.has_method(value, "reset")
+
+
 def _thing_of(pair: Pair, stores: set[Pair], schedulers: dict[int, Pair]) -> tuple[str, Pair]:
     chain = pair.chain()
-    if objects.generator_kind(pair.value):
+    if environment := next((it for it in chain[:-1] if _is_environment(it.value)), None):
+        return "environment", environment
+    if pair.node.generator:
         return "generator", pair
     if is_a(pair.value, torch.amp.GradScaler):
         return "scaler", pair
@@ -161,9 +169,9 @@ class _Judge:
             first.node.shown,
             "nothing" if first.value is ABSENT else wording.shown(first.value),
             "\n".join(f"{key} = {form[0].format(it.expression(save_names))}" for key, (_, it, form) in zip(keys, lines)),
-            f"with the checkpoint, at {self._given.save_line}" if is_as_saved else f"just before {self._given.line}",
+            self._given.save_place if is_as_saved else self._given.place,
             "\n".join(form[1].format(it.expression(self._here), key) for key, (_, it, form) in zip(keys, lines)),
-            self._occasion.place_for(thing.root.value),
+            self._occasion.place_for(thing.root),
         )
 
     def _level(self, thing: _Thing) -> int:
@@ -173,11 +181,14 @@ class _Judge:
             return 2 if any(it.value is given for it in thing.members for given in self._occasion.arguments) else 3
         if all(it.node.path in self._given.constant for it in thing.members) and not _is_table(thing.root.value):
             return 3
-        return 1 if thing.kind == "buffer" or _is_the_users(thing.root) else 2
+        return 1 if thing.kind != "value" or _is_the_users(thing.root) else 2
 
     def _chance(self, thing: _Thing) -> float:
         if thing.root.node.path in self._occasion.idle:
             return 0.02
+        # What differs only later on is more likely an effect.
+        if self._occasion.number > 0 and thing.kind not in _KNOWN:
+            return 0.03
         if thing.kind != "value":
             return _KNOWN.get(thing.kind, (0.8,))[0]
         name = thing.root.node.type_name
@@ -199,6 +210,10 @@ class _Judge:
 
     def _describe(self, thing: _Thing) -> str:
         first, count = thing.members[0], len(thing.members)
+        if thing.kind == "generator" and _is_unmade(first):
+            return f"a {first.node.generator} in the whole run, and none after the resume"
+        if thing.kind == "environment":
+            return f"an environment that differs in {count} value{'s' * (count > 1)}"
         if thing.kind == "generator":
             whole = packing.unpacked(plan.kept(first.node.digest) or b"N.")
             return f"a {objects.generator_kind(first.value)}, {wording.standing(whole, objects.state_of(first.value))}"
@@ -223,12 +238,10 @@ class _Judge:
     def _lines(thing: _Thing, named: Pair) -> list[tuple[str, Pair, tuple[str, str]]]:
         """For each: how its key goes on from the path, what it is of, and its form."""
         forms = wording.LINES
-        if thing.kind == "generator":
-            return [("", named, forms[named.link.key if named.link.how == "global" else objects.generator_kind(named.value)])]
-        if thing.kind == "buffer":
-            return [(f".{it.link.key}", it, forms["value"]) for it in thing.members]
-        if thing.kind in ("value", "mode"):
-            return [("", named, forms["weight" if packing.is_weight(named.value) else thing.kind])]
+        if thing.kind in ("generator", "value", "buffer", "environment"):
+            return [(it.path().removeprefix(named.path()), it, _form_of(it)) for it in thing.members]
+        if thing.kind == "mode":
+            return [("", named, forms["mode"])]
         apart = [
             (it.path().removeprefix(named.path()), it, forms["weight"])
             for it in thing.members
@@ -239,19 +252,32 @@ class _Judge:
         return whole + apart + (rates if thing.kind == "scheduler" else [])
 
 
+def _is_unmade(pair: Pair) -> bool:
+    return bool(pair.node.generator) and (pair.value is None or pair.value is ABSENT)
+
+
 def _can_transplant(pair: Pair) -> bool:
-    is_kept = plan.has_kept(pair.node.digest)
-    has_type = pair.node.type_name not in ("Generator", "Random", "RandomState", "GradScaler", "Parameter") or (
-        type(pair.value).__name__ == pair.node.type_name
-    )
-    return is_kept and has_type and (pair.owner is None or objects.can_replace(pair.owner.value, pair.link, pair.value))
+    goes_in_place = pair.node.generator or pair.node.type_name in ("GradScaler", "Parameter")
+    if goes_in_place and type(pair.value).__name__ != pair.node.type_name and not _is_unmade(pair):
+        return False
+    has_place = pair.owner is None or objects.can_replace(pair.owner.value, pair.link, pair.value)
+    return has_place and plan.has_kept(pair.node.digest)
 
 
 def _transplant(pair: Pair, arguments: tuple[object, ...]) -> None:
     new = packing.unpacked(plan.kept(pair.node.digest) or b"")
+    new = objects.new_generator(pair.node.generator, new) if _is_unmade(pair) else new
     for way in (pair, *filter(_can_transplant, pair.other_ways)):
         is_in_use = any(way.value is it for it in arguments)
         objects.replace(way.owner and way.owner.value, way.link, way.value, new, is_in_use=is_in_use)
+
+
+def _form_of(pair: Pair) -> tuple[str, str]:
+    if pair.link.how == "global":
+        return wording.LINES[pair.link.key]
+    if _is_unmade(pair) or not pair.node.generator:
+        return wording.LINES["weight" if packing.is_weight(pair.value) else "value"]
+    return wording.LINES[pair.node.generator]
 
 
 def _report_out_of_reach(pairs: list[Pair], occasion: Occasion) -> None:
