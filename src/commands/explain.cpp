@@ -6,10 +6,10 @@
 #include "commands/judging.hpp"
 #include "commands/missing_state.hpp"
 #include "commands/mistakes.hpp"
+#include "commands/non_finite.hpp"
 #include "commands/torch_file.hpp"
 #include "common/text.hpp"
 #include "compare/diff/elements.hpp"
-#include "compare/diff/health.hpp"
 #include "diagnose/next_command.hpp"
 #include "record/tensor_dump.hpp"
 
@@ -34,16 +34,6 @@ bool has_optimizer(const Rerun& run) {
 
 bool has_failed(const Rerun& run) {
   return run.timed_out || std::ranges::any_of(log::read_run(run.log).launches, &log::Launch::failed);
-}
-
-/// Its stream and its step.
-std::optional<std::pair<std::string, std::int64_t>> earliest_non_finite(const log::Run& run) {
-  std::optional<std::pair<std::string, std::int64_t>> earliest;
-  for (const auto& stream : run.streams) {
-    const auto first = compare::first_non_finite({stream.name, stream.segments.back()});
-    if (first && (!earliest || first->step < earliest->second)) earliest = {stream.name, first->step};
-  }
-  return earliest;
 }
 
 /// Whether a generator was restored, and then drawn from. One that was lost has no draws to show.
@@ -89,7 +79,7 @@ class Explanation {
     std::optional<MissingStateSearch> search;
     if (request_->resume) search.emplace(*request_, rerunner_, reruns_);
     auto runs = rerunner_.run({"as it is", 0, std::nullopt, {}, search ? search->showing() : Variables()});
-    if (!search) look_into_non_finite(runs);
+    if (!search) look_into_non_finite(rerunner_, runs, !is_one_command(), reruns_);
     if (!has_optimizer(runs.a) && !has_optimizer(runs.b) && !has_failed(runs.a) && rerunner_.can_afford(1)) {
       rerunner_.trace_whole();
       runs = rerunner_.run({"with every operator traced, since it has no optimizer", 0, std::nullopt, keeping()});
@@ -128,25 +118,6 @@ class Explanation {
     rerunner_.assume_offset(pair.steps_a - pair.steps_b);
     reruns_.notes.push_back(fmt::format("B is taken to start from step {}, since it has that many steps fewer than A", pair.steps_a - pair.steps_b));
     return true;
-  }
-
-  void look_into_non_finite(const RunPair& runs) {
-    for (const bool is_b : {false, true}) {
-      const auto first = earliest_non_finite(log::read_run((is_b ? runs.b : runs.a).log));
-      if (!first || rerunner_.workspace().runs() >= request_->budget) continue;
-      const auto [stream, step] = *first;
-      auto plan = rerunner_.plan({fmt::format("with step {} traced, which has its first NaN or infinity", step), 0,
-                                  record::StepRange{step, step}}, is_b);
-      // A step is cut once its record is whole.
-      if (stream == "main" || compare::is_rank(stream)) plan.recording.steps = std::max<std::int64_t>(step, 1);
-      const auto traced = log::read_run(rerunner_.workspace().run(plan).log);
-      if (const auto* again = traced.find(stream))
-        reruns_.non_finite = compare::origin_of_non_finite({stream, again->segments.back()});
-      if (!reruns_.non_finite)
-        reruns_.unsettled.push_back(fmt::format("no traced operator of step {} was seen to make the first NaN or infinity", step));
-      if (reruns_.non_finite && !rerunner_.has_one_run() && !is_one_command()) reruns_.non_finite->run = is_b ? "B" : "A";
-      return;
-    }
   }
 
   void show_draws(Difference& first) {

@@ -16,7 +16,8 @@ void Rerunner::learn_from(const Report& report) {
   }
   const bool are_ranks =
       std::ranges::all_of(report.streams, [](const StreamPair& pair) { return compare::is_rank(pair.a); });
-  can_cut_ = !traces_whole_ && !request_->options.comparing.streams && !request_->options.comparing.models && (report.streams.size() == 1 || are_ranks);
+  // A that is cut short of an unknown step may never save what B loads.
+  can_cut_ = !traces_whole_ && !(request_->resume && offset_ == 0) && !request_->options.comparing.streams && !request_->options.comparing.models && (report.streams.size() == 1 || are_ranks);
 }
 
 Plan Rerunner::plan(const Conditions& conditions, bool is_b) const {

@@ -84,9 +84,10 @@ std::optional<Finding> dataset_state(const Case& it) {
                     "a new worker gets a fresh copy of the data set in each epoch, and a persistent one keeps its own"},
                    fix};
   }
-  const bool is_altered = it.records.equal[static_cast<std::size_t>(Channel::batch)] > 0 || it.at.relative.value_or(1) < 0.3;
-  if (!it.is_resumed() || !is_altered || !it.pair.leads.empty() || same_samples_by(it) || batch_seen_elsewhere(it))
-    return std::nullopt;
+  if (!it.is_resumed() || !it.pair.leads.empty() || same_samples_by(it)) return std::nullopt;
+  // Unrelated samples lie about 1.4 apart. A generator that starts over repeats an earlier epoch's batch.
+  const bool rest_agrees = it.records.equal[static_cast<std::size_t>(Channel::batch)] > 0;
+  if (it.at.relative.value_or(1) > 0.3 && (!rest_agrees || batch_seen_elsewhere(it))) return std::nullopt;
   return Finding{Fit::decisive,
                  {fmt::format("{}, {} has the same samples, with other values in `{}`", it.when(), it.resumed(), it.at.name),
                   "the global generators were restored"},

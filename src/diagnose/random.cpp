@@ -43,7 +43,7 @@ std::string extra_draws(const Case& it, const Difference& generator, std::int64_
 std::optional<Finding> other_masks(const Case& it) {
   const auto draws = [](const log::Record& step) { return step.lead(Channel::setting, compare::draws_in_step_lead); };
   const bool is_effect = it.channel == Channel::rng || it.channel == Channel::loss || it.channel == Channel::gradient;
-  if (!is_effect || it.at.step == 0 || it.is_rounding() || !draws(it.update().a) || !draws(it.update().b) ||
+  if (!is_effect || it.at.step == 0 || it.is_rounding() || !(draws(it.update().a) || draws(it.update().b)) ||
       first_in(it.records, Channel::batch))
     return std::nullopt;
   return Finding{Fit::decisive,

@@ -151,9 +151,13 @@ std::optional<Finding> optimizer_not_restored(const Case& it) {
 }
 
 std::optional<Finding> side_model_not_restored(const Case& it) {
-  if (!it.is_resumed() || it.age() > 2 || !is_kept_state(it) || it.at.name.find('/') == std::string::npos ||
-      it.at.module.empty())
-    return std::nullopt;
+  // A target network that is called with gradients on is recorded as a model, with frozen weights.
+  const bool is_frozen = it.is_restored() && it.channel == Channel::weight &&
+                         std::ranges::all_of(it.records.mismatches, [&](const compare::Mismatch& one) {
+                           return one.either().key->channel != it.channel || one.either().key->frozen;
+                         });
+  const bool is_other = is_kept_state(it) && it.at.name.find('/') != std::string::npos;
+  if (!it.is_resumed() || it.age() > 2 || !(is_other || is_frozen) || it.at.module.empty()) return std::nullopt;
   const auto& model = it.at.module;
   if (!is_first_after_resume(it)) {
     return Finding{Fit::likely,

@@ -1,6 +1,6 @@
 """`repro explain --resume` names all that a checkpoint lacks and nothing else, and its fix works as it is printed."""
 
-import json
+import os
 import re
 from pathlib import Path
 
@@ -16,6 +16,13 @@ def missing(report, confirmed=True):
 
 def explained_resume(loop, *words, options=(), status=1):
     return resume_of(python(RESUMES, *loop.split()), python(RESUMES, *loop.split(), "resume", *words), options, status)
+
+
+def libtorch_fixture(name):
+    path = Path(os.environ["REPRO_BUILD"], "fixtures", f"fixture_{name}")
+    if not path.exists():
+        pytest.skip("LibTorch was not found when this was built")
+    return path
 
 
 def mended(report):
@@ -126,3 +133,17 @@ def test_each_rank_gets_its_own_state():
     """)
     ranks = "for RANK in 0 1; do export RANK; GLOO_SOCKET_IFNAME=lo WORLD_SIZE=2 python {} & done; wait"
     assert list(missing(resume_of(ranks.format(program), ranks.format(program + " resume")))) == ["source"]
+
+
+def test_a_cpp_program_lacks_its_optimizer_and_generator():
+    command = f"cd {{run_dir}} && {libtorch_fixture('train')} plain"
+    report = resume_of(command, command + " resume lose-optimizer lose-generator")
+    assert set(missing(report)) == {"optimizer", "torch.cpu"}
+    assert missing(report)["optimizer"]["restore"] == ['torch::load(optimizer, "optimizer.pt");']
+    assert set(missing(resume_of(command, command + " resume lose-generator"))) == {"torch.cpu"}
+
+
+def test_a_cpp_program_lacks_its_average():
+    command = f"cd {{run_dir}} && {libtorch_fixture('whole_run')} average"
+    report = resume_of(command, command + " resume lose-average")
+    assert [it["cause"] for it in missing(report).values()] == ["side-model-not-restored"]

@@ -78,6 +78,14 @@ class Backtrack {
   std::set<std::size_t> seen_;
 };
 
+std::optional<std::uint64_t> last_nan(const TracedStep& step) {
+  std::optional<std::uint64_t> last;
+  for (const auto& call : step.all) {
+    for (const auto& it : call.non_finite) last = it.is_nan ? it.entry.value : last;
+  }
+  return last;
+}
+
 NonFiniteOrigin::Call call_of(const Traced& call) {
   const auto& called = call.forward ? *call.forward : call;
   return {std::string(call.name), std::string(called.module), std::string(called.source),
@@ -123,14 +131,15 @@ std::optional<FirstNonFinite> first_non_finite(const Timeline& stream) {
 
 std::optional<NonFiniteOrigin> origin_of_non_finite(const Timeline& stream) {
   const auto first = first_non_finite(stream);
-  if (!first) return std::nullopt;
   IgnoreList none({});
-  const TracedStep step(stream, first->step, none);
+  const TracedStep step(stream, first ? first->step : stream.last_record(), none);
+  const auto wanted = first ? first->entry.value : last_nan(step);
+  if (!wanted) return std::nullopt;
   Backtrack back(step);
-  if (const auto last = back.maker(first->entry.value, step.all.size())) back.follow(*last);
+  if (const auto last = back.maker(*wanted, step.all.size())) back.follow(*last);
   for (std::size_t i = 0; back.roots.empty() && i < step.all.size(); ++i) {
     for (const auto& it : step.all[i].non_finite) {
-      if (it.entry.value == first->entry.value) back.roots.push_back({i, &it});
+      if (it.entry.value == *wanted) back.roots.push_back({i, &it});
     }
   }
   const auto rank = [&](const Source& it) {
@@ -141,7 +150,7 @@ std::optional<NonFiniteOrigin> origin_of_non_finite(const Timeline& stream) {
   if (!root->value->is_output) root = back.first_maker(root->call).value_or(*root);
 
   const auto& value = *root->value;
-  NonFiniteOrigin origin{stream.name(), first->step, call_of(step.all[root->call]), !value.is_output, value.is_nan,
+  NonFiniteOrigin origin{stream.name(), step.step, call_of(step.all[root->call]), !value.is_output, value.is_nan,
                          std::string(value.entry.key->dtype), std::string(value.entry.key->shape), value.count};
   origin.index = index_of(value.position, sizes_of(origin.shape));
   origin.sample = sample_of(step.record, origin);

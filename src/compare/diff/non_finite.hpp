@@ -35,7 +35,8 @@ struct NonFiniteOrigin {
   std::string run{};  // "A" or "B", where two commands were given
 };
 
-/// Follows it back through the operators of its step. Nothing where that was not traced.
+/// Follows it back through the operators of its step. A program that checks its loss may stop before the log has seen
+/// one, so with none it looks in the end record. Nothing where that was not traced.
 std::optional<NonFiniteOrigin> origin_of_non_finite(const Timeline& stream);
 
 }  // namespace repro::compare

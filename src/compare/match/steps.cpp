@@ -1,6 +1,7 @@
 #include "compare/match/steps.hpp"
 
 #include <optional>
+#include <set>
 #include <tuple>
 
 #include "compare/match/models.hpp"
@@ -46,6 +47,29 @@ std::optional<std::int64_t> by_count(const Timeline& whole, const Timeline& resu
   return whole.last_step() + first.optimizer_step - 1 - last.optimizer_step;
 }
 
+/// For a resume that has lost some of its weights, such as a target network: the step that has most of the others.
+std::optional<std::int64_t> by_some_weights(const Timeline& whole, const Timeline& resumed) {
+  constexpr std::int64_t most_steps_searched = 20'000;
+  const auto each_weight = [](const log::Record& record, const auto& visit) {
+    for (const auto& entry : record.entries) {
+      if (entry.key->is_own(log::Channel::weight) && entry.key->kind == log::Kind::digest)
+        visit(std::pair(entry.key->place, entry.value));
+    }
+  };
+  std::set<std::pair<std::uint64_t, std::uint64_t>> wanted;
+  each_weight(resumed.record(0), [&](const auto& it) { wanted.insert(it); });
+  each_weight(whole.record(0), [&](const auto& it) { wanted.erase(it); });
+  std::optional<std::int64_t> best;
+  std::int64_t most = 0;
+  for (std::int64_t step = 1; !wanted.empty() && step <= whole.last_step(); ++step) {
+    if (step > most_steps_searched && step + resumed.last_step() != whole.last_step()) continue;
+    std::int64_t count = 0;
+    each_weight(whole.record(step), [&](const auto& it) { count += wanted.contains(it) ? 1 : 0; });
+    if (count > most) std::tie(most, best) = std::pair(count, step);
+  }
+  return best;
+}
+
 /// For weights that have come back from a checkpoint in 16 bits: the step whose own are nearest.
 std::optional<std::int64_t> by_nearness(const Timeline& whole, const Timeline& resumed) {
   if (resumed.first().names_after(log::fits_lead).size() <= whole.first().names_after(log::fits_lead).size())
@@ -78,6 +102,8 @@ Alignment align(const Timeline& a, const Timeline& b) {
   if (const auto step = find_start_among_models(b, a)) return {-*step, *step == 0 ? By::none : By::weights};
   if (const auto step = by_count(a, b)) return {*step, By::optimizer_step};
   if (const auto step = by_count(b, a)) return {-*step, By::optimizer_step};
+  if (const auto step = by_some_weights(a, b)) return {*step, By::weights};
+  if (const auto step = by_some_weights(b, a)) return {-*step, By::weights};
   if (const auto step = by_nearness(a, b)) return {*step, By::weights};
   if (const auto step = by_nearness(b, a)) return {-*step, By::weights};
   return {};
