@@ -123,6 +123,8 @@ def test_explain_finds_why_a_sum_in_a_trial_differs_from_the_same_outside():
         import os, ray, torch
         from ray import tune
 
+        torch.empty(0)  # as libraries do while they load
+
         def compute(config=None):
             torch.manual_seed(0)
             total = torch.nn.init.xavier_normal_(torch.empty(384, 128)).abs().sum().item()
@@ -138,3 +140,7 @@ def test_explain_finds_why_a_sum_in_a_trial_differs_from_the_same_outside():
     report = json.loads(Path("report.json").read_text())
     assert report["first"]["op"]["name"] == "aten::sum"
     assert (report["causes"][0]["id"], report["causes"][0]["confidence"]) == ("thread-count", "confirmed")
+
+    on_loopback("repro", "record", "-o", "plain.h5", "--", "python", program, REPRO_RUN_DIR=str(Path.cwd()))
+    advice = run("repro-diff", "plain.h5", "--stream", "match:main", status=2).stderr
+    assert "repro explain --stream trial0:main" in advice

@@ -90,8 +90,12 @@ def test_the_position_in_a_running_loader_is_proved_by_replaying_its_batches(loo
     assert (found["loader"]["kind"], found["loader"]["cause"]) == ("position", "data-position-not-restored")
 
 
+def test_the_position_in_any_other_iterator_is_proved_by_replaying_inputs_and_targets():
+    assert {path: it["kind"] for path, it in missing(explained_resume("hidden")).items()} == {"numbers": "position"}
+
+
 def test_what_cannot_be_transplanted_is_listed_as_unproved():
-    report = explained_resume("hidden", options=["--budget", "8"])
+    report = explained_resume("hidden weighs", options=["--budget", "8"])
     assert not missing(report)
     assert not missing(report, confirmed=False)["numbers"]["transplantable"]
     assert "confirmed" not in [cause["confidence"] for cause in report["causes"]]

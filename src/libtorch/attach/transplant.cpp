@@ -147,8 +147,8 @@ void Transplant::before_update(const libtorch::Optimizer& optimizer, std::int64_
   attempt([&] {
     const auto path = optimizers_.size() == 1 ? "optimizer" : "optimizer " + std::to_string(optimizers_.size());
     const auto file = plan_.file(path).string();
-    const auto shown = "state for " + counted(std::ssize(optimizer.state()), "parameter") + " after " +
-                       counted(libtorch::counts_of(optimizer).highest, "counted update");
+    const auto updates = libtorch::counts_of(optimizer).highest;
+    const std::string shown = updates > 0 ? counted(updates, "update") : optimizer.state().empty() ? "no state" : "a state";
     if (gives()) {
       torch::serialize::OutputArchive archive;
       optimizer.save(archive);

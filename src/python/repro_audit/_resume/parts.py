@@ -8,6 +8,7 @@ from repro_audit._core.looking import is_a
 from repro_audit._resume import meeting, objects, packing, places, plan, snapshot, suspects
 from repro_audit._resume.batches import Batches
 from repro_audit._resume.differences import Pair
+from repro_audit._resume.inputs import Inputs
 from repro_audit._resume.meeting import Event, Follower, Meeting
 
 # More than this that has not changed since the first step is a data set, or a frozen model.
@@ -134,6 +135,7 @@ class _AtMeetings(Part):
     def __init__(self) -> None:
         super().__init__()
         self._meetings: list[Meeting] | None = None
+        self.inputs = Inputs()
 
     def on_event(self, event: Event) -> None:
         # Not sooner, since a process learns its rank as it starts.
@@ -189,6 +191,11 @@ class Giving(_AtMeetings):
             plan.write(f"given{index}", suspects.Given(nodes, volatile, *unchanged, save_place, place))
         self._names, self._snapshots = {}, []
 
+    def on_forward(self, steps: int, arguments: tuple[object, ...]) -> None:
+        super().on_forward(steps, arguments)
+        if self.batches.is_on:
+            self.inputs.give(steps, arguments)
+
     def on_batch(self, iterator: Any, batch: object) -> object:
         return self.batches.give(iterator, batch)
 
@@ -232,9 +239,17 @@ class Taking(_AtMeetings):
             return f"once, between `iter(loader)` and the first `next`, at {_line_now()}"
 
         occasion = suspects.Occasion(number, given, plan.read("idle", set()), place_for, self.arguments)
-        for pair in suspects.exchange(occasion, self._seen):
+        pairs = suspects.exchange(occasion, self._seen)
+        if len(sources := [it.path() for it in pairs if suspects.is_running_iterator(it)]) == 1:
+            self.inputs.source = sources[0]
+        for pair in pairs:
             if is_a(pair.value, data.DataLoader):
                 self.batches.loaders.setdefault(id(vars(pair.value).get("dataset")), pair.path())
+
+    def on_forward(self, steps: int, arguments: tuple[object, ...]) -> None:
+        super().on_forward(steps, arguments)
+        if self.batches.is_on:
+            self.inputs.take(steps, arguments)
 
     def ends_iterator(self, iterator: Any) -> bool:
         return self.batches.is_replayed_to_its_end(iterator)

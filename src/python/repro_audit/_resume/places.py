@@ -49,5 +49,6 @@ def stack() -> list[FrameType]:
 
 def line_of(frame: FrameType) -> str:
     path, line = frame.f_code.co_filename, frame.f_lineno or 0
-    text = _native.without_secrets(linecache.getline(path, line).strip())[:_LONGEST_LINE]
+    text = _native.without_secrets(linecache.getline(path, line).strip())
+    text = text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "..."
     return f"{os.path.basename(path)}:{line}" + (f", `{text}`" if text else "")

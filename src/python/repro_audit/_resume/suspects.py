@@ -204,7 +204,8 @@ class _Judge:
             return "rng-consumed"
         if thing.kind in ("generator", "value", "buffer") and _is_in(thing.root, data.Dataset):
             return "dataset-state"
-        if thing.kind in ("generator", "value") and _is_in(thing.root, (data.DataLoader, data.Sampler)):
+        is_in_loader = thing.kind in ("generator", "value") and _is_in(thing.root, (data.DataLoader, data.Sampler))
+        if is_in_loader or is_a(thing.root.value, packing.ITERATORS):
             return "data-position-not-restored"
         return _KNOWN.get(thing.kind, (0, "state-not-restored"))[1]
 
@@ -280,14 +281,17 @@ def _form_of(pair: Pair) -> tuple[str, str]:
     return wording.LINES[pair.node.generator]
 
 
+def is_running_iterator(pair: Pair) -> bool:
+    is_pythons = type(pair.value).__module__ in ("builtins", "itertools")
+    return is_pythons and not pair.node.digest and looking.has_method(pair.value, "__next__")
+
+
 def _report_out_of_reach(pairs: list[Pair], occasion: Occasion) -> None:
     for pair in pairs:
         is_missing = pair.value is None or pair.value is ABSENT
-        if pair.node.digest or not (is_missing or looking.has_method(pair.value, "__next__")):
-            continue
         if is_missing and pair.node.parts and pair.node.type_name not in ("function", "method"):
             what = f"a {pair.node.type_name} in the whole run, and nothing after the resume"
-        elif type(pair.value).__module__ in ("builtins", "itertools") and not is_missing:
+        elif is_running_iterator(pair):
             what = f"a running {pair.node.type_name}, whose position cannot be read"
         else:
             continue

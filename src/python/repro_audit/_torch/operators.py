@@ -32,7 +32,8 @@ def _is_the_users(path: str) -> bool:
 
 @functools.lru_cache(4096)
 def _source(path: str, line: int) -> str:
-    return f"{os.path.basename(path)}:{line}: {linecache.getline(path, line).strip()[:_LONGEST_LINE]}".rstrip(": ")
+    text = _native.without_secrets(linecache.getline(path, line).strip())[:_LONGEST_LINE]
+    return f"{os.path.basename(path)}:{line}: {text}".rstrip(": ")
 
 
 def _callers(frames: list[FrameType]) -> str:

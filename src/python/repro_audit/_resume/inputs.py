@@ -1,0 +1,66 @@
+"""Replays the whole run's data at each forward, for a source that is no DataLoader, such as a generator."""
+
+import collections
+from typing import Any
+
+from repro_audit._core import values
+from repro_audit._core.looking import is_tensor
+from repro_audit._resume import objects, packing, places, plan
+
+_ROOM = 4 << 30
+_SOURCE = plan.Suspect(
+    "inputs",
+    2,
+    0.5,
+    True,
+    "",
+    "position",
+    "data-position-not-restored",
+    "the position in the data: later batches are others, from a source that cannot be read",
+    restore="# skip as many batches as the whole run had taken, or make each batch from the step's number",
+    restore_at="where the data source is made",
+)
+
+
+def _batch(arguments: tuple[object, ...]) -> dict[str, Any]:
+    """The forward's data, and the user's variables that have as many rows, as the targets do."""
+
+    def data_in(named: Any) -> dict[str, Any]:
+        return {
+            name: it for name, it in named if is_tensor(it) and it.dim() > 0 and not it.requires_grad and not it.is_nested
+        }
+
+    found = data_in(values.seen_leaves("input", arguments))
+    rows = {len(it) for it in found.values()}
+    for frame in [it for it in places.stack() if places.is_users(it.f_code.co_filename)][-1:]:
+        variables = objects.Scope(frame, is_global=frame.f_code.co_name == "<module>").variables()
+        found |= {name: it for name, it in data_in(variables.items()).items() if len(it) in rows}
+    return found
+
+
+class Inputs:
+    def __init__(self) -> None:
+        self.source = "the batches"
+        self._counts: collections.Counter[int] = collections.Counter()  # of forwards, by step
+        self._room = _ROOM
+        self._replays: bool | None = None
+
+    def _name(self, steps: int) -> str:
+        self._counts[steps] += 1
+        return f"inputs-{steps - plan.STEP}-{self._counts[steps]}"
+
+    def give(self, steps: int, arguments: tuple[object, ...]) -> None:
+        name = self._name(steps)
+        if self._room > 0 and (packed := packing.packed(_batch(arguments))) is not None:
+            self._room -= len(packed)
+            plan.keep(name, packed)
+
+    def take(self, steps: int, arguments: tuple[object, ...]) -> None:
+        theirs = packing.unpacked(kept) if self._replays is not False and (kept := plan.kept(self._name(steps))) else {}
+        own = {name: it for name, it in _batch(arguments).items() if name in theirs}
+        if self._replays is None and any(
+            name.startswith("input.") and packing.packed(it) != packing.packed(theirs[name]) for name, it in own.items()
+        ):
+            self._replays = plan.report(_SOURCE._replace(path=self.source))
+        for name, tensor in own.items() if self._replays else ():
+            tensor.data = theirs[name]
