@@ -25,8 +25,10 @@ Action define_explain(CLI::App& command) {
   command.add_option("B", arguments->b, "Another; by default, A again")->type_name("'COMMAND'");
   add_pair_option(command, "--stream", request.options.comparing.streams,
                   "Compare these streams; with one command, both of one run");
-  add_pair_option(command, "--model", request.options.comparing.models, "Compare two models of one run, as in model0:model1");
-  command.add_flag("--resume", request.resume, "B resumes A, in a copy of A's folder: find all that the checkpoint lacks");
+  add_pair_option(command, "--model", request.options.comparing.models,
+                  "Compare two models of one run, as in model0:model1");
+  command.add_flag("--resume", request.resume,
+                   "B resumes A, in a copy of A's folder: find all that the checkpoint lacks");
   command.add_option("--budget", request.budget, "Make at most N runs (30; with --resume, 60)")
       ->transform(decimal)
       ->check(CLI::Range(2, 100'000, ""))

@@ -70,9 +70,9 @@ struct Origin {
     std::optional<std::uint64_t> most_ulps;
     std::vector<std::int64_t> first;  ///< The indices of the first and the last that differ.
     std::vector<std::int64_t> last;
-    std::int64_t differing_rows = 0;  ///< Along the first dimension.
+    std::int64_t differing_rows = 0;   ///< Along the first dimension.
     std::vector<std::int64_t> rows{};  ///< The first few of them.
-    std::string file{};  ///< Both tensors, for `torch.load`.
+    std::string file{};                ///< Both tensors, for `torch.load`.
   };
 
   /// Draws from one place in the program, which the other run does not make.
@@ -100,7 +100,7 @@ struct Origin {
   std::optional<std::uint64_t> ulps;
   std::optional<Elements> elements;
   std::int64_t equal_before = 0;
-  std::string equal_draw;  ///< At step 0: the last operator before it that drew, and agreed.
+  std::string equal_draw;          ///< At step 0: the last operator before it that drew, and agreed.
   std::vector<Draws> extra_draws;  ///< In the step of the first difference.
 };
 

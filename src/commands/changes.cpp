@@ -95,8 +95,14 @@ void add_randomness(Changes& changes, Environments& environments, const Report& 
   const auto is_lead = [&](std::string_view name) {
     return std::ranges::count(report.leads, name, &Difference::name) > 0;
   };
-  if (report.streams.size() == 1 && report.streams.front().side_a != report.streams.front().side_b && report.path_a == report.path_b && environments.either("language", "python")) {
-    changes.push_back({"rng-consumed", "the same dropout masks", {"masks=on"}, {}, "seed the generator alike before each model's forward", true});
+  if (report.streams.size() == 1 && report.streams.front().side_a != report.streams.front().side_b &&
+      report.path_a == report.path_b && environments.either("language", "python")) {
+    changes.push_back({"rng-consumed",
+                       "the same dropout masks",
+                       {"masks=on"},
+                       {},
+                       "seed the generator alike before each model's forward",
+                       true});
   }
   const auto& first = report.first;
   const bool seeds_differ = first && first->a && first->b && first->a->seed != first->b->seed;

@@ -93,8 +93,9 @@ class Check {
     if (goes_on() && request_->update) update(result->report, first);
     if (result->report.verdict == Verdict::diverged) {
       // The last line is the one to run.
-      reruns_.next.insert(reruns_.next.begin(), fmt::format("repro-diff {} {} --format html -o report.html",
-                                         shell_quoted(result->report.path_a), shell_quoted(result->report.path_b)));
+      reruns_.next.insert(reruns_.next.begin(),
+                          fmt::format("repro-diff {} {} --format html -o report.html",
+                                      shell_quoted(result->report.path_a), shell_quoted(result->report.path_b)));
     }
     return std::move(*result);
   }
@@ -150,7 +151,9 @@ class Check {
     const auto launches = log::read_run(request_->baseline).launches;
     if (reruns_.changed == code && !launches.empty() && !launches.back().commit.empty() &&
         std::ranges::count(report.environment, "commit", &EnvironmentDifference::key) > 0) {
-      reruns_.notes.push_back(fmt::format("the baseline is from commit {}. `git bisect run repro check --bisect` finds the one that changed it", launches.back().version()));
+      reruns_.notes.push_back(fmt::format(
+          "the baseline is from commit {}. `git bisect run repro check --bisect` finds the one that changed it",
+          launches.back().version()));
     }
     reruns_.next = {control.first ? "repro explain " + shell_quoted(command)
                                   : fmt::format("repro check --baseline {}{} --update -- {}   # if the change is meant",

@@ -22,7 +22,11 @@ bool has_settled_names(const log::Run& run) {
 }  // namespace
 
 EarlyStop::EarlyStop(log::LaunchFolder folder, const Plan& plan, const RerunOptions& options, Rerun& run)
-    : folder_(std::move(folder)), options_(&options), run_(&run), offset_(plan.offset), has_limit_(plan.recording.steps > 0) {
+    : folder_(std::move(folder)),
+      options_(&options),
+      run_(&run),
+      offset_(plan.offset),
+      has_limit_(plan.recording.steps > 0) {
   if (plan.held_to.empty()) return;
   if (auto reference = log::read_run(plan.held_to); has_settled_names(reference)) reference_ = std::move(reference);
 }

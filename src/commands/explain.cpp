@@ -40,7 +40,8 @@ bool has_failed(const Rerun& run) {
 bool is_disturbed(const diagnose::Reruns& reruns, const Difference& generator) {
   constexpr std::int64_t an_iterator_or_two = 8;
   return generator.draws > -an_iterator_or_two ||
-         (reruns.missing_state && std::ranges::count(*reruns.missing_state, "rng-consumed", &diagnose::MissingState::cause) > 0);
+         (reruns.missing_state &&
+          std::ranges::count(*reruns.missing_state, "rng-consumed", &diagnose::MissingState::cause) > 0);
 }
 
 class Explanation {
@@ -58,7 +59,8 @@ class Explanation {
     std::filesystem::remove_all(tensors_, ignored);
     reruns_.runs = rerunner_.workspace().runs();
     const auto& causes = result.report.causes;
-    const bool is_proved = !causes.empty() && causes.front().confidence == Cause::Confidence::confirmed && reruns_.unsettled.empty();
+    const bool is_proved =
+        !causes.empty() && causes.front().confidence == Cause::Confidence::confirmed && reruns_.unsettled.empty();
     if (result.report.verdict == Verdict::diverged && !is_proved) reruns_.next = {next_command(result.report)};
     if (exit_code(result.report.verdict) != 0 || reruns_.non_finite) {
       rerunner_.workspace().keep();
@@ -97,7 +99,8 @@ class Explanation {
     if (report.verdict == Verdict::inconclusive && !runs_on) return result;
     rerunner_.learn_from(report);
     if (search && report.verdict != Verdict::identical && search->run(runs.a, report)) {
-      if (report.first && report.first->channel == "rng" && is_disturbed(reruns_, *report.first)) show_draws(*report.first);
+      if (report.first && report.first->channel == "rng" && is_disturbed(reruns_, *report.first))
+        show_draws(*report.first);
       return result;
     }
     if (report.verdict == Verdict::inconclusive) return result;
@@ -116,14 +119,16 @@ class Explanation {
     const auto& pair = report.streams.front();
     if (pair.offset != 0 || pair.steps_b == 0 || pair.steps_a <= pair.steps_b) return false;
     rerunner_.assume_offset(pair.steps_a - pair.steps_b);
-    reruns_.notes.push_back(fmt::format("B is taken to start from step {}, since it has that many steps fewer than A", pair.steps_a - pair.steps_b));
+    reruns_.notes.push_back(fmt::format("B is taken to start from step {}, since it has that many steps fewer than A",
+                                        pair.steps_a - pair.steps_b));
     return true;
   }
 
   void show_draws(Difference& first) {
     if (!rerunner_.can_afford(1)) return;
     const auto step = record_of(first);
-    const auto runs = rerunner_.run({fmt::format("with the draws of step {} traced", step), step, record::StepRange{step, step}});
+    const auto runs =
+        rerunner_.run({fmt::format("with the draws of step {} traced", step), step, record::StepRange{step, step}});
     const auto traced = rerunner_.compare(runs, false).report.first;
     if (traced && traced->op && !traced->op->extra_draws.empty()) first.op = traced->op;
   }
@@ -131,12 +136,14 @@ class Explanation {
   /// What would show more, where no cause was proved.
   [[nodiscard]] std::string next_command(const Report& report) const {
     const auto mentions = [&](std::string_view words) {
-      return std::ranges::any_of(reruns_.unsettled, [&](const std::string& it) { return it.find(words) != std::string::npos; });
+      return std::ranges::any_of(reruns_.unsettled,
+                                 [&](const std::string& it) { return it.find(words) != std::string::npos; });
     };
     if (mentions("repro setup")) return "repro setup   # and then this command again";
     if (!mentions("--budget") && !mentions("no run was left"))
-      return fmt::format("repro-diff {}{} --format html -o report.html", shell_quoted(report.path_a),
-                         rerunner_.has_one_run() ? pair_options(request_->options.comparing) : " " + shell_quoted(report.path_b));
+      return fmt::format(
+          "repro-diff {}{} --format html -o report.html", shell_quoted(report.path_a),
+          rerunner_.has_one_run() ? pair_options(request_->options.comparing) : " " + shell_quoted(report.path_b));
     return fmt::format("repro explain --budget {}{}{} {}{}", 2 * request_->budget, request_->resume ? " --resume" : "",
                        pair_options(request_->options.comparing), shell_quoted(request_->a.shown()),
                        request_->b ? " " + shell_quoted(request_->b->shown()) : "");
@@ -201,7 +208,8 @@ class Explanation {
   }
 
   void add_elements(Origin& origin) {
-    const bool has_values = origin.kind == Origin::Kind::output || origin.kind == Origin::Kind::input || origin.kind == Origin::Kind::unread_input;
+    const bool has_values = origin.kind == Origin::Kind::output || origin.kind == Origin::Kind::input ||
+                            origin.kind == Origin::Kind::unread_input;
     if (!has_values || !origin.a || !origin.b) return;
     const auto compare_kept = [&](const Origin& it) -> std::optional<Origin::Elements> {
       if (!it.a || !it.b || it.a->shape != it.b->shape || it.a->dtype != it.b->dtype) return std::nullopt;
@@ -235,7 +243,8 @@ class Explanation {
 
 Examination explain(ExplainRequest request) {
   if (request.budget == 0) request.budget = request.resume ? 60 : 30;
-  if (request.b && request.options.comparing.models) throw Error("--model compares two models of one run. Give one command.");
+  if (request.b && request.options.comparing.models)
+    throw Error("--model compares two models of one run. Give one command.");
   if (request.resume && !request.b) throw Error("--resume needs a second command: the one that resumes.");
   check_shell_lines(request.a.arguments.front(), request.b ? request.b->arguments.front() : "");
   return Explanation(request).run();

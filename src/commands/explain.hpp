@@ -8,7 +8,7 @@ struct ExplainRequest {
   Command a;
   std::optional<Command> b{};  // with none, A again; or where the options name two streams, those of one run of A
   bool resume = false;         // B's folder starts as a copy of A's
-  int budget = 0;  // of runs; by default 30, and 60 for a resume
+  int budget = 0;              // of runs; by default 30, and 60 for a resume
   RerunOptions options{};
 };
 

@@ -30,7 +30,8 @@ diagnose::Examination judge(const std::filesystem::path& earlier, const Rerun& r
   // The report names the workspace once.
   const diagnose::Source source{earlier, earlier.parent_path() == run.log.parent_path() ? earlier.filename() : earlier};
   const auto name = run.log.filename().string();
-  auto examination = diagnose::examine(source, options.models ? std::nullopt : std::optional(diagnose::Source{run.log, name}), options, with);
+  auto examination = diagnose::examine(
+      source, options.models ? std::nullopt : std::optional(diagnose::Source{run.log, name}), options, with);
   auto& report = examination.report;
   if (run.stopped && report.verdict == Verdict::diverged) {
     std::erase_if(report.reasons,

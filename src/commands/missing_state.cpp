@@ -41,7 +41,8 @@ void confirm_causes(Report& report, const std::vector<diagnose::MissingState>& m
     if (!it.is_confirmed) continue;
     auto cause = std::ranges::find(causes, it.cause, &Cause::id);
     if (cause == causes.end()) {
-      cause = causes.insert(cause, {it.cause, Cause::Confidence::confirmed, std::string(diagnose::summary_of(it.cause)), {}, {}});
+      cause = causes.insert(
+          cause, {it.cause, Cause::Confidence::confirmed, std::string(diagnose::summary_of(it.cause)), {}, {}});
     }
     cause->evidence.push_back(fmt::format("`{}`: {}", it.path, it.what));
     if (!cause->fix.empty()) cause->fix += ". ";
@@ -82,7 +83,8 @@ bool MissingStateSearch::run(const Rerun& first, Report& report) {
   const auto is_rank = [](const StreamPair& pair) { return compare::is_rank(pair.a) || pair.steps_a == 0; };
   const auto trains = [](const StreamPair& pair) { return pair.steps_a > 0; };
   step_ = report.streams.empty() ? 0 : report.streams.front().offset;
-  if (step_ <= 0 || (std::ranges::count_if(report.streams, trains) > 1 && !std::ranges::all_of(report.streams, is_rank))) {
+  if (step_ <= 0 ||
+      (std::ranges::count_if(report.streams, trains) > 1 && !std::ranges::all_of(report.streams, is_rank))) {
     reruns_->unsettled.emplace_back(
         step_ <= 0 ? "nothing was transplanted, since the second command was not seen to start from a step of the first"
                    : "nothing was transplanted, since several processes or threads train, and are not ranks");
@@ -104,7 +106,8 @@ bool MissingStateSearch::attempt(const std::string& what, int level, const Suspe
   std::vector<std::string> ids;
   for (const auto& suspect : chosen) ids.push_back(suspect.id);
   record::choose_suspects(folder_, level, ids);
-  auto plan = rerunner_->plan({what, 0, std::nullopt, record::TransplantPlan{folder_, Part::take}.as_variables()}, true);
+  auto plan =
+      rerunner_->plan({what, 0, std::nullopt, record::TransplantPlan{folder_, Part::take}.as_variables()}, true);
   plan.inherits = &whole_;
   plan.held_to = whole_.log;
   plan.offset = step_;
@@ -150,7 +153,9 @@ void MissingStateSearch::narrow(const Suspects& suspects, Report& report) {
     Suspects chosen;
     Suspects dropped;
     for (const auto it : left) (std::ranges::count(members, it) > 0 ? chosen : dropped).push_back(suspects[it]);
-    const bool works = attempt(fmt::format("with {}, and without {}", counted(std::ssize(chosen), "suspect"), join_some(paths_of(dropped), 3)), -1, chosen);
+    const bool works = attempt(
+        fmt::format("with {}, and without {}", counted(std::ssize(chosen), "suspect"), join_some(paths_of(dropped), 3)),
+        -1, chosen);
     if (works) left = members;
     return works;
   });

@@ -32,8 +32,9 @@ void look_into_non_finite(Rerunner& rerunner, const RunPair& runs, bool has_two_
     const auto suspect = suspect_step(log::read_run((is_b ? runs.b : runs.a).log));
     if (!suspect || !rerunner.can_afford(1)) continue;
     const auto [stream, step, is_in_the_log] = *suspect;
-    auto plan = rerunner.plan(
-        {fmt::format("with step {} traced, to look for the first NaN or infinity", step), 0, record::StepRange{step, step}}, is_b);
+    auto plan = rerunner.plan({fmt::format("with step {} traced, to look for the first NaN or infinity", step), 0,
+                               record::StepRange{step, step}},
+                              is_b);
     if (stream == "main" || compare::is_rank(stream)) plan.recording.steps = std::max<std::int64_t>(step, 1);
     const auto traced = log::read_run(rerunner.workspace().run(plan).log);
     if (const auto* again = traced.find(stream))

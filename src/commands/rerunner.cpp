@@ -12,12 +12,14 @@ void Rerunner::learn_from(const Report& report) {
     if (pair.a != (report.first ? report.first->stream : report.streams.front().a)) continue;
     offset_ = pair.offset;
     const auto is_failure = [](const Remark& reason) { return reason.id != "lengths"; };
-    if (request_->resume ? std::ranges::any_of(report.reasons, is_failure) : !report.reasons.empty()) sound_steps_ = std::min(pair.steps_a, pair.steps_b + pair.offset);
+    if (request_->resume ? std::ranges::any_of(report.reasons, is_failure) : !report.reasons.empty())
+      sound_steps_ = std::min(pair.steps_a, pair.steps_b + pair.offset);
   }
   const bool are_ranks =
       std::ranges::all_of(report.streams, [](const StreamPair& pair) { return compare::is_rank(pair.a); });
   // A that is cut short of an unknown step may never save what B loads.
-  can_cut_ = !traces_whole_ && !(request_->resume && offset_ == 0) && !request_->options.comparing.streams && !request_->options.comparing.models && (report.streams.size() == 1 || are_ranks);
+  can_cut_ = !traces_whole_ && !(request_->resume && offset_ == 0) && !request_->options.comparing.streams &&
+             !request_->options.comparing.models && (report.streams.size() == 1 || are_ranks);
 }
 
 Plan Rerunner::plan(const Conditions& conditions, bool is_b) const {

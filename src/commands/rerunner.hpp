@@ -23,7 +23,9 @@ class Rerunner {
  public:
   explicit Rerunner(const ExplainRequest& request) : request_(&request), workspace_("explain", request.options) {}
 
-  [[nodiscard]] bool has_one_run() const { return !request_->b && (request_->options.comparing.streams || request_->options.comparing.models); }
+  [[nodiscard]] bool has_one_run() const {
+    return !request_->b && (request_->options.comparing.streams || request_->options.comparing.models);
+  }
   [[nodiscard]] bool can_afford(int pairs) const {
     return workspace_.runs() + pairs * (has_one_run() ? 1 : 2) <= request_->budget;
   }

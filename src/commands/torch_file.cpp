@@ -32,10 +32,18 @@ std::string whole_pickle(const std::string& body) { return "\x80\x02" + body + "
 
 bool write_torch_file(const std::filesystem::path& path, const Observation& type,
                       const std::map<std::string, std::filesystem::path>& tensors) {
-  static const std::map<std::string, std::string> storages{
-      {"float64", "Double"}, {"float32", "Float"}, {"float16", "Half"}, {"bfloat16", "BFloat16"},
-      {"int64", "Long"},     {"int32", "Int"},     {"int16", "Short"},  {"int8", "Char"},
-      {"uint8", "Byte"},     {"bool", "Bool"},     {"complex64", "ComplexFloat"}, {"complex128", "ComplexDouble"}};
+  static const std::map<std::string, std::string> storages{{"float64", "Double"},
+                                                           {"float32", "Float"},
+                                                           {"float16", "Half"},
+                                                           {"bfloat16", "BFloat16"},
+                                                           {"int64", "Long"},
+                                                           {"int32", "Int"},
+                                                           {"int16", "Short"},
+                                                           {"int8", "Char"},
+                                                           {"uint8", "Byte"},
+                                                           {"bool", "Bool"},
+                                                           {"complex64", "ComplexFloat"},
+                                                           {"complex128", "ComplexDouble"}};
   const auto storage = storages.find(type.dtype);
   if (storage == storages.end()) return false;
   const auto sizes = compare::sizes_of(type.shape);

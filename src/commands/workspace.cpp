@@ -52,7 +52,8 @@ Workspace::~Workspace() {
   std::error_code ignored;
   fs::remove_all(path_, ignored);
   if (options_.logs != RerunOptions().logs) return;
-  if (std::distance(fs::directory_iterator(options_.logs, ignored), {}) == 1) fs::remove(options_.logs / ".gitignore", ignored);
+  if (std::distance(fs::directory_iterator(options_.logs, ignored), {}) == 1)
+    fs::remove(options_.logs / ".gitignore", ignored);
   fs::remove(options_.logs, ignored);
 }
 

@@ -40,10 +40,10 @@ struct Plan {
   Command command;
   record::Options recording;
   Variables variables{};
-  const Rerun* inherits = nullptr;  // its folder starts as a copy of that run's
-  std::filesystem::path held_to{};  // it is stopped where it leaves this log
+  const Rerun* inherits = nullptr;       // its folder starts as a copy of that run's
+  std::filesystem::path held_to{};       // it is stopped where it leaves this log
   std::optional<std::int64_t> offset{};  // the step of that log from which it is meant to start
-  std::string_view name = "run";    // of its log and folder, before its number
+  std::string_view name = "run";         // of its log and folder, before its number
 };
 
 /// The command cannot be run at all.

@@ -79,7 +79,9 @@ class Case {
   }
 
   /// Whether either run had started a DataLoader by then.
-  [[nodiscard]] bool uses_a_loader() const { return !in_a("loader.sampler").empty() || !in_b("loader.sampler").empty(); }
+  [[nodiscard]] bool uses_a_loader() const {
+    return !in_a("loader.sampler").empty() || !in_b("loader.sampler").empty();
+  }
 
   /// Advice in the run's own language; in both where the runs differ in that.
   [[nodiscard]] std::string in_language(std::string python, std::string cpp) const;

@@ -72,7 +72,8 @@ std::optional<Finding> data_order(const Case& it) {
 }
 
 std::optional<Finding> dataset_state(const Case& it) {
-  if (it.channel != Channel::batch || it.at.kind != Difference::Kind::values || it.is_rounding() || it.result.report.split)
+  if (it.channel != Channel::batch || it.at.kind != Difference::Kind::values || it.is_rounding() ||
+      it.result.report.split)
     return std::nullopt;
   const auto* fix = "draw each sample's randomness from its index and the epoch, so that the data set keeps no state";
   const auto parting = fmt::format("the batches agree up to step {}, and torch's generators still do", it.at.step - 1);
@@ -88,10 +89,11 @@ std::optional<Finding> dataset_state(const Case& it) {
   // Unrelated samples lie about 1.4 apart. A generator that starts over repeats an earlier epoch's batch.
   const bool rest_agrees = it.records.equal[static_cast<std::size_t>(Channel::batch)] > 0;
   if (it.at.relative.value_or(1) > 0.3 && (!rest_agrees || batch_seen_elsewhere(it))) return std::nullopt;
-  return Finding{Fit::decisive,
-                 {fmt::format("{}, {} has the same samples, with other values in `{}`", it.when(), it.resumed(), it.at.name),
-                  "the global generators were restored"},
-                 fmt::format("save the data set's own generator or counter in the checkpoint, or {}", fix)};
+  return Finding{
+      Fit::decisive,
+      {fmt::format("{}, {} has the same samples, with other values in `{}`", it.when(), it.resumed(), it.at.name),
+       "the global generators were restored"},
+      fmt::format("save the data set's own generator or counter in the checkpoint, or {}", fix)};
 }
 
 std::optional<Finding> data_content(const Case& it) {

@@ -41,7 +41,8 @@ std::string next_command(const Report& report, const log::Run& a, const log::Run
   command += pair_options(options);
   command += " " + shell_quoted(lines[0]);
   if (lines[1] != lines[0] || offset != 0 || (b && options.streams)) command += " " + shell_quoted(lines[1]);
-  if (command.find(secret_mark) != std::string::npos) command += fmt::format("   # put back what {} hides", secret_mark);
+  if (command.find(secret_mark) != std::string::npos)
+    command += fmt::format("   # put back what {} hides", secret_mark);
   return command;
 }
 

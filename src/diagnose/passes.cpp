@@ -49,7 +49,8 @@ std::optional<Finding> accumulation(const Case& it) {
   if (const auto& split = it.result.report.split) return other_split(it, *split);
   const auto passes = count_in(it.update().a, Channel::loss);
   if (passes < 2 || passes != count_in(it.update().b, Channel::loss) || it.may_be_rounding()) return std::nullopt;
-  const auto parts = fmt::format("both runs make step {} from {} backward passes over the same batches", it.at.step, passes);
+  const auto parts =
+      fmt::format("both runs make step {} from {} backward passes over the same batches", it.at.step, passes);
   const auto* loss = first_in(it.records, Channel::loss);
   if (it.channel == Channel::loss && loss && loss->a && loss->b) {
     const auto ratio = compare::number(*loss->a).value_or(0) / compare::number(*loss->b).value_or(1);
@@ -73,12 +74,13 @@ std::optional<Finding> extra_forward(const Case& it) {
     return std::nullopt;
   for (const auto& [a, b, lacks, module, call, other_inputs] : it.records.mismatches) {
     if (!a || !b || !a->key->name.ends_with("num_batches_tracked")) continue;
-    return Finding{Fit::decisive,
-                   {fmt::format("{}, `{}` is {} in {} and {} in {}", it.when(), a->key->name, a->value, it.a, b->value, it.b),
-                    "the weights and gradients agree, and only running statistics differ"},
-                   it.in_language("run the extra forward after `model.eval()`: `no_grad` does not stop these updates. "
-                                  "Where activations are recomputed, keep such layers outside `checkpoint`",
-                                  "run the extra forward after `model->eval()`: `NoGradGuard` does not stop these updates")};
+    return Finding{
+        Fit::decisive,
+        {fmt::format("{}, `{}` is {} in {} and {} in {}", it.when(), a->key->name, a->value, it.a, b->value, it.b),
+         "the weights and gradients agree, and only running statistics differ"},
+        it.in_language("run the extra forward after `model.eval()`: `no_grad` does not stop these updates. "
+                       "Where activations are recomputed, keep such layers outside `checkpoint`",
+                       "run the extra forward after `model->eval()`: `NoGradGuard` does not stop these updates")};
   }
   return std::nullopt;
 }
@@ -89,13 +91,14 @@ std::optional<Finding> optimizer_holds_others(const Case& it) {
   if ((in_a == 0) == (in_b == 0) || it.age() > 1 || it.sides.is_thinned(it.sides.start() + 1) ||
       count_in(in_a == 0 ? it.update().a : it.update().b, Channel::loss) == 0)
     return std::nullopt;
-  return Finding{Fit::decisive,
-                 {fmt::format("in {}, the backward pass gives none of the optimizer's parameters a gradient",
-                              in_a == 0 ? it.a : it.b),
-                  "so the forward uses other tensors than those that are updated"},
-                 it.in_language("make the optimizer after all that replaces parameters: `load_state_dict(assign=True)`, "
-                                "`copy.deepcopy`, or loading a whole model",
-                                "make the optimizer after all that replaces parameters, such as `clone`")};
+  return Finding{
+      Fit::decisive,
+      {fmt::format("in {}, the backward pass gives none of the optimizer's parameters a gradient",
+                   in_a == 0 ? it.a : it.b),
+       "so the forward uses other tensors than those that are updated"},
+      it.in_language("make the optimizer after all that replaces parameters: `load_state_dict(assign=True)`, "
+                     "`copy.deepcopy`, or loading a whole model",
+                     "make the optimizer after all that replaces parameters, such as `clone`")};
 }
 
 std::optional<Finding> stale_weights(const Case& it) {
@@ -113,29 +116,33 @@ std::optional<Finding> stale_weights(const Case& it) {
                                   "call `at::autocast::clear_cache()` after each update")};
   }
   const bool follows_first_change = it.age() == (it.is_resumed() ? 1 : 2) && it.at.moment == Difference::Moment::step;
-  if (!follows_first_change || it.channel != Channel::loss || it.is_rounding() || first_in(it.records, Channel::setting))
+  if (!follows_first_change || it.channel != Channel::loss || it.is_rounding() ||
+      first_in(it.records, Channel::setting))
     return std::nullopt;
-  return Finding{Fit::possible,
-                 {fmt::format("the first forward after the weights were {} has the same weights and batch, and another loss",
-                              it.is_resumed() ? "loaded" : "first updated")},
-                 "look for something that is computed from the weights and kept, such as a cast, a merged or "
-                 "normalised weight, or a copy of the model; compute it anew after each update and each load"};
+  return Finding{
+      Fit::possible,
+      {fmt::format("the first forward after the weights were {} has the same weights and batch, and another loss",
+                   it.is_resumed() ? "loaded" : "first updated")},
+      "look for something that is computed from the weights and kept, such as a cast, a merged or "
+      "normalised weight, or a copy of the model; compute it anew after each update and each load"};
 }
 
 std::optional<Finding> weights_untied(const Case& it) {
-  for (const auto& mismatch : log::is_state(it.channel) || it.at.step == 0 ? it.records.mismatches : std::vector<compare::Mismatch>()) {
+  for (const auto& mismatch :
+       log::is_state(it.channel) || it.at.step == 0 ? it.records.mismatches : std::vector<compare::Mismatch>()) {
     const auto& key = *mismatch.either().key;
     if (key.channel != Channel::weight || (mismatch.a && mismatch.b)) continue;
     const auto start = (mismatch.a ? it.sides.b : it.sides.a).record(0);
     const auto* tie = start.lead(Channel::setting, fmt::format("{}{}", log::tied_lead, key.name));
     if (!tie) continue;
-    return Finding{Fit::decisive,
-                   {fmt::format("`{}` and `{}` are one tensor in {}, and two in {}", tie->key->text, key.name,
-                                mismatch.a ? it.b : it.a, mismatch.a ? it.a : it.b)},
-                   it.in_language(fmt::format("set `{} = {}` again after whatever makes new parameters, such as "
-                                              "`load_state_dict(assign=True)` or `to_empty`, and before the optimizer is made",
-                                              key.name, tie->key->text),
-                                  "register the one tensor under both names in both runs")};
+    return Finding{
+        Fit::decisive,
+        {fmt::format("`{}` and `{}` are one tensor in {}, and two in {}", tie->key->text, key.name,
+                     mismatch.a ? it.b : it.a, mismatch.a ? it.a : it.b)},
+        it.in_language(fmt::format("set `{} = {}` again after whatever makes new parameters, such as "
+                                   "`load_state_dict(assign=True)` or `to_empty`, and before the optimizer is made",
+                                   key.name, tie->key->text),
+                       "register the one tensor under both names in both runs")};
   }
   return std::nullopt;
 }
@@ -144,7 +151,10 @@ std::optional<Finding> weights_untied(const Case& it) {
 
 Rules pass_rules() {
   return {{"weights-untied", "a weight is shared in only one run", weights_untied, {"model-structure", "rng-consumed"}},
-          {"stale-weights", "the forward does not use the latest weights", stale_weights, {"model-structure", "initial-state", "precision"}},
+          {"stale-weights",
+           "the forward does not use the latest weights",
+           stale_weights,
+           {"model-structure", "initial-state", "precision"}},
           {"accumulation", "the micro-batches add up to another gradient", accumulation, {"batch-size"}},
           {"extra-forward", "a layer ran more often in training mode", extra_forward}};
 }

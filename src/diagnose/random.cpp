@@ -46,19 +46,21 @@ std::optional<Finding> other_masks(const Case& it) {
   if (!is_effect || it.at.step == 0 || it.is_rounding() || !(draws(it.update().a) || draws(it.update().b)) ||
       first_in(it.records, Channel::batch))
     return std::nullopt;
-  return Finding{Fit::decisive,
-                 {fmt::format("{} and {} start equal, and step {} draws random numbers, as dropout does", it.a, it.b, it.at.step),
-                  "both draw from the one generator, so each gets other masks"},
-                 it.in_language("call `torch.manual_seed(step)` before each model's forward, or set dropout to `p=0`",
-                                "call `torch::manual_seed(step)` before each model's forward, or use `DropoutOptions(0)`"),
-                 "the two models draw other dropout masks"};
+  return Finding{
+      Fit::decisive,
+      {fmt::format("{} and {} start equal, and step {} draws random numbers, as dropout does", it.a, it.b, it.at.step),
+       "both draw from the one generator, so each gets other masks"},
+      it.in_language("call `torch.manual_seed(step)` before each model's forward, or set dropout to `p=0`",
+                     "call `torch::manual_seed(step)` before each model's forward, or use `DropoutOptions(0)`"),
+      "the two models draw other dropout masks"};
 }
 
 std::optional<Finding> rng_consumed(const Case& it) {
   if (auto finding = other_masks(it)) return finding;
   const auto fix = it.in_language(
       fmt::format("give the extra work a generator of its own, as in `{}(..., generator=torch.Generator())`, or put it "
-      "inside `torch.random.fork_rng()`", it.uses_a_loader() ? "DataLoader" : "torch.rand"),
+                  "inside `torch.random.fork_rng()`",
+                  it.uses_a_loader() ? "DataLoader" : "torch.rand"),
       "give the extra work a generator of its own, from `at::detail::createCPUGenerator(seed)`, or call `get_state()` "
       "before it and `set_state()` after");
   const auto& at = it.at;

@@ -103,19 +103,24 @@ std::optional<Finding> checkpoint_precision(const Case& it) {
     return std::nullopt;
   const auto& resumed = it.sides.offset > 0 ? it.records.b : it.records.a;
   const auto& whole = it.sides.whole();
-  const auto* fix = "save these tensors in the dtype that they are trained in; keep a copy in 16 bits only for inference";
+  const auto* fix =
+      "save these tensors in the dtype that they are trained in; keep a copy in 16 bits only for inference";
   for (const auto& [a, b, lacks, module, call, other_inputs] : it.records.mismatches) {
     if (!a || !b || a->key->channel != it.channel) continue;
     if (a->key->dtype != b->key->dtype) {
-      return Finding{Fit::decisive,
-                     {fmt::format("`{}` is {} in {}, and {} in {}", a->key->name, a->key->dtype, it.a, b->key->dtype, it.b)},
-                     "load these tensors in the dtype that they had. An optimizer casts its state to that of its parameters, so convert the model before you load that"};
+      return Finding{
+          Fit::decisive,
+          {fmt::format("`{}` is {} in {}, and {} in {}", a->key->name, a->key->dtype, it.a, b->key->dtype, it.b)},
+          "load these tensors in the dtype that they had. An optimizer casts its state to that of its parameters, so "
+          "convert the model before you load that"};
     }
     const auto* fits = resumed.lead(Channel::setting, fmt::format("{}{}", log::fits_lead, a->key->name));
     const bool is_near = it.at.channel_relative.value_or(0) < 1e-2;
     if (!fits || !is_near || whole.first().names_after(log::fits_lead).contains(a->key->name)) continue;
     return Finding{Fit::decisive,
-                   {fmt::format("{} starts with other values of `{}`, and they all fit {}", it.resumed(), a->key->name, fits->key->text)}, fix};
+                   {fmt::format("{} starts with other values of `{}`, and they all fit {}", it.resumed(), a->key->name,
+                                fits->key->text)},
+                   fix};
   }
   return std::nullopt;
 }
@@ -229,9 +234,11 @@ bool resumes_within_an_epoch(const Case& it) {
 
 std::string position_fix(const Case& it) {
   if (!it.uses_a_loader())
-    return "save what decides the next batch, such as the position in the data, its order, or a batch that was fetched ahead";
-  return fmt::format("resume at the start of an epoch{}; or save the loader's position, as torchdata's `StatefulDataLoader` does",
-                     it.either_has("loader.sampler", "DistributedSampler") ? ", with `sampler.set_epoch(epoch)`" : "");
+    return "save what decides the next batch, such as the position in the data, its order, or a batch that was fetched "
+           "ahead";
+  return fmt::format(
+      "resume at the start of an epoch{}; or save the loader's position, as torchdata's `StatefulDataLoader` does",
+      it.either_has("loader.sampler", "DistributedSampler") ? ", with `sampler.set_epoch(epoch)`" : "");
 }
 
 std::optional<Finding> data_position_not_restored(const Case& it) {
@@ -262,14 +269,18 @@ std::optional<Finding> data_position_not_restored(const Case& it) {
 }  // namespace
 
 Rules resume_rules() {
-  return {{"checkpoint-precision", "the checkpoint holds rounded values", checkpoint_precision, {"optimizer-not-restored", "side-model-not-restored", "initial-state", "precision"}},
+  return {{"checkpoint-precision",
+           "the checkpoint holds rounded values",
+           checkpoint_precision,
+           {"optimizer-not-restored", "side-model-not-restored", "initial-state", "precision"}},
           {"rng-not-restored", "a generator was not restored", rng_not_restored},
           {"optimizer-not-restored", "the optimizer's state was not restored", optimizer_not_restored},
           {"side-model-not-restored", "an average, target or teacher was not restored", side_model_not_restored},
           {"scheduler-not-restored", "the schedule was not restored", scheduler_not_restored},
           {"data-position-not-restored", "the position in the data was not restored", data_position_not_restored},
-// Only a transplant finds this.
-{"state-not-restored", "a variable of the program was not restored", [](const Case&) { return std::optional<Finding>(); }}};
+          // Only a transplant finds this.
+          {"state-not-restored", "a variable of the program was not restored",
+           [](const Case&) { return std::optional<Finding>(); }}};
 }
 
 }  // namespace repro::diagnose

@@ -11,8 +11,8 @@ namespace {
 /// Causes that fit equally well keep this order.
 Rules all_rules() {
   Rules all;
-  for (const auto family :
-       {distributed_rules, pass_rules, resume_rules, start_rules, setting_rules, random_rules, data_rules, arithmetic_rules})
+  for (const auto family : {distributed_rules, pass_rules, resume_rules, start_rules, setting_rules, random_rules,
+                            data_rules, arithmetic_rules})
     std::ranges::copy(family(), std::back_inserter(all));
   return all;
 }
@@ -78,8 +78,11 @@ void add_further_causes(const Case& it, const std::vector<std::string>& ignore, 
       const bool is_restored = records == &it.records && it.is_restored();
       const auto step = std::max(it.at.step, it.sides.start() + 1);
       auto own = *records;
-      std::erase_if(own.mismatches, [&](const auto& other) { return family_of(other, it, records == &it.records) != family; });
-      const compare::Spot spot{it.sides.place(own, mismatch, step, is_restored ? Difference::Moment::restored : Difference::Moment::step), own};
+      std::erase_if(own.mismatches,
+                    [&](const auto& other) { return family_of(other, it, records == &it.records) != family; });
+      const compare::Spot spot{
+          it.sides.place(own, mismatch, step, is_restored ? Difference::Moment::restored : Difference::Moment::step),
+          own};
       auto best = rank_causes(Case(it.result, it.pair, spot, std::nullopt, ignore)).front();
       const auto known = std::ranges::find(causes, best.id, &Cause::id);
       const bool is_said = known < place && (family != "scaler" || known->fix == best.fix);

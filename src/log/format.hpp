@@ -142,7 +142,7 @@ inline constexpr std::string_view moved_lead = "moved.";      // a buffer that h
 inline constexpr std::string_view called_lead =
     "called.";  // and a model's prefix; its text is the program's name for it
 inline constexpr std::string_view shared_lead = "shared.";  // and a model's prefix: another thread may change it
-inline constexpr std::string_view tied_lead = "tied.";  // its text is the name under which that tensor is recorded
+inline constexpr std::string_view tied_lead = "tied.";      // its text is the name under which that tensor is recorded
 inline constexpr std::string_view fits_lead = "fits.";  // its text is a dtype of 16 bits that holds its first values
 inline constexpr std::string_view autocast_in_update_lead = "autocast_in_update";
 inline constexpr std::string_view partial_model_lead = "partial_model";

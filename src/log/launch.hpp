@@ -19,9 +19,9 @@ struct Launch {
   std::vector<std::string> hints;   // why a process may have left no steps
   std::vector<std::string> asides;  // what was not recorded, and need not be for a verdict
   std::string missing_script;       // one that a failed command names, and that is not there
-  std::string commit;  // of the working directory, where that is in a git repository
+  std::string commit;               // of the working directory, where that is in a git repository
   bool is_dirty = false;
-  bool cut = false;                 // --steps ended every stream, so how the command ended says nothing
+  bool cut = false;  // --steps ended every stream, so how the command ended says nothing
 
   [[nodiscard]] bool finished() const { return exit_code || signal; }
   [[nodiscard]] bool failed() const { return !cut && (signal || exit_code.value_or(0) != 0); }

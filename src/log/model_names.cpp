@@ -52,7 +52,8 @@ void ModelNames::add(const Segment& segment) {
 std::optional<ModelNames::Place> ModelNames::place_of(const Key& key) const {
   if (key.is(mark::other_model)) return std::nullopt;
   std::string_view lead;
-  for (const auto start : {first_value_lead, borrowed_lead, dropped_lead, moved_lead, called_lead, tied_lead, fits_lead}) {
+  for (const auto start :
+       {first_value_lead, borrowed_lead, dropped_lead, moved_lead, called_lead, tied_lead, fits_lead}) {
     if (key.lead && key.channel == Channel::setting && key.name.starts_with(start)) lead = start;
   }
   const auto name = key.name.substr(lead.size());

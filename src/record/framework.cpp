@@ -39,7 +39,8 @@ void Framework::note_rounding(Step& step, std::string_view name, Handle tensor) 
   constexpr std::uint32_t last_of_bfloat16 = 0x30000;
   if (words.size() < 2 || (bits & beyond_float16) != 0 || (bits & (beyond_bfloat16 | last_of_bfloat16)) == 0) return;
   const auto marks = std::exchange(step.marks, 0);
-  step.text(Channel::setting, std::string(log::fits_lead).append(name), bits & beyond_bfloat16 ? "float16" : "bfloat16", Role::lead);
+  step.text(Channel::setting, std::string(log::fits_lead).append(name), bits & beyond_bfloat16 ? "float16" : "bfloat16",
+            Role::lead);
   step.marks = marks;
 }
 

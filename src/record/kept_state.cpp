@@ -64,7 +64,8 @@ class KeptState::Reader final : public ExtraSink {
     const Glance now{framework.version(tensor), probe(memory)};
     const auto [last, is_new] = state_->glances_.try_emplace(whole, now);
     if (std::exchange(last->second, now) == now && !is_new && !memory.empty() && !reads_all_) return;
-    if (!state_->has_recorded_ && !is_transient && !reads_all_ && step_->takes(channel, whole)) framework.note_rounding(*step_, whole, tensor);
+    if (!state_->has_recorded_ && !is_transient && !reads_all_ && step_->takes(channel, whole))
+      framework.note_rounding(*step_, whole, tensor);
     const Step::Marked marked(*step_, is_transient ? log::mark::transient : 0);
     if (!finals) {
       framework.record(*step_, channel, whole, tensor, role_);

@@ -211,7 +211,7 @@ void Step::traced(const Operator& call) {
                                    {"node", &call.node},
                                    {"module", &call.module},
                                    {"source", &call.source},
- {"callers", &call.callers}}) {
+                                   {"callers", &call.callers}}) {
     if (!text->empty()) put(Kind::text, name, hash_text(*text), *text);
   }
   if (call.forward) put(Kind::value, "forward", static_cast<std::uint64_t>(*call.forward));
@@ -231,7 +231,8 @@ void Step::traced(const Operator& call) {
       }
       if (value.non_finite == 0) continue;
       put(Kind::value, "non_finite", static_cast<std::uint64_t>(value.non_finite));
-      put(Kind::value, value.has_nan ? "first_nan" : "first_infinity", static_cast<std::uint64_t>(value.first_non_finite));
+      put(Kind::value, value.has_nan ? "first_nan" : "first_infinity",
+          static_cast<std::uint64_t>(value.first_non_finite));
     }
   }
 }

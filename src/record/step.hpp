@@ -86,7 +86,7 @@ struct Operator {
   std::string node{};  // in a backward pass
   std::string module{};
   std::string source{};
-  std::string callers{};  // of one that draws, a line each
+  std::string callers{};                  // of one that draws, a line each
   std::optional<std::int64_t> forward{};  // which of the step's operators this is the backward of
   std::uint64_t generator = 0;            // the state that it drew from, if it drew
   std::vector<Value> inputs{};

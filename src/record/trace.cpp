@@ -86,7 +86,8 @@ void find_non_finite(Operator::Value& seen, const digest::DType& dtype, const st
     std::memcpy(&bits, &elements[i * dtype.size], dtype.size);
     const auto number = digest::as_number(dtype, bits).value_or(0);
     if (std::isfinite(number)) continue;
-    if (++seen.non_finite == 1 || (std::isnan(number) && !seen.has_nan)) seen.first_non_finite = static_cast<std::int64_t>(i);
+    if (++seen.non_finite == 1 || (std::isnan(number) && !seen.has_nan))
+      seen.first_non_finite = static_cast<std::int64_t>(i);
     seen.has_nan = seen.has_nan || std::isnan(number);
   }
 }

@@ -65,7 +65,8 @@ std::vector<Suspect> collect_suspects(const std::filesystem::path& folder) {
       constexpr std::size_t numbers = 4;
       const auto fields = split(text, field_end);
       if (fields.size() < numbers || std::ranges::count(all, fields[0], &Suspect::id) > 0) continue;
-      auto& suspect = all.emplace_back(Suspect{fields[0], std::stoi(fields[1]), std::stod(fields[2]), fields[3] == "1"});
+      auto& suspect =
+          all.emplace_back(Suspect{fields[0], std::stoi(fields[1]), std::stod(fields[2]), fields[3] == "1"});
       for (auto next = numbers; auto* field : texts_of(suspect)) *field = next < fields.size() ? fields[next++] : "";
     }
     remove(file);

@@ -79,26 +79,30 @@ Section missing_state_section(const diagnose::Reruns& reruns) {
   add_code(section, "save", confirmed, &MissingState::save, &MissingState::save_at);
   add_code(section, "restore", confirmed, &MissingState::restore, &MissingState::restore_at);
   if (std::ranges::any_of(confirmed, [](const MissingState& it) { return join(it.save).starts_with("state["); })) {
-    section.push_back({"", {"`state` is a dict that goes into the checkpoint. `torch.load` needs `weights_only=False` "
-                            "for anything in it but tensors and plain values"}});
+    section.push_back({"",
+                       {"`state` is a dict that goes into the checkpoint. `torch.load` needs `weights_only=False` "
+                        "for anything in it but tensors and plain values"}});
   }
-  if (const auto others = listed(reruns, false); !others.empty()) section.push_back({"unproved", table_of(others), false});
+  if (const auto others = listed(reruns, false); !others.empty())
+    section.push_back({"unproved", table_of(others), false});
   return section;
 }
 
 std::vector<std::string> describe_non_finite(const compare::NonFiniteOrigin& origin) {
   const auto* what = origin.is_nan ? "a NaN" : "an infinity";
-  std::vector lines{fmt::format("step {}{}, {}", origin.step, origin.run.empty() ? "" : " of " + origin.run, described(origin.call))};
+  std::vector lines{
+      fmt::format("step {}{}, {}", origin.step, origin.run.empty() ? "" : " of " + origin.run, described(origin.call))};
   if (!origin.call.source.empty()) lines.push_back(origin.call.source);
   lines.push_back(origin.is_input ? fmt::format("it is given {} that no operator of this step made", what)
                                   : fmt::format("it makes {} from finite inputs", what));
   if (!origin.index.empty()) {
-    lines.back() += fmt::format(": {} in {}[{}], the first at [{}]{}", counted(origin.count, "such value"), origin.dtype,
-                                origin.shape, fmt::join(origin.index, ","),
+    lines.back() += fmt::format(": {} in {}[{}], the first at [{}]{}", counted(origin.count, "such value"),
+                                origin.dtype, origin.shape, fmt::join(origin.index, ","),
                                 origin.sample ? fmt::format(", in sample {} of the batch", *origin.sample) : "");
   }
   if (const auto& later = origin.first_nan)
-    lines.push_back(fmt::format("that becomes a NaN in {}{}", described(*later), later->source.empty() ? "" : ", at " + later->source));
+    lines.push_back(fmt::format("that becomes a NaN in {}{}", described(*later),
+                                later->source.empty() ? "" : ", at " + later->source));
   return lines;
 }
 
@@ -119,7 +123,8 @@ Json as_json(const MissingState& it) {
 
 Json as_json(const compare::NonFiniteOrigin& origin) {
   auto json = call_json(origin.call);
-  json.update({{"run", origin.run == "B" ? "b" : "a"}, {"stream", origin.stream},
+  json.update({{"run", origin.run == "B" ? "b" : "a"},
+               {"stream", origin.stream},
                {"step", origin.step},
                {"in_input", origin.is_input},
                {"value", origin.is_nan ? "nan" : "infinity"},

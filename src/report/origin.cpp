@@ -100,16 +100,24 @@ Json as_json(const Origin& origin) {
           {"relative", or_null(origin.relative)},
           {"ulps", or_null(origin.ulps)},
           {"equal_before", origin.equal_before},
-          {"extra_draws", list_of(origin.extra_draws, [&](const Origin::Draws& draws) {
-             return Json{{"run", draws.is_in_a ? "a" : "b"}, {"name", draws.name}, {"module", text(draws.module)}, {"source", text(draws.source)},
-                         {"callers", draws.callers}, {"calls", draws.calls}, {"values", draws.values}};
-           })},
+          {"extra_draws", list_of(origin.extra_draws,
+                                  [&](const Origin::Draws& draws) {
+                                    return Json{{"run", draws.is_in_a ? "a" : "b"},
+                                                {"name", draws.name},
+                                                {"module", text(draws.module)},
+                                                {"source", text(draws.source)},
+                                                {"callers", draws.callers},
+                                                {"calls", draws.calls},
+                                                {"values", draws.values}};
+                                  })},
           {"elements", it ? Json{{"total", it->total},
                                  {"differing", it->differing},
                                  {"most_ulps", or_null(it->most_ulps)},
                                  {"first", it->first},
                                  {"last", it->last},
- {"differing_rows", it->differing_rows}, {"rows", it->rows}, {"file", text(it->file)}}
+                                 {"differing_rows", it->differing_rows},
+                                 {"rows", it->rows},
+                                 {"file", text(it->file)}}
                           : Json()}};
 }
 

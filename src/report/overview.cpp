@@ -59,21 +59,31 @@ void add_entries(Page& page, const StreamOverview& stream) {
         seen.value ? *seen.value : fmt::format("{} {:016x}", describe_type(seen), seen.digest.value_or(0));
     page.row(channel, fmt::format("{}  {}{}{}{}{}{}", name, hashed ? "" : "not hashed: ", value,
                                   seen.seed ? fmt::format(", seed {}", *seen.seed) : "",
-                                  seen.layout.empty() ? "" : ", " + seen.layout, lead ? " (lead)" : "", non_finite_mark(non_finite)));
+                                  seen.layout.empty() ? "" : ", " + seen.layout, lead ? " (lead)" : "",
+                                  non_finite_mark(non_finite)));
   }
   for (const auto& it : stream.operators) {
     std::vector<std::string> outputs;
     for (const auto& output : it.outputs) outputs.push_back(describe_type(output));
-    page.row("op", fmt::format("{}  {}{}{}{}{}{}", it.name, join_some(outputs, 3), it.backward_of.empty() ? "" : ", in the backward of " + it.backward_of,
-                               it.module.empty() ? "" : ", in " + it.module, it.source.empty() ? "" : ", at " + it.source.substr(0, it.source.find(": ")),
-                               non_finite_mark(it.non_finite), it.non_finite > 0 && !it.takes_non_finite ? ", from finite inputs" : ""), false);
+    page.row("op",
+             fmt::format("{}  {}{}{}{}{}{}", it.name, join_some(outputs, 3),
+                         it.backward_of.empty() ? "" : ", in the backward of " + it.backward_of,
+                         it.module.empty() ? "" : ", in " + it.module,
+                         it.source.empty() ? "" : ", at " + it.source.substr(0, it.source.find(": ")),
+                         non_finite_mark(it.non_finite),
+                         it.non_finite > 0 && !it.takes_non_finite ? ", from finite inputs" : ""),
+             false);
   }
 }
 
 Json stream_json(const StreamOverview& stream) {
   auto entries = Json::array();
   for (const auto& entry : stream.entries) {
-    Json item{{"channel", entry.channel}, {"name", entry.name}, {"lead", entry.lead}, {"hashed", entry.hashed}, {"non_finite", entry.non_finite}};
+    Json item{{"channel", entry.channel},
+              {"name", entry.name},
+              {"lead", entry.lead},
+              {"hashed", entry.hashed},
+              {"non_finite", entry.non_finite}};
     item.update(as_json(entry.seen));
     entries.push_back(std::move(item));
   }
@@ -88,9 +98,14 @@ Json stream_json(const StreamOverview& stream) {
           {"step", stream.listed_step},
           {"entries", entries},
           {"operators", list_of(stream.operators, [](const compare::ListedOperator& it) {
-             return Json{{"name", it.name}, {"module", it.module}, {"source", it.source}, {"backward_of", it.backward_of},
+             return Json{{"name", it.name},
+                         {"module", it.module},
+                         {"source", it.source},
+                         {"backward_of", it.backward_of},
                          {"outputs", list_of(it.outputs, [](const Observation& seen) { return as_json(seen); })},
-                         {"draws", it.draws}, {"takes_non_finite", it.takes_non_finite}, {"non_finite", it.non_finite}};
+                         {"draws", it.draws},
+                         {"takes_non_finite", it.takes_non_finite},
+                         {"non_finite", it.non_finite}};
            })}};
 }
 
@@ -124,9 +139,11 @@ std::string overview_json(const compare::Overview& overview) {
   for (const auto& stream : overview.streams) streams.push_back(stream_json(stream));
   auto launches = Json::array();
   for (const auto& launch : overview.launches) {
-    launches.push_back(
-        {{"command", launch.command}, {"exit_code", or_null(launch.exit_code)}, {"signal", or_null(launch.signal)},
-{"commit", launch.commit.empty() ? Json() : Json(launch.commit)}, {"dirty", launch.commit.empty() ? Json() : Json(launch.is_dirty)}});
+    launches.push_back({{"command", launch.command},
+                        {"exit_code", or_null(launch.exit_code)},
+                        {"signal", or_null(launch.signal)},
+                        {"commit", launch.commit.empty() ? Json() : Json(launch.commit)},
+                        {"dirty", launch.commit.empty() ? Json() : Json(launch.is_dirty)}});
   }
   return dump({{"schema", json_schema},
                {"path", overview.path},

@@ -140,7 +140,8 @@ class Builder {
     if (it.elements && !it.elements->file.empty())
       section_.push_back({"both tensors", {fmt::format("torch.load(\"{}\")", it.elements->file)}, false});
     for (const auto& draws : it.extra_draws | std::views::take(most_lines_)) rows("draws", describe_draws(pair, draws));
-    if (it.extra_draws.size() > most_lines_) row("draws", fmt::format("from {} more places, in --format json", it.extra_draws.size() - most_lines_));
+    if (it.extra_draws.size() > most_lines_)
+      row("draws", fmt::format("from {} more places, in --format json", it.extra_draws.size() - most_lines_));
   }
 
   static std::string result_of(const diagnose::Experiment& it) {
@@ -188,9 +189,13 @@ class Builder {
 Sections sections_of(const diagnose::Examination& examination, std::size_t most_lines) {
   Builder builder(examination.report, most_lines);
   const auto reruns = examination.reruns.value_or(diagnose::Reruns{.next = examination.report.next});
-  return {builder.difference(), builder.causes(has_proof(reruns) ? std::vector<Cause>() : examination.report.causes), missing_state_section(reruns),
-          builder.later(),      builder.reruns(reruns),
-          builder.scope(),      builder.next(reruns)};
+  return {builder.difference(),
+          builder.causes(has_proof(reruns) ? std::vector<Cause>() : examination.report.causes),
+          missing_state_section(reruns),
+          builder.later(),
+          builder.reruns(reruns),
+          builder.scope(),
+          builder.next(reruns)};
 }
 
 std::string_view name_of(Cause::Confidence confidence) {

@@ -25,7 +25,9 @@ struct Sections {
   Section scope;
   Section next;
 
-  [[nodiscard]] std::vector<Section> in_order() const { return {difference, causes, missing_state, later, reruns, scope, next}; }
+  [[nodiscard]] std::vector<Section> in_order() const {
+    return {difference, causes, missing_state, later, reruns, scope, next};
+  }
 };
 
 /// No list has more than `most_lines`. Rows with nothing to say are left out.

@@ -17,7 +17,8 @@ std::string report::as_text(const diagnose::Examination& examination, bool colou
   page.heading(shouted(verdict), headline(examination.report), colours.at(static_cast<std::size_t>(verdict)));
   for (const auto& section : sections_of(examination, most_lines).in_order()) {
     page.gap();
-    if (!section.empty() && section.front().label == "missing" && examination.reruns && has_proof(*examination.reruns)) {
+    if (!section.empty() && section.front().label == "missing" && examination.reruns &&
+        has_proof(*examination.reruns)) {
       page.heading("CONFIRMED", ": " + proof_headline(*examination.reruns), Colour::green);
       page.gap();
     }

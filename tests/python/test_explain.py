@@ -1,7 +1,5 @@
 """The operator trace, `repro explain` and `repro check` on Python programs."""
 
-import json
-import shlex
 import sys
 from pathlib import Path
 from xml.etree import ElementTree

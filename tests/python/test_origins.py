@@ -60,8 +60,12 @@ def test_the_first_operator_to_make_a_nan_is_named_past_a_mask(words, status, st
 def test_show_lists_operators_and_marks_what_is_not_finite():
     record("a.h5", script(PROGRAM), "nan", options=["--ops", "3"])
     operators = shown("a.h5", "--step", "3")["streams"][0]["operators"]
-    assert [(it["non_finite"], it["takes_non_finite"]) for it in operators if it["name"] == "aten::sqrt"] == [(1, False)]
-    line = next(line for line in run("repro", "show", "a.h5", "--step", "3").stdout.splitlines() if "aten::sqrt " in line)
+    assert [(it["non_finite"], it["takes_non_finite"]) for it in operators if it["name"] == "aten::sqrt"] == [
+        (1, False)
+    ]
+    line = next(
+        line for line in run("repro", "show", "a.h5", "--step", "3").stdout.splitlines() if "aten::sqrt " in line
+    )
     assert line.endswith("script.py:10  <- 1 NOT FINITE, from finite inputs")
 
 

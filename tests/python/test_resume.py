@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import SOURCE, explained, python, resume_of, run, script
+from support import SOURCE, python, resume_of, run, script
 
 RESUMES = SOURCE / "fixtures/python/resumes.py"
 
@@ -46,7 +46,16 @@ def mended(report):
 
 def check_fix(report, *words):
     program = mended(report)
-    run("repro", "check", "--resume", python(program, *words[:1], "resume", *words[1:]), "--", "python", program, words[0])
+    run(
+        "repro",
+        "check",
+        "--resume",
+        python(program, *words[:1], "resume", *words[1:]),
+        "--",
+        "python",
+        program,
+        words[0],
+    )
 
 
 def test_five_things_are_found_among_harmless_ones_within_twenty_runs():
@@ -109,7 +118,17 @@ def test_a_whole_checkpoint_lacks_nothing():
 
 def test_a_failed_check_ends_with_the_command_that_explains_it():
     Path("train.py").write_text(RESUMES.read_text())
-    checked = run("repro", "check", "--resume", "python train.py agent resume lose-epsilon", "--", "python", "train.py", "agent", status=1)
+    checked = run(
+        "repro",
+        "check",
+        "--resume",
+        "python train.py agent resume lose-epsilon",
+        "--",
+        "python",
+        "train.py",
+        "agent",
+        status=1,
+    )
     command = checked.stdout.splitlines()[-1].strip()
     assert command.startswith("repro explain --resume ")
     text = run("sh", "-c", command, status=1).stdout

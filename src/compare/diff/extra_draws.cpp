@@ -74,7 +74,8 @@ std::vector<Origin::Draws> extra_draws(const Sides& sides, std::int64_t step, Ig
     for (const auto* draw : is_a ? a : b) {
       const auto [place, is_new] = places.try_emplace({draw->name, draw->source, draw->callers}, all.size());
       if (is_new)
-        all.push_back({is_a, std::string(draw->name), std::string(draw->module), std::string(draw->source), split(draw->callers, '\n')});
+        all.push_back({is_a, std::string(draw->name), std::string(draw->module), std::string(draw->source),
+                       split(draw->callers, '\n')});
       ++all[place->second].calls;
       all[place->second].values += element_count(shape_of(*draw));
     }

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <utility>
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "compare/diff/measure.hpp"
 #include "compare/diff/origin.hpp"

@@ -47,7 +47,8 @@ class Backtrack {
       waiting.pop_back();
       if (!seen_.insert(source.call).second) continue;
       const auto& values = (*calls_)[source.call].non_finite;
-      const bool takes_nan = std::ranges::any_of(values, [](const NonFinite& it) { return !it.is_output && it.is_nan; });
+      const bool takes_nan =
+          std::ranges::any_of(values, [](const NonFinite& it) { return !it.is_output && it.is_nan; });
       if (source.value->is_nan && !takes_nan) first_nan = std::min(first_nan.value_or(source.call), source.call);
       if (std::ranges::all_of(values, &NonFinite::is_output)) roots.push_back(source);
       for (const auto& input : values) {
@@ -150,8 +151,14 @@ std::optional<NonFiniteOrigin> origin_of_non_finite(const Timeline& stream) {
   if (!root->value->is_output) root = back.first_maker(root->call).value_or(*root);
 
   const auto& value = *root->value;
-  NonFiniteOrigin origin{stream.name(), step.step, call_of(step.all[root->call]), !value.is_output, value.is_nan,
-                         std::string(value.entry.key->dtype), std::string(value.entry.key->shape), value.count};
+  NonFiniteOrigin origin{stream.name(),
+                         step.step,
+                         call_of(step.all[root->call]),
+                         !value.is_output,
+                         value.is_nan,
+                         std::string(value.entry.key->dtype),
+                         std::string(value.entry.key->shape),
+                         value.count};
   origin.index = index_of(value.position, sizes_of(origin.shape));
   origin.sample = sample_of(step.record, origin);
   if (!value.is_nan && back.first_nan) origin.first_nan = call_of(step.all[*back.first_nan]);

@@ -32,7 +32,7 @@ struct NonFiniteOrigin {
   std::vector<std::int64_t> index{};  // of the first such value
   std::optional<std::int64_t> sample{};
   std::optional<Call> first_nan{};  // where the origin made an infinity, and this a NaN of that
-  std::string run{};  // "A" or "B", where two commands were given
+  std::string run{};                // "A" or "B", where two commands were given
 };
 
 /// Follows it back through the operators of its step. A program that checks its loss may stop before the log has seen

@@ -175,7 +175,8 @@ void find_origin(StreamDiff& pair, const Sides& sides, Context& context) {
   auto origin = match.a ? explain_pair(match) : first_lone_draw(match);
   if (!origin) origin = first_lone(match, [&](std::size_t side) { return match.lone[side].front(); });
   if (origin && origin->kind == Where::only_in_b) origin->step += sides.offset;
-  const bool is_traced = pair.first && last >= sides.offset && sides.a.is_traced(last) && sides.b.is_traced(last - sides.offset);
+  const bool is_traced =
+      pair.first && last >= sides.offset && sides.a.is_traced(last) && sides.b.is_traced(last - sides.offset);
   const auto draws = is_traced ? extra_draws(sides, last, context.ignore) : std::vector<Origin::Draws>();
   // What lines up across a resume begins at the forward, and the draw may have come before that.
   if (!draws.empty() && pair.first && pair.first->channel == "rng" && (!origin || sides.offset != 0))

@@ -26,7 +26,8 @@ std::vector<ListedEntry> list_entries(const log::Record& record) {
     const auto& key = *entry.key;
     if (key.kind > log::Kind::unhashed || key.channel >= log::Channel::environment) continue;
     entries.push_back({std::string(log::name_of(key.channel)), entry.label(), key.lead, key.kind != log::Kind::unhashed,
-                       observe(record, entry), static_cast<std::int64_t>(detail(record, entry, log::Kind::non_finite).value_or(0))});
+                       observe(record, entry),
+                       static_cast<std::int64_t>(detail(record, entry, log::Kind::non_finite).value_or(0))});
   }
   return entries;
 }
@@ -37,8 +38,9 @@ std::vector<ListedOperator> list_operators(const Timeline& timeline, std::int64_
   std::vector<ListedOperator> operators;
   for (const auto& call : step.all) {
     const auto& called = call.forward ? *call.forward : call;
-    auto& listed = operators.emplace_back(ListedOperator{std::string(call.name), std::string(called.module), std::string(called.source),
-                                          std::string(call.forward ? call.forward->name : call.node)});
+    auto& listed = operators.emplace_back(ListedOperator{std::string(call.name), std::string(called.module),
+                                                         std::string(called.source),
+                                                         std::string(call.forward ? call.forward->name : call.node)});
     for (const auto& output : call.outputs) listed.outputs.push_back(observe(step.record, output));
     listed.draws = call.generator != 0;
     for (const auto& it : call.non_finite) {

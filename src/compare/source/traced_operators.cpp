@@ -29,7 +29,9 @@ void name_weights(TracedStep& step, const log::Record& before) {
 
 /// Libraries make empty tensors as they load, to learn a device or a size.
 bool has_effect(const Traced& call) {
-  const auto is_blank = [](const log::Entry& it) { return it.key->kind == log::Kind::unhashed && it.key->text.empty(); };
+  const auto is_blank = [](const log::Entry& it) {
+    return it.key->kind == log::Kind::unhashed && it.key->text.empty();
+  };
   return call.generator != 0 || call.name.find("empty") == std::string_view::npos ||
          !std::ranges::all_of(call.outputs, is_blank);
 }

@@ -84,11 +84,20 @@ void Transplant::take_generator(const std::string& file, bool is_at_forward) {
   if (theirs.empty() || theirs == generator_state()) return;
   const std::string generator = "at::detail::getDefaultCPUGenerator()";
   const record::Suspect suspect{
-      is_at_forward ? "generator at the forward" : "generator", is_at_forward ? 0 : 1, 0.75, true, "torch.cpu",
-      "generator", "rng-not-restored", "torch's generator, in another state", "", "",
+      is_at_forward ? "generator at the forward" : "generator",
+      is_at_forward ? 0 : 1,
+      0.75,
+      true,
+      "torch.cpu",
+      "generator",
+      "rng-not-restored",
+      "torch's generator, in another state",
+      "",
+      "",
       "torch::save(" + generator + ".get_state(), \"generator.pt\");",
       is_at_forward ? "just before the next forward" : with_the_checkpoint,
-      "torch::Tensor state; torch::load(state, \"generator.pt\");\nauto generator = " + generator + "; generator.set_state(state);",
+      "torch::Tensor state; torch::load(state, \"generator.pt\");\nauto generator = " + generator +
+          "; generator.set_state(state);",
       is_at_forward ? "once, just before the first forward" : "last of all, just before the first batch is drawn"};
   if (!plan_.report(suspect)) return;
   auto own = at::detail::getDefaultCPUGenerator();
@@ -126,15 +135,27 @@ void Transplant::exchange_models() {
         differing.emplace_back(own[i], theirs);
     }
     const bool is_rounded = std::ranges::all_of(differing, [](const auto& it) {
-      return it.second.to(at::kHalf).to(it.first).equal(it.first) || it.second.to(at::kBFloat16).to(it.first).equal(it.first);
+      return it.second.to(at::kHalf).to(it.first).equal(it.first) ||
+             it.second.to(at::kBFloat16).to(it.first).equal(it.first);
     });
     const std::string name = trains ? "model" : "other_model";
-    const record::Suspect suspect{
-        path, 0, 0.9, true, path, "model",
-        is_rounded ? "checkpoint-precision" : trains ? "initial-state" : "side-model-not-restored",
-        is_rounded ? "its values come back rounded to 16 bits" : "other values in " + counted(std::ssize(differing), "tensor"), "", "",
-        "torch::save(" + name + ", \"" + name + ".pt\");", with_the_checkpoint,
-        "torch::load(" + name + ", \"" + name + ".pt\");", "after it is made, and after any copy into it"};
+    const record::Suspect suspect{path,
+                                  0,
+                                  0.9,
+                                  true,
+                                  path,
+                                  "model",
+                                  is_rounded ? "checkpoint-precision"
+                                  : trains   ? "initial-state"
+                                             : "side-model-not-restored",
+                                  is_rounded ? "its values come back rounded to 16 bits"
+                                             : "other values in " + counted(std::ssize(differing), "tensor"),
+                                  "",
+                                  "",
+                                  "torch::save(" + name + ", \"" + name + ".pt\");",
+                                  with_the_checkpoint,
+                                  "torch::load(" + name + ", \"" + name + ".pt\");",
+                                  "after it is made, and after any copy into it"};
     if (differing.empty() || !plan_.report(suspect)) continue;
     // Past the version counter, since a view of it may be in the graph already.
     for (const auto& [tensor, theirs] : differing) tensor.variable_data().copy_(theirs);
@@ -148,7 +169,9 @@ void Transplant::before_update(const libtorch::Optimizer& optimizer, std::int64_
     const auto path = optimizers_.size() == 1 ? "optimizer" : "optimizer " + std::to_string(optimizers_.size());
     const auto file = plan_.file(path).string();
     const auto updates = libtorch::counts_of(optimizer).highest;
-    const std::string shown = updates > 0 ? counted(updates, "update") : optimizer.state().empty() ? "no state" : "a state";
+    const std::string shown = updates > 0                 ? counted(updates, "update")
+                              : optimizer.state().empty() ? "no state"
+                                                          : "a state";
     if (gives()) {
       torch::serialize::OutputArchive archive;
       optimizer.save(archive);
@@ -160,9 +183,19 @@ void Transplant::before_update(const libtorch::Optimizer& optimizer, std::int64_
     const auto theirs = read_file(plan_.file(path + " shown"));
     const bool looks_alike = theirs == shown;
     const record::Suspect suspect{
-        path, looks_alike ? 2 : 0, 0.9, true, path, "optimizer", "optimizer-not-restored",
-        looks_alike ? "other moments or options" : theirs + " in the whole run, and " + shown + " after the resume", theirs, shown,
-        "torch::save(optimizer, \"optimizer.pt\");", with_the_checkpoint, "torch::load(optimizer, \"optimizer.pt\");",
+        path,
+        looks_alike ? 2 : 0,
+        0.9,
+        true,
+        path,
+        "optimizer",
+        "optimizer-not-restored",
+        looks_alike ? "other moments or options" : theirs + " in the whole run, and " + shown + " after the resume",
+        theirs,
+        shown,
+        "torch::save(optimizer, \"optimizer.pt\");",
+        with_the_checkpoint,
+        "torch::load(optimizer, \"optimizer.pt\");",
         "after the model is loaded"};
     if (theirs.empty() || !plan_.report(suspect)) return;
     torch::serialize::InputArchive archive;

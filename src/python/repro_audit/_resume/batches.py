@@ -86,8 +86,8 @@ class Batches:
         form, path = _POSITION if number == 1 else _WORKERS, self.loaders.get(id(iterator._dataset), "loader")
         key = f"{form.kind} {kind}"
         if key not in self._replayed:
-            lines = {"save": form.save.format(path), "restore": form.restore.format(path)}
-            self._replayed[key] = plan.report(form._replace(id=key, path=path, **lines))
+            named = form._replace(id=key, path=path, save=form.save.format(path), restore=form.restore.format(path))
+            self._replayed[key] = plan.report(named)
         if not self._replayed[key]:
             return batch
         return packing.unpacked(theirs) if theirs else END

@@ -69,7 +69,11 @@ def _goes_last(pair: Pair, parts_of_models: set[int]) -> bool:
 
 def pairs_with(nodes: list[Node]) -> Iterator[Pair]:
     parts_of_models = {id(part) for module in census.modules() for part in vars(module).get("_modules", {}).values()}
-    roots = [Pair(nodes[nodes[0].parts[link]], it, link, None) for link, it in objects.roots().items() if link in nodes[0].parts]
+    roots = [
+        Pair(nodes[nodes[0].parts[link]], it, link, None)
+        for link, it in objects.roots().items()
+        if link in nodes[0].parts
+    ]
     first: dict[int, Pair] = {}
     last = collections.deque(it for it in roots if it.link.how == "library")
     waiting = collections.deque(it for it in roots if it.link.how != "library")

@@ -27,7 +27,9 @@ def _batch(arguments: tuple[object, ...]) -> dict[str, Any]:
 
     def data_in(named: Any) -> dict[str, Any]:
         return {
-            name: it for name, it in named if is_tensor(it) and it.dim() > 0 and not it.requires_grad and not it.is_nested
+            name: it
+            for name, it in named
+            if is_tensor(it) and it.dim() > 0 and not it.requires_grad and not it.is_nested
         }
 
     found = data_in(values.seen_leaves("input", arguments))

@@ -199,11 +199,10 @@ def _like(parameter: torch.Tensor, value: Any) -> Any:
     if not is_tensor(value) or value.dim() == 0 or value.shape != packing.local_part(parameter).shape:
         return value
     made = torch.empty_like(parameter, dtype=value.dtype)
-    packing.local_part(made).copy_(value)
+    packing.local_part(made).data.copy_(value)
     return made
 
 
-@torch.no_grad()
 def replace(owner: Any, link: Link, old: Any, new: Any, *, is_in_use: bool = False) -> None:
     """A tensor that `is_in_use` has been given to a call already. Any other may be a view of the data set."""
     if _load_in_place(old, new):

@@ -9,6 +9,7 @@ from repro_audit._resume import meeting, objects, packing, places, plan, snapsho
 from repro_audit._resume.batches import Batches
 from repro_audit._resume.differences import Pair
 from repro_audit._resume.inputs import Inputs
+from repro_audit._resume.judging import Given, Occasion
 from repro_audit._resume.meeting import Event, Follower, Meeting
 
 # More than this that has not changed since the first step is a data set, or a frozen model.
@@ -164,7 +165,9 @@ class Giving(_AtMeetings):
             return
         frames = [it for it in places.stack() if places.is_users(it.f_code.co_filename)]
         self._at_save, self._save_line = _digests_now(), _users_line() or _line_now()
-        self._names = {id(it): (name, it) for frame in frames[-1:] for name, it in objects.Scope(frame).variables().items()}
+        self._names = {
+            id(it): (name, it) for frame in frames[-1:] for name, it in objects.Scope(frame).variables().items()
+        }
 
     def meet(self, number: int, where: Meeting) -> None:
         start = plan.read("start", {})
@@ -188,7 +191,7 @@ class Giving(_AtMeetings):
         save_place = "with the checkpoint, " + ("from a callback" if is_the_librarys else f"at {self._save_line}")
         for index, (nodes, place) in enumerate(self._snapshots):
             unchanged = _same(nodes, start), _same(nodes, self._at_save), _same(nodes, now)
-            plan.write(f"given{index}", suspects.Given(nodes, volatile, *unchanged, save_place, place))
+            plan.write(f"given{index}", Given(nodes, volatile, *unchanged, save_place, place))
         self._names, self._snapshots = {}, []
 
     def on_forward(self, steps: int, arguments: tuple[object, ...]) -> None:
@@ -230,15 +233,23 @@ class Taking(_AtMeetings):
         def place_for(pair: Pair) -> str:
             value = pair.value
             if where.resumed.what != meeting.FETCH:
-                return _here("the epoch, before the loader's iterator starts" if where.iterator_follows else "the first step")
-            has_drawn = objects.generator_kind(value) and self._generators.get(id(value)) != packing.packed(objects.state_of(value))
+                return _here(
+                    "the epoch, before the loader's iterator starts" if where.iterator_follows else "the first step"
+                )
+            has_drawn = objects.generator_kind(value) and self._generators.get(id(value)) != packing.packed(
+                objects.state_of(value)
+            )
             if self._before_iterator and not has_drawn:
                 return self._before_iterator
             if pair.node.path in given.as_at_forward:
-                return _here("the first step") if not _is_in_users_code() else "once, after the first batch is fetched, and before the forward"
+                return (
+                    _here("the first step")
+                    if not _is_in_users_code()
+                    else "once, after the first batch is fetched, and before the forward"
+                )
             return f"once, between `iter(loader)` and the first `next`, at {_line_now()}"
 
-        occasion = suspects.Occasion(number, given, plan.read("idle", set()), place_for, self.arguments)
+        occasion = Occasion(number, given, plan.read("idle", set()), place_for, self.arguments)
         pairs = suspects.exchange(occasion, self._seen)
         if len(sources := [it.path() for it in pairs if suspects.is_running_iterator(it)]) == 1:
             self.inputs.source = sources[0]

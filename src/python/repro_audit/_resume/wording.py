@@ -38,7 +38,9 @@ def shown(value: Any) -> str:
     """Numbers as they are. Of anything else, which may be data, only its type and size."""
     if is_a(value, torch.amp.GradScaler):
         state = value.state_dict()
-        return f"scale {state.get('scale')}" + (f" since {steps} steps" if (steps := state.get("_growth_tracker")) else "")
+        return f"scale {state.get('scale')}" + (
+            f" since {steps} steps" if (steps := state.get("_growth_tracker")) else ""
+        )
     if is_tensor(value) or (looking.is_array(value) and value.shape):
         return f"{str(value.dtype).removeprefix('torch.')}[{','.join(map(str, value.shape))}]"
     if looking.is_array(value) and value.dtype.kind in "biuf":
