@@ -9,8 +9,8 @@
 namespace repro::commands {
 
 Commit current_commit() {
-  // NOLINTNEXTLINE(bugprone-command-processor): a fixed line
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> git(
+      // NOLINTNEXTLINE(bugprone-command-processor): a fixed line
       popen("exec 2>/dev/null </dev/null; exec git --no-optional-locks status --porcelain=v2 --branch "
             "--no-ahead-behind --untracked-files=no",
             "re"),

@@ -138,7 +138,7 @@ void Transplant::exchange_models() {
       return it.second.to(at::kHalf).to(it.first).equal(it.first) ||
              it.second.to(at::kBFloat16).to(it.first).equal(it.first);
     });
-    const std::string name = trains ? "model" : "other_model";
+    const std::string arguments = trains ? R"((model, "model.pt");)" : R"((other_model, "other_model.pt");)";
     const record::Suspect suspect{path,
                                   0,
                                   0.9,
@@ -152,9 +152,9 @@ void Transplant::exchange_models() {
                                              : "other values in " + counted(std::ssize(differing), "tensor"),
                                   "",
                                   "",
-                                  "torch::save(" + name + ", \"" + name + ".pt\");",
+                                  "torch::save" + arguments,
                                   with_the_checkpoint,
-                                  "torch::load(" + name + ", \"" + name + ".pt\");",
+                                  "torch::load" + arguments,
                                   "after it is made, and after any copy into it"};
     if (differing.empty() || !plan_.report(suspect)) continue;
     // Past the version counter, since a view of it may be in the graph already.
