@@ -77,7 +77,7 @@ repro_embed_page(${CMAKE_CURRENT_SOURCE_DIR}/report/html ${CMAKE_CURRENT_BINARY_
 target_include_directories(repro_report SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 repro_layer(repro_process FOLDER process LINKS repro_common fmt::fmt)
-repro_layer(repro_commands FOLDER commands LINKS repro_process repro_record repro_diagnose fmt::fmt)
+repro_layer(repro_commands FOLDER commands LINKS repro_process repro_record repro_diagnose fmt::fmt nlohmann_json::nlohmann_json)
 repro_compile_together(repro_process repro_commands)
 file(RELATIVE_PATH support_from_bin /${CMAKE_INSTALL_BINDIR} /${REPRO_SUPPORT_DIR})
 file(RELATIVE_PATH package_from_bin /${CMAKE_INSTALL_BINDIR} /${REPRO_PACKAGE_DIR})
@@ -122,7 +122,7 @@ set_target_properties(repro_recorder PROPERTIES EXPORT_NAME recorder)
 
 add_library(repro_attach MODULE libtorch/attach/attach.cpp libtorch/attach/catalog.cpp
   libtorch/attach/evaluations.cpp libtorch/attach/forward_finder.cpp libtorch/attach/streams.cpp
-  libtorch/attach/transplant.cpp libtorch/attach/values.cpp)
+  libtorch/attach/lock_step.cpp libtorch/attach/port_link.cpp libtorch/attach/transplant.cpp libtorch/attach/values.cpp)
 repro_guest_library(repro_attach ${REPRO_SUPPORT_DIR}/torch-${Torch_VERSION})
 repro_use_torch(repro_attach)
 target_link_libraries(repro_attach PRIVATE repro_torch)

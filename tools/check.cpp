@@ -1,6 +1,8 @@
 #include "commands/check.hpp"
 
+#include "commands/equivalent.hpp"
 #include "common/system.hpp"
+#include "common/text.hpp"
 #include "options.hpp"
 #include "verbs.hpp"
 
@@ -23,12 +25,30 @@ int for_bisect(const commands::CheckRequest& request, const Output& output) {
   }
 }
 
+void add_equivalence_options(CLI::App& command, commands::EquivalenceRequest& request) {
+  auto* equivalent = command.add_option_function<std::string>(
+      "--equivalent", [&](const std::string& line) { request.b = commands::Command::from_shell_line(line); },
+      "Check that this shell command computes the same up to rounding, on another device, layout or code");
+  equivalent->type_name("'COMMAND'")->excludes("--runs", "--baseline", "--resume", "--vary", "--bisect", "--tolerance", "--ignore");
+  const auto add_pairs = [&](const std::vector<std::string>& texts) {
+    for (const auto& text : texts) {
+      const auto colon = text.find(':');
+      if (colon == std::string::npos) throw CLI::ValidationError("--pair takes two names, as in encoder.0:backbone.stem");
+      request.pairs.emplace_back(trimmed(text.substr(0, colon)), trimmed(text.substr(colon + 1)));
+    }
+  };
+  command.add_option_function<std::vector<std::string>>("--pair", add_pairs, "With --equivalent: this module or weight of A is that one of B")
+      ->allow_extra_args(false)->type_name("A:B")->needs(equivalent);
+  command.add_flag("--from-checkpoint", request.b_resumes, "With --equivalent: B resumes from a checkpoint in A's folder")->needs(equivalent);
+}
+
 }  // namespace
 
 Action define_check(CLI::App& command) {
   struct Arguments {
     commands::CheckRequest request;
     Output output;
+    commands::EquivalenceRequest equivalence;
   };
   const auto arguments = std::make_shared<Arguments>();
   auto& request = arguments->request;
@@ -37,7 +57,8 @@ Action define_check(CLI::App& command) {
   command.footer(
       "Examples:\n  repro check -- python train.py --out {run_dir}\n  repro check --steps 20 --baseline golden.h5 "
       "--update -- ./train\n"
-      "  repro check --resume './train --from {run_dir}/step8.pt' -- ./train --out {run_dir}\n\n"
+      "  repro check --resume './train --from {run_dir}/step8.pt' -- ./train --out {run_dir}\n"
+      "  repro check --equivalent 'torchrun --standalone --nproc-per-node 2 train.py --fsdp' -- python train.py\n\n"
       "Each run has a fresh folder: {run_dir} in the command, and $REPRO_RUN_DIR.\n"
       "Exit status: 0 identical or close, 1 diverged, 2 inconclusive or an error.");
   command
@@ -67,12 +88,18 @@ Action define_check(CLI::App& command) {
       ->excludes("--update");
   add_rerun_options(command, request.options);
   add_tolerance_options(command, request.options.comparing);
+  add_equivalence_options(command, arguments->equivalence);
   arguments->output.add_to(command);
   command.prefix_command();
 
   return [arguments, &command] {
-    auto& [request, output] = *arguments;
+    auto& [request, output, equivalence] = *arguments;
     request.command = {trailing_command(command)};
+    if (!equivalence.b.arguments.empty()) {
+      equivalence.a = request.command;
+      equivalence.options = request.options;
+      return output.emit(commands::check_equivalence(equivalence));
+    }
     request.options.shows_output = true;
     return request.bisects ? for_bisect(request, output) : output.emit(commands::check(request));
   };

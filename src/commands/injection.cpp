@@ -16,9 +16,16 @@ std::string with_ours_last(const char* variable, const std::string& ours) {
 
 }  // namespace
 
-Injection::Injection(const record::Wrapper& wrapper) {
+Injection::Injection(const record::Wrapper& wrapper) : Injection() {
   for (auto& [name, value] : wrapper.as_variables()) variables_[name] = std::move(value);
   variables_["REPRO_RECORD_RESTORED"] = "";
+  if (!variables_.contains("REPRO_RECORD_BOOT")) {
+    wrapper.folder.leave(log::Note::hint,
+                         "this repro-audit was built without Python, so it records no unmodified script");
+  }
+}
+
+Injection::Injection() {
   const auto folder = support_folder();
   const auto boot = (python_package() / "_boot").string();
   if (exists(fs::path(boot))) {
@@ -26,9 +33,6 @@ Injection::Injection(const record::Wrapper& wrapper) {
     const auto theirs = environment_variable("PYTHONPATH");
     variables_["PYTHONPATH"] = theirs.empty() ? boot : boot + ":" + theirs;
     variables_["REPRO_RECORD_BOOT"] = boot;
-  } else {
-    wrapper.folder.leave(log::Note::hint,
-                         "this repro-audit was built without Python, so it records no unmodified script");
   }
   variables_["REPRO_RECORD_CORE"] = core_library();
   variables_["REPRO_RECORD_LIBRARIES"] = cache_folder().string() + "\n" + folder.string();

@@ -12,6 +12,8 @@ using process::Variables;
 /// The variables that bring the recorder into a command and its children, for as long as this lives.
 class Injection {
  public:
+  /// Only its libraries, which then record nothing.
+  Injection();
   explicit Injection(const record::Wrapper& wrapper);
   ~Injection();
   Injection(const Injection&) = delete;

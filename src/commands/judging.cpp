@@ -7,7 +7,6 @@
 #include "common/secrets.hpp"
 
 namespace repro::commands {
-namespace {
 
 std::string last_line_of(const std::filesystem::path& output) {
   std::ifstream file(output);
@@ -17,8 +16,6 @@ std::string last_line_of(const std::filesystem::path& output) {
   }
   return without_secrets(last).substr(0, 300);
 }
-
-}  // namespace
 
 void withhold_pass(Report& report, Remark reason) {
   report.reasons.insert(report.reasons.begin(), std::move(reason));

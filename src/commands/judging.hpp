@@ -15,6 +15,9 @@ std::optional<diagnose::Examination> flaw_of(const Rerun& run, const DiffOptions
 /// Whether the later of two runs of one command starts from the other's state. Then it makes the verdict inconclusive.
 bool resumed_by_itself(Report& report);
 
+/// Without its secrets.
+std::string last_line_of(const std::filesystem::path& output);
+
 /// Makes the verdict inconclusive, unless the runs have diverged.
 void withhold_pass(Report& report, Remark reason);
 

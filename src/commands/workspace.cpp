@@ -12,23 +12,20 @@
 #include "process/process_tree.hpp"
 
 namespace repro::commands {
-namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<std::string> arguments_in(const Command& command, const fs::path& folder) {
+std::vector<std::string> Command::arguments_in(const fs::path& folder) const {
   constexpr std::string_view marker = "{run_dir}";
-  const auto path = command.is_shell_line ? shell_quoted(folder.string()) : folder.string();
-  auto arguments = command.arguments;
-  for (auto& argument : arguments) {
+  const auto path = is_shell_line ? shell_quoted(folder.string()) : folder.string();
+  auto words = arguments;
+  for (auto& argument : words) {
     for (auto at = argument.find(marker); at != std::string::npos; at = argument.find(marker, at + path.size()))
       argument.replace(at, marker.size(), path);
   }
-  if (command.is_shell_line) arguments.insert(arguments.begin(), {"sh", "-c"});
-  return arguments;
+  if (is_shell_line) words.insert(words.begin(), {"sh", "-c"});
+  return words;
 }
-
-}  // namespace
 
 std::string Command::shown() const {
   return is_shell_line ? log::masked_line(arguments.front()) : log::masked_command(arguments);
@@ -66,7 +63,7 @@ Rerun Workspace::run(const Plan& plan) {
   if (plan.inherits)
     fs::copy(plan.inherits->folder, run.folder, fs::copy_options::recursive | fs::copy_options::copy_symlinks);
 
-  RecordRequest request{arguments_in(plan.command, run.folder), run.log, false, plan.recording,
+  RecordRequest request{plan.command.arguments_in(run.folder), run.log, false, plan.recording,
                         options_.comparing.progress};
   request.run = [&](const log::LaunchFolder& folder, Variables variables) {
     for (const auto& [key, value] : plan.variables) variables[key] = value;

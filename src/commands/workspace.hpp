@@ -14,6 +14,8 @@ struct Command {
   bool is_shell_line = false;
 
   static Command from_shell_line(std::string line) { return {{std::move(line)}, true}; }
+  /// What to run, where this is the run's own folder.
+  [[nodiscard]] std::vector<std::string> arguments_in(const std::filesystem::path& folder) const;
   /// As one line for a shell, with all but its harmless values masked.
   [[nodiscard]] std::string shown() const;
 };

@@ -66,7 +66,7 @@ Examination examine(const Source& a, const std::optional<Source>& b, const DiffO
   add_causes(result, options);
   if (b) add_commits(result.report, run_a, run_b);
   if (result.report.verdict == Verdict::diverged)
-    result.report.next = {next_command(result.report, run_a, b ? &run_b : nullptr, options)};
+    result.report.next = next_commands(result.report, run_a, b ? &run_b : nullptr, options);
   auto chart = with == With::chart ? compare::chart_of(result, options) : compare::Chart();
   result.report.path_a = a.path;
   result.report.path_b = b.value_or(a).path;

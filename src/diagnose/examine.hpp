@@ -4,6 +4,7 @@
 #include "compare/diff/chart.hpp"
 #include "compare/diff/non_finite.hpp"
 #include "compare/diff/overview.hpp"
+#include "diagnose/lock_step.hpp"
 
 namespace repro::diagnose {
 
@@ -56,6 +57,7 @@ struct Examination {
   Report report;
   compare::Chart chart{};
   std::optional<Reruns> reruns{};
+  std::optional<LockStep> lock_step{};
 };
 
 enum class With : std::uint8_t { report, chart };

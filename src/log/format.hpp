@@ -167,11 +167,15 @@ inline constexpr std::uint32_t whole_channel = 0xFFFFFFFF;
 inline constexpr std::uint32_t resting_buffers = whole_channel - 1;
 /// So has the kept state that a step records.
 inline constexpr std::uint32_t kept_state = whole_channel - 2;
+/// Where a channel has shards: those that count on this rank, each sketched in its place within the whole tensor.
+inline constexpr std::uint32_t shards_in_place = whole_channel - 3;
+/// And beside that, the tensors that are no shards.
+inline constexpr std::uint32_t unsharded = whole_channel - 4;
 
 struct SketchRow {
   digest::Sketch sketch;
   std::uint64_t members;  // equal in two runs where the same names and shapes were sketched
-  std::uint32_t entry;    // the index within the record, or one of the three above
+  std::uint32_t entry;    // the index within the record, or one of the totals above
   std::uint32_t channel;
 };
 

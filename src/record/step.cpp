@@ -247,6 +247,16 @@ void Step::environment(std::string_view key, std::string_view value) {
 log::Draft& Step::seal() {
   settle();
   given_ = 0;
+  for (const auto& [channel, shards] : std::exchange(shards_, {})) {
+    auto& total = totals_[channel];
+    if (shards.in_place) {
+      draft_.sketches.push_back({shards.in_place->sketch, shards.in_place->members, log::shards_in_place, channel});
+      draft_.sketches.push_back({total.sketch, total.members, log::unsharded, channel});
+    }
+    const digest::PlainArithmetic guard;
+    total.sketch += shards.as_they_are.sketch;
+    total = {total.sketch, total.members + shards.as_they_are.members, log::whole_channel, channel};
+  }
   for (std::size_t i = 0; i < log::compared_channels; ++i) {
     if (const auto [digest, unhashed] = std::exchange(overflow_[i], {}); digest != 0) {
       const auto kind = unhashed ? Kind::unhashed : Kind::digest;

@@ -67,6 +67,7 @@ struct Measured {
   std::optional<Devices::Ticket> ticket{};  // where the summary is yet to come from a device
   bool sketch_shows_data = false;           // and so is not stored
   log::Marks marks = 0;
+  std::optional<log::SketchRow> in_place{};  // of a shard
 };
 
 /// One traced operator.
@@ -109,6 +110,7 @@ struct History {
   bool defers = false;  // once a device hashes, all entries wait for it, so that they keep their order
   std::unordered_map<std::uint64_t, std::uint64_t> weights;  // each one's latest term, by the hash of its name; else 0
   std::uint64_t weights_sum = 0;
+  std::int64_t bytes_placed = 0;  // of whole tensors, for the sake of their shards
   std::unordered_map<std::uint64_t, std::uint64_t> buffers;  // each one's latest digest, likewise
   std::unordered_map<std::uint64_t, std::uint64_t> kept;     // likewise, for kept state
   std::map<std::string, SeenGenerator, std::less<>> generators;
@@ -182,6 +184,12 @@ class Step {
     bool unhashed = false;
   };
 
+  /// A channel's totals of its shards.
+  struct Shards {
+    log::SketchRow as_they_are{};
+    std::optional<log::SketchRow> in_place = log::SketchRow();  // nothing once one lacks that
+  };
+
   /// An entry that holds its own text.
   struct Waiting {
     log::Key key;
@@ -204,7 +212,8 @@ class Step {
   void scalar(Channel channel, std::string_view name, const digest::DType& dtype, std::uint64_t bits, Role role);
   void describe(Slot& slot, const Contiguous& tensor, Role role);
   void add_sketch(Channel channel, Role role, std::uint64_t name_hash, std::uint64_t members,
-                  const digest::Summary& summary);
+                  const digest::Summary& summary, const Measured* shard = nullptr);
+  std::optional<log::SketchRow> sketch_in_place(const Tensor& shard, std::uint64_t sketch_key);
   bool note_weight(std::uint64_t& last_term, std::uint64_t name_hash, std::uint64_t digest);
 
   History* history_;
@@ -214,6 +223,7 @@ class Step {
   std::vector<std::variant<Waiting, Measured>> waiting_;
   std::array<log::SketchRow, log::compared_channels> totals_{};
   std::array<log::SketchRow, 3> other_totals_{};  // resting buffers, kept weights, and kept buffers
+  std::map<std::uint32_t, Shards> shards_;         // by channel
   std::array<Overflow, log::compared_channels> overflow_{};
   std::unordered_map<std::uint64_t, std::uint32_t> repeats_;
 };

@@ -20,6 +20,8 @@ using log::Kind;
 constexpr std::size_t most_sketches = 1 << 16;
 // With fewer values, one of a sketch's eight sums is a single value.
 constexpr std::int64_t fewest_sketched_inputs = 16;
+constexpr std::int64_t steps_with_placed_shards = 8;
+constexpr std::int64_t most_bytes_placed = 1 << 30;
 
 void hash_on_host(const Tensor& tensor, const digest::Extras& extras, Measured& measured) {
   try {
@@ -152,7 +154,21 @@ Measured Step::describe(Channel channel, std::string_view name, const Tensor& te
                              std::reduce(tensor.shape.begin(), tensor.shape.end(), std::int64_t{1}, std::multiplies()) <
                                  fewest_sketched_inputs;
   result.members = member_of(sketch_key, result.shape, tensor.structure);
+  if (tensor.placement && role == Role::compared && log::is_bulky(channel))
+    result.in_place = sketch_in_place(tensor, sketch_key);
   return result;
+}
+
+/// It costs as much as the whole tensor would, on the host, and two layouts can be compared only at their start.
+std::optional<log::SketchRow> Step::sketch_in_place(const Tensor& shard, std::uint64_t sketch_key) try {
+  const auto& [whole, counts, is_first] = *shard.placement;
+  history_->bytes_placed += std::reduce(whole.shape.begin(), whole.shape.end(), static_cast<std::int64_t>(whole.dtype.size), std::multiplies());
+  if (!history_->options.full_detail && (shard.place || history_->steps > steps_with_placed_shards || history_->bytes_placed > most_bytes_placed))
+    return std::nullopt;
+  const auto sketch = counts ? summarize(whole, {digest::mix(sketch_key)}).sketch : std::nullopt;
+  return log::SketchRow{sketch.value_or(digest::Sketch()), counts && is_first ? member_of(sketch_key, join_numbers(whole.shape), 0) : 0, 0, 0};
+} catch (const std::exception&) {
+  return std::nullopt;
 }
 
 bool Step::is_news(const Measured& tensor) {
@@ -170,7 +186,7 @@ bool Step::is_news(const Measured& tensor) {
 
 void Step::add(const Measured& tensor) {
   const auto& [channel, role, name, dtype, shape, layout, summary, members, problem, ticket, sketch_shows_data,
-               its_marks] = tensor;
+               its_marks, in_place] = tensor;
   const Marked marked(*this, its_marks);
   if (history_->defers) {
     note_given(channel);
@@ -191,14 +207,14 @@ void Step::add(const Measured& tensor) {
   key.shape = shape;
   key.layout = layout;
   add(key, summary.value.value_or(summary.digest));
-  if (!sketch_shows_data) add_sketch(channel, role, hash_text(name), members, summary);
+  if (!sketch_shows_data) add_sketch(channel, role, hash_text(name), members, summary, layout.starts_with("shard") ? &tensor : nullptr);
   if (summary.sketch && summary.sketch->non_finite > 0)
     add(make_key(channel, Kind::non_finite, name, Role::lead), summary.sketch->non_finite);
   if (summary.samples) add(make_key(channel, Kind::samples, name, Role::lead), *summary.samples);
 }
 
 void Step::add_sketch(Channel channel, Role role, std::uint64_t name_hash, std::uint64_t members,
-                      const digest::Summary& summary) {
+                      const digest::Summary& summary, const Measured* shard) {
   if (!summary.sketch) return;
   const auto& sketch = *summary.sketch;
   const auto index = static_cast<std::uint32_t>(channel);
@@ -216,6 +232,16 @@ void Step::add_sketch(Channel channel, Role role, std::uint64_t name_hash, std::
   }
   if ((role != Role::compared && !is_kept) || !log::is_bulky(channel)) return;
   const digest::PlainArithmetic guard;
+  if (shard && !rests && !is_kept) {
+    auto& [as_they_are, in_place] = shards_[index];
+    as_they_are.sketch += sketch;
+    as_they_are.members += members;
+    if (!shard->in_place) in_place.reset();
+    if (!in_place || !shard->in_place) return;
+    in_place->sketch += shard->in_place->sketch;
+    in_place->members += shard->in_place->members;
+    return;
+  }
   auto& total = rests ? other_totals_[0] : is_kept ? other_totals_[channel == Channel::weight ? 1 : 2] : totals_[index];
   total.sketch += sketch;
   total.members += members;

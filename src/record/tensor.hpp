@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,6 +13,8 @@
 
 namespace repro::record {
 
+struct Placement;
+
 /// A tensor of any framework, borrowed for one call.
 struct Tensor {
   digest::DType dtype;
@@ -20,6 +23,14 @@ struct Tensor {
   std::uint64_t structure = 0;  // a digest of what the values leave open, such as a sparse tensor's indices
   std::function<void(digest::Hasher&)> feed;  // gives the values in logical order; where it throws, they are unhashed
   std::optional<DevicePlace> place{};         // with one, `feed` is used only where the device cannot hash it
+  std::shared_ptr<const Placement> placement{};  // of a shard, where it is known
+};
+
+/// Where a shard lies.
+struct Placement {
+  Tensor whole;  // with zeros where other ranks have the values
+  bool counts;   // of the ranks that hold these same values, on one
+  bool is_first;
 };
 
 /// A tensor in this process's memory. Strides count elements.

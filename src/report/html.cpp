@@ -1,5 +1,6 @@
 #include "html_page.hpp"
 #include "report/json.hpp"
+#include "report/lock_step.hpp"
 #include "report/phrases.hpp"
 #include "report/render.hpp"
 #include "report/sections.hpp"
@@ -72,11 +73,12 @@ std::string as_html(const diagnose::Examination& examination) {
   const auto& report = examination.report;
   constexpr std::string_view marker = "/*DATA*/";
   const Json data{{"verdict", repro::name_of(report.verdict)},
-                  {"headline", headline(report)},
+                  {"headline", headline(examination)},
                   {"a", report.path_a},
                   {"b", report.path_b},
                   {"causes", as_json(report.causes)},
                   {"sections", sections_json(examination)},
+                  {"lock_step", examination.lock_step ? as_json(*examination.lock_step) : Json()},
                   {"chart", chart_json(report, examination.chart)}};
   std::string page(html_page);
   return page.replace(page.find(marker), marker.size(), embeddable(data));

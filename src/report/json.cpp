@@ -6,6 +6,7 @@
 
 #include "common/text.hpp"
 #include "report/findings.hpp"
+#include "report/lock_step.hpp"
 #include "report/origin.hpp"
 #include "report/phrases.hpp"
 #include "report/render.hpp"
@@ -31,7 +32,7 @@ Json difference_json(const Report& report, const std::optional<Difference>& diff
           {"channel", it.channel},
           {"name", it.name},
           {"kind", word_for(it.kind, std::array{"values", "sample-order", "shape", "dtype", "only-in-a", "only-in-b"})},
-          {"description", describe(report, it)},
+          {"description", report.streams.empty() ? "" : describe(report, it)},
           {"a", it.a ? as_json(*it.a) : Json()},
           {"b", it.b ? as_json(*it.b) : Json()},
           {"relative", or_null(it.relative)},
@@ -199,6 +200,12 @@ std::string as_json_text(const diagnose::Examination& examination) {
              {"next", report.next},
              {"streams", list_of(report.streams, pair_json)}});
   if (examination.reruns) json.update(reruns_json(*examination.reruns));
+  if (const auto& lock_step = examination.lock_step) {
+    json["lock_step"] = as_json(*lock_step);
+    if (const auto& fault = lock_step->fault) {
+      json["first"].update({{"pass", fault->pass()}, {"level", fault->level}, {"description", join(lock_step_section(*lock_step).front().lines, ": ")}});
+    }
+  }
   return dump(json);
 }
 

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "common/text.hpp"
+#include "report/lock_step.hpp"
 #include "report/phrases.hpp"
 #include "report/render.hpp"
 
@@ -34,7 +35,7 @@ std::string as_junit(const diagnose::Examination& examination) {
   const auto body = fails || errs
                         ? fmt::format(R"(<{0} type="{1}" message="{2}">{3}</{0}>)", fails ? "failure" : "error",
                                       repro::name_of(report.verdict),
-                                      xml_escaped(printable(shouted(report.verdict) + headline(report))), text)
+                                      xml_escaped(printable(shouted(report.verdict) + headline(examination))), text)
                         : fmt::format("<system-out>{}</system-out>", text);
   return fmt::format(R"(<?xml version="1.0" encoding="UTF-8"?>
 <testsuites>

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "common/text.hpp"
+#include "report/lock_step.hpp"
 #include "report/phrases.hpp"
 #include "report/render.hpp"
 #include "report/sections.hpp"
@@ -33,7 +34,7 @@ std::string as_markdown(const diagnose::Examination& examination) {
   constexpr std::size_t most_lines = 20;
   const auto& report = examination.report;
   auto text =
-      fmt::format("### {}{}\n\n| | |\n|---|---|\n", shouted(report.verdict), markdown_escaped(headline(report)));
+      fmt::format("### {}{}\n\n| | |\n|---|---|\n", shouted(report.verdict), markdown_escaped(headline(examination)));
   for (const auto& section : sections_of(examination, most_lines).in_order()) {
     for (auto [label, lines, wraps] : section) {
       for (auto& line : lines) line = markdown_escaped(line);

@@ -9,6 +9,7 @@
 #include "common/text.hpp"
 #include "report/closeness.hpp"
 #include "report/findings.hpp"
+#include "report/lock_step.hpp"
 #include "report/origin.hpp"
 #include "report/phrases.hpp"
 
@@ -120,16 +121,16 @@ class Builder {
     return take();
   }
 
-  Section scope() {
+  Section scope(bool is_of_logs) {
     const auto& report = *report_;
     rows(report.verdict == Verdict::inconclusive ? "because" : "also", messages(report.reasons));
     rows("warning", messages(report.warnings));
     Lines environment;
     for (const auto& [key, a, b] : report.environment)
       environment.push_back(fmt::format("{}: {} against {}", key, a.value_or("(none)"), b.value_or("(none)")));
-    if (environment.empty() && report.first) environment.emplace_back("no difference was recorded");
+    if (is_of_logs && environment.empty() && report.first) environment.emplace_back("no difference was recorded");
     rows("environment", environment);
-    row("compared", describe_scope(report));
+    if (is_of_logs) row("compared", describe_scope(report));
     rows("left out", messages(report.left_out));
     return take();
   }
@@ -189,12 +190,12 @@ class Builder {
 Sections sections_of(const diagnose::Examination& examination, std::size_t most_lines) {
   Builder builder(examination.report, most_lines);
   const auto reruns = examination.reruns.value_or(diagnose::Reruns{.next = examination.report.next});
-  return {builder.difference(),
+  return {examination.lock_step ? lock_step_section(*examination.lock_step) : builder.difference(),
           builder.causes(has_proof(reruns) ? std::vector<Cause>() : examination.report.causes),
           missing_state_section(reruns),
           builder.later(),
           builder.reruns(reruns),
-          builder.scope(),
+          builder.scope(!examination.lock_step),
           builder.next(reruns)};
 }
 

@@ -2,6 +2,7 @@
 
 #include "report/findings.hpp"
 #include "report/page.hpp"
+#include "report/lock_step.hpp"
 #include "report/phrases.hpp"
 #include "report/render.hpp"
 #include "report/sections.hpp"
@@ -14,7 +15,7 @@ std::string report::as_text(const diagnose::Examination& examination, bool colou
   constexpr std::array colours{Colour::green, Colour::green, Colour::red, Colour::yellow};
   const auto verdict = examination.report.verdict;
   Page page(colour);
-  page.heading(shouted(verdict), headline(examination.report), colours.at(static_cast<std::size_t>(verdict)));
+  page.heading(shouted(verdict), headline(examination), colours.at(static_cast<std::size_t>(verdict)));
   for (const auto& section : sections_of(examination, most_lines).in_order()) {
     page.gap();
     if (!section.empty() && section.front().label == "missing" && examination.reruns &&

@@ -12,6 +12,8 @@ constexpr std::int64_t most_steps_judged = 64;
 // Rounding can tip an activation over a ReLU's kink, which moves the gradients but not the loss; and a loss whose
 // terms cancel moves though the gradients don't. Neither goes beyond this.
 constexpr double most_by_bad_luck = 3e-2;
+// In epsilons. A forward that agrees bit for bit has handed no rounding on for the backward pass to amplify.
+constexpr double most_after_an_equal_forward = 64;
 
 /// What one record shows, up to its gradients.
 struct Reading {
@@ -21,7 +23,7 @@ struct Reading {
   bool reached_gradients = false;
 };
 
-Reading read(const RecordDiff& diff, std::int64_t step, const Precision& precision) {
+Reading read(const RecordDiff& diff, std::int64_t step, const Precision& precision, bool is_onset) {
   Reading reading;
   for (const auto& mismatch : diff.mismatches) {
     const auto& key = *mismatch.either().key;
@@ -32,6 +34,7 @@ Reading read(const RecordDiff& diff, std::int64_t step, const Precision& precisi
     }
     auto distance = distance_of(diff, mismatch, step);
     distance.limit = precision.limit(key.channel, step);
+    if (key.channel == Channel::gradient && is_onset && reading.distances.empty()) distance.limit = most_after_an_equal_forward * precision.epsilon;
     if (!reading.too_far && distance.relative > distance.limit) reading.too_far = &mismatch;
     // A frozen weight has no sketch, and is judged by the loss and the gradients that it leads to.
     if (distance.relative || !(key.frozen || may_lack_a_distance(mismatch))) keep_largest(reading.distances, distance);
@@ -77,7 +80,7 @@ Onset judge_onset(const Sides& sides, const Spot& first, RecordComparer& compare
   auto step = record_of(first.difference);
   const auto last = std::min(step + most_steps_judged, sides.last_record());
   for (auto diff = first.records;; diff = comparer.step(step), moment = sides.moment_of(step)) {
-    const auto reading = read(diff, moment == Moment::restored ? 0 : step, precision);
+    const auto reading = read(diff, moment == Moment::restored ? 0 : step, precision, !onset.rounding);
     auto answer = answer_for(reading, precision);
     // Under --every, rounding may have been growing for some steps unseen.
     if (answer == Answer::no && first.difference.parted_after) answer = Answer::unclear;

@@ -12,8 +12,10 @@
 #include "compare/diff/later_steps.hpp"
 #include "compare/match/models.hpp"
 #include "compare/match/other_models.hpp"
+#include "compare/match/renamed_modules.hpp"
 #include "compare/match/streams.hpp"
 #include "compare/source/same_steps.hpp"
+#include "compare/source/whole_model.hpp"
 #include "log/pattern.hpp"
 
 namespace repro::compare {
@@ -82,6 +84,7 @@ class Comparison {
     std::ranges::move(pair_other_models(a, b, alignment.offset), std::back_inserter(renamings));
     b = b.renamed(renamings);
     note_renamings(renamings);
+    if (alignment.offset == 0) b = with_modules_of(a, b);
     auto result = diff_streams(a, b, alignment, context_);
     if (a.last_step() == 0 && b.last_step() == 0 && Excuses(a, b, 0).compares_calls())
       result.pair.calls_compared = std::min(count_calls(a), count_calls(b));
@@ -111,6 +114,17 @@ class Comparison {
     report_.warning(
         {{"other-names", fmt::format("{} met its models in another order or shape, so this report names its {}",
                                      b_->path.string(), join_some(pairs, 4))}});
+  }
+
+  Timeline with_modules_of(const Timeline& a, const Timeline& b) {
+    const auto renamings = pair_renamed_modules(a, b);
+    std::vector<std::string> pairs;
+    for (const auto& it : renamings) {
+      if (const auto own = log::prefix_of(it.model) + it.path; own != it.prefix) pairs.push_back(fmt::format("`{}` as `{}`", own, it.prefix));
+    }
+    if (pairs.empty()) return b;
+    report_.warning({{"renamed-modules", fmt::format("the modules of {} have other names, so this report names its {}", b_->path.string(), join_some(pairs, 3))}});
+    return b.renamed(renamings);
   }
 
   void note_trace(const Timeline& a, const Timeline& b, const StreamDiff& result) {
@@ -301,9 +315,23 @@ void read_tolerance(std::string_view text, Tolerance& tolerance) {
   }
 }
 
+bool have_other_layouts(const log::Run& a, const log::Run& b) {
+  const auto in_a = layout_of(a);
+  const auto in_b = layout_of(b);
+  return !in_a.empty() && !in_b.empty() && in_a != in_b;
+}
+
 Result compare_runs(const log::Run& a, const log::Run& b, const DiffOptions& options) {
   check_options(options);
-  return Comparison(a, b, options).run();
+  if (!options.tolerance || options.streams || !have_other_layouts(a, b)) return Comparison(a, b, options).run();
+  auto aligned = options;
+  aligned.offset = options.offset.value_or(0);
+  const auto whole_a = as_whole_model(a);
+  const auto whole_b = as_whole_model(b);
+  auto result = Comparison(whole_a, whole_b, aligned).run();
+  result.report.left_out.push_back({"other-layout", "losses, outputs, generators, buffers, frozen weights and what is saved, since the runs have other "
+                                                    "layouts: each run's ranks were added up"});
+  return result;
 }
 
 Result compare_within(const log::Run& run, const DiffOptions& options) {

@@ -16,4 +16,7 @@ Result compare_models(const TwoModels& models, DiffOptions options);
 /// Adds what a text such as "1e-4,weight=1e-2" says. Throws where it is none.
 void read_tolerance(std::string_view text, Tolerance& tolerance);
 
+/// Whether both are whole jobs, with other numbers of ranks or other shards.
+bool have_other_layouts(const log::Run& a, const log::Run& b);
+
 }  // namespace repro::compare

@@ -28,7 +28,7 @@ class FewerSteps : public log::Segment {
       std::ranges::copy_if(source_->record(earlier).entries, std::back_inserter(before),
                            [](const log::Entry& it) { return !log::is_bulky(it.key->channel); });
     }
-    for (auto& sketch : record.sketches) sketch.entry += sketch.entry < log::kept_state ? before.size() : 0;
+    for (auto& sketch : record.sketches) sketch.entry += sketch.entry < log::unsharded ? before.size() : 0;
     record.entries.insert(record.entries.begin(), before.begin(), before.end());
     if (step == 0 && own > 0) make_start(record);
     for (auto& entry : record.entries) entry.key = own_keys_.at(entry.key);

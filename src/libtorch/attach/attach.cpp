@@ -17,6 +17,7 @@
 #include "common/system.hpp"
 #include "libtorch/adapter/overrides.hpp"
 #include "libtorch/adapter/recorder_lock.hpp"
+#include "libtorch/attach/lock_step.hpp"
 #include "libtorch/attach/streams.hpp"
 #include "libtorch/attach/transplant.hpp"
 #include "libtorch/preload/hooks.hpp"
@@ -351,6 +352,7 @@ extern "C" REPRO_API const repro::attach::Hooks* repro_attach_v2(bool at_start) 
                                saved_archive,  saved_script, saved_value,  tensor_backward, backward,   gradients_of,
                                after_backward, before_step,  after_step,   unobserved,      set_paused, exiting};
   try {
+    if (const auto* others = lock_step::hooks()) return others;
     const auto wrapper = repro::record::find_wrapper();
     if (!wrapper) return nullptr;
     process = new Process{*wrapper};

@@ -215,6 +215,7 @@ function show(report) {
     heading(report),
     causesSection(report.causes),
     findingsSection(report.sections),
+    lockStepSections(report.lock_step),
     channelsSection(chart),
     streamsSection(chart),
     curvesSections(chart),

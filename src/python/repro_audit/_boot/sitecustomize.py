@@ -26,6 +26,9 @@ _ATTACHERS = {
     "ray.train.v2._internal.execution.context": "repro_audit._launchers.ray",
     "ray.train.v2._internal.execution.worker_group.thread_runner": "repro_audit._launchers.ray",
 }
+_IN_LOCK_STEP = "REPRO_LOCK_STEP_ROLE" in os.environ
+if _IN_LOCK_STEP:
+    _ATTACHERS = {"torch": "repro_audit._equivalence.hooks"}
 _reported = False
 
 
@@ -43,6 +46,8 @@ def _report(module: str, error: Exception) -> None:
     else:
         message = f"the recorder cannot attach to this version of {module} ({error!r}), so it is not recorded."
     print("repro: " + message, file=sys.stderr)
+    if _IN_LOCK_STEP:
+        raise SystemExit(1)
     # As log::LaunchFolder::leave does, which is what could not be loaded.
     folder, launch = os.environ["REPRO_RECORD_FOLDER"], os.environ.get("REPRO_RECORD_LAUNCH")
     try:
@@ -79,7 +84,7 @@ class _Loader:
         if module.__name__ == "torch":
             _impose_variables()
         self._loader.exec_module(module)
-        if "REPRO_RECORD_FOLDER" not in os.environ:
+        if "REPRO_RECORD_FOLDER" not in os.environ and not _IN_LOCK_STEP:
             return
         try:
             importlib.import_module(_ATTACHERS[module.__name__]).attach(module)

@@ -1,7 +1,9 @@
 """Describes torch's tensors to the core: where their values lie, and in what order."""
 
+import ctypes
+import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -9,10 +11,11 @@ from repro_audit import _native
 from repro_audit._core import process
 
 if TYPE_CHECKING:
-    from repro_audit._native import _Piece, _Place, _Tensor
+    from repro_audit._native import _Piece, _Place, _Placement, _Tensor
 
 # The most that is copied at once, from a device or out of a lazy view.
 _PIECE_BYTES = 8 << 20
+_ZERO = (ctypes.c_double * 2)()
 
 _SPARSE = {
     torch.sparse_csr: ("SparseCsr", "crow_indices", "col_indices"),
@@ -166,11 +169,50 @@ def _place_of(tensor: torch.Tensor) -> "_Place | None":
     return (device, address, strides, stream, tensor) if address else None
 
 
-def for_the_core(tensor: torch.Tensor) -> "tuple[_Tensor, _Place | None] | str":
+def _within_zeros(part: torch.Tensor, starts: list[int], shape: tuple[int, ...]) -> "Iterator[_Piece]":
+    if part.shape == shape:
+        yield from _copied_pieces(part)
+        return
+    row = math.prod(shape[1:])
+    yield ctypes.addressof(_ZERO), (starts[0] * row,), (0,)
+    if part.shape[1:] == shape[1:]:
+        yield from _copied_pieces(part)
+    for inner in part.detach().cpu() if part.shape[1:] != shape[1:] else ():
+        yield from _within_zeros(inner, starts[1:], shape[1:])
+    yield ctypes.addressof(_ZERO), ((shape[0] - starts[0] - len(part)) * row,), (0,)
+
+
+def _placement_of(tensor: Any) -> "_Placement | None":
+    """Of a DTensor whose shard is one block of it."""
+    local = getattr(tensor, "_local_tensor", None)
+    if type(local) not in PLAIN_TYPES or (coordinates := tensor.device_mesh.get_coordinate()) is None:
+        return None
+    shape, starts, counts = tuple(tensor.shape), [0] * tensor.dim(), True
+    sizes = list(shape)
+    # FSDP's strided shards cut up what tensor parallelism has cut.
+    cuts = zip(tensor.placements, coordinates, tensor.device_mesh.shape)
+    for placement, own, ranks in sorted(cuts, key=lambda it: hasattr(it[0], "split_factor")):
+        if placement.is_partial():
+            return None
+        if placement.is_replicate():
+            counts = counts and own == 0
+            continue
+        each = -(-sizes[placement.dim] // ranks)
+        start = min(sizes[placement.dim], own * each)
+        starts[placement.dim] += start
+        sizes[placement.dim] = min(each, sizes[placement.dim] - start)
+    if local is None or list(local.shape) != sizes:
+        return None
+    whole = dtype_name(local.dtype), local.element_size(), shape, "", 0, _within_zeros(local, starts, shape)
+    return whole, counts, not any(coordinates)
+
+
+def for_the_core(tensor: torch.Tensor) -> "tuple[_Tensor, _Place | None, _Placement | None] | str":
     """Or else the reason why it cannot be read."""
     try:
         described = describe(tensor)
-        return described, _place_of(tensor) if _is_on_gpu(tensor) and not described[4] else None
+        place = _place_of(tensor) if _is_on_gpu(tensor) and not described[4] else None
+        return described, place, _placement_of(tensor) if described[3].startswith("shard") else None
     except (UnreadableError, RuntimeError, TypeError) as error:
         if process.is_interruption(error):
             raise

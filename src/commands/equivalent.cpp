@@ -1,0 +1,217 @@
+#include "commands/equivalent.hpp"
+
+#include <fmt/format.h>
+
+#include <bit>
+#include <nlohmann/json.hpp>
+
+#include "commands/injection.hpp"
+#include "commands/judging.hpp"
+#include "commands/lock_step.hpp"
+#include "common/secrets.hpp"
+#include "common/system.hpp"
+#include "common/text.hpp"
+#include "process/process_tree.hpp"
+
+namespace repro::commands {
+namespace {
+
+namespace fs = std::filesystem;
+using diagnose::Place;
+
+constexpr std::array<const char*, 3> roles{"a", "b", "disturbed"};
+// A distance of this size at an inner module, and none at the model's ends, is a boundary that has moved.
+constexpr double far = 1e-2;
+
+enum class Way : std::uint8_t { as_it_is, not_compiled, outermost };
+
+class Equivalence {
+ public:
+  explicit Equivalence(const EquivalenceRequest& request)
+      : request_(request), workspace_("equivalent", request.options), folder_(absolute(workspace_.path() / "tensors")) {}
+  Equivalence(const Equivalence&) = delete;
+  Equivalence& operator=(const Equivalence&) = delete;
+  ~Equivalence() {
+    std::error_code ignored;
+    remove_all(folder_, ignored);
+  }
+
+  diagnose::Examination run() {
+    reruns_.title = request_.a.shown() + " against " + request_.b.shown();
+    if (request_.b_resumes) checkpoints_ = workspace_.run({"A, for its checkpoint", request_.a, {}}).folder;
+    auto judge = in_lock_step(Way::as_it_is);
+    if (exists(folder_ / "a.cpp") && !request_.b_resumes) {
+      std::swap(request_.a, request_.b);
+      for (auto& [in_a, in_b] : request_.pairs) std::swap(in_a, in_b);
+      reruns_.title = request_.a.shown() + " against " + request_.b.shown();
+      reruns_.notes.emplace_back("a C++ program can only follow, so here it is B and the other command is A");
+      judge = in_lock_step(Way::as_it_is);
+    }
+    if (judge.result.fault && judge.is_compiled && is_within_a_pass(judge)) place_in_compiled_code(judge);
+    if (judge.result.fault && is_within_a_pass(judge) && !judge.is_compiled && !judge.is_port && judge.result.fault->distance > far &&
+        judge.result.fault->phase != Place::Phase::gradients && judge.result.fault->cause.empty())
+      look_past_boundaries(judge);
+    return examination_of(judge);
+  }
+
+ private:
+  static bool is_within_a_pass(const LockStepJudge& judge) {
+    const auto& fault = judge.result.fault;
+    return fault && fault->phase != Place::Phase::start && !fault->is_batch;
+  }
+
+  static bool is_close(const LockStepJudge& judge) { return !judge.result.fault && judge.reasons.empty(); }
+
+  /// No module can be seen within compiled code.
+  void place_in_compiled_code(LockStepJudge& judge) {
+    auto eager = in_lock_step(Way::not_compiled);
+    if (eager.result.fault) {
+      reruns_.notes.emplace_back("the runs differ as they are; the place was found with torch.compile turned off");
+      judge = std::move(eager);
+      judge.is_compiled = false;
+    } else if (const auto& fault = judge.result.fault; fault && is_close(eager)) {
+      const bool may_be_a_kink = fault->phase != Place::Phase::forward && fault->distance < 3e-2;
+      is_the_compilers_ = true;
+      if (!eager.has_dropout && !may_be_a_kink) return;
+      judge.reasons.push_back({"compiled", fmt::format("without torch.compile the runs are close. With it they differ by {:.1e} at step {}, which {}",
+                                                       fault->distance, fault->step,
+                                                       eager.has_dropout ? "its own dropout masks explain. Set dropout to 0 to judge it"
+                                                                         : "is also what rounding does where it tips a ReLU or a max")});
+      judge.result.fault.reset();
+    }
+  }
+
+  void look_past_boundaries(LockStepJudge& judge) {
+    auto outer = in_lock_step(Way::outermost);
+    if (!is_close(outer) || !judge.result.fault) return;
+    reruns_.notes.push_back(fmt::format("the runs differ by {:.1e} within the model, at `{}`, and that reaches neither its outputs nor its gradients",
+                                        judge.result.fault->distance, judge.result.fault->module));
+    judge = std::move(outer);
+  }
+
+  [[nodiscard]] fs::path output_of(std::string_view role) const {
+    return workspace_.path() / fmt::format("{}{}.txt", role, rounds_);
+  }
+
+  /// One line of shell, which leaves the command's exit status in a file.
+  [[nodiscard]] std::string line_for(const std::string& role) const {
+    const auto own = absolute(workspace_.path() / fmt::format("{}{}", role, rounds_));
+    create_directory(own);
+    if (role == "b" && !checkpoints_.empty()) copy(checkpoints_, own, fs::copy_options::recursive | fs::copy_options::copy_symlinks);
+    std::string command;
+    for (const auto& word : (role == "b" ? request_.b : request_.a).arguments_in(own)) command += " " + shell_quoted(word);
+    const auto status = shell_quoted((folder_ / (role + ".status")).string());
+    return fmt::format("(REPRO_LOCK_STEP_ROLE={0} REPRO_RUN_DIR={1} env{2} >{3} 2>&1; echo $? >{4}.part; mv {4}.part {4}) &\n", role,
+                       shell_quoted(own.string()), command, shell_quoted(output_of(role).string()), status);
+  }
+
+  [[nodiscard]] Variables variables_for(Way way) const {
+    auto variables = injection_.variables();
+    if (!variables.contains("REPRO_RECORD_BOOT"))
+      throw Error("--equivalent needs the Python package, and this repro-audit was built without it.");
+    const nlohmann::json options{{"pairs", request_.pairs}, {"resumes", request_.b_resumes}, {"outermost", way == Way::outermost}};
+    variables["REPRO_LOCK_STEP"] = folder_;
+    variables["REPRO_LOCK_STEP_OPTIONS"] = options.dump();
+    if (way == Way::not_compiled) variables["TORCHDYNAMO_DISABLE"] = "1";
+    return variables;
+  }
+
+  LockStepJudge in_lock_step(Way way) {
+    static constexpr std::array purposes{"A, B, and A with its last bits disturbed, in lock-step", "the same, with torch.compile off",
+                                         "the same, with only the model's ends compared"};
+    ++rounds_;
+    request_.options.say(purposes.at(static_cast<std::size_t>(way)));
+    remove_all(folder_);
+    create_directory(folder_);
+    permissions(folder_, fs::perms::owner_all);
+    LockStepJudge judge(folder_, request_.options.recording.steps);
+    const auto started = std::chrono::steady_clock::now();
+    const auto goes_on = [&] {
+      const auto before = judge.updates;
+      // Read first, since a run may write its last step and end in between.
+      const auto statuses = read_statuses();
+      if (judge.look() && !judge.result.fault && judge.updates > before && std::has_single_bit(static_cast<std::uint64_t>(judge.updates)))
+        request_.options.say(fmt::format("close up to step {}", judge.updates + judge.offset));
+      if (!judge.is_decided()) note_problems(judge, statuses);
+      const auto& timeout = request_.options.timeout;
+      if (!judge.is_decided() && timeout && std::chrono::steady_clock::now() - started > *timeout)
+        judge.reasons.push_back({"timeout", "the runs ran out of time, and were stopped"});
+      return !judge.is_decided();
+    };
+    std::string script;
+    for (const auto* role : roles) script += line_for(role);
+    process::run_process_tree({"sh", "-c", script + "wait"}, variables_for(way), {}, goes_on);
+    if (goes_on() && !judge.has_ended) judge.reasons.push_back({"stopped", "the runs were stopped"});
+    return judge;
+  }
+
+  [[nodiscard]] std::array<std::string, roles.size()> read_statuses() const {
+    std::array<std::string, roles.size()> statuses;
+    for (std::size_t i = 0; i < roles.size(); ++i) statuses.at(i) = trimmed(read_file(folder_ / fmt::format("{}.status", roles.at(i))));
+    return statuses;
+  }
+
+  void note_problems(LockStepJudge& judge, const std::array<std::string, roles.size()>& statuses) const {
+    for (const auto& entry : fs::directory_iterator(folder_)) {
+      if (entry.path().extension() == ".txt" && judge.reasons.empty())
+        judge.reasons.push_back({"no-lock-step", without_secrets(read_file(entry.path()))});
+    }
+    static constexpr std::array names{"A", "B", "A's second run, which shares its files with the first,"};
+    for (std::size_t i = 0; i < roles.size() && judge.reasons.empty(); ++i) {
+      if (const auto& status = statuses.at(i); !status.empty() && status != "0") {
+        judge.reasons.push_back({"command-failed", fmt::format("{} exited with status {}; {} ends with: {}", names.at(i), status,
+                                                               output_of(roles.at(i)).filename().string(), last_line_of(output_of(roles.at(i))))});
+      } else if (!status.empty() && judge.awaits(roles.at(i))) {
+        judge.reasons.push_back({"no-steps", fmt::format("{} ended without being seen to run a model{}", names.at(i),
+                                                         judge.values > 0 ? " again" : ". A step that is compiled whole cannot be seen, and a C++ program needs `repro setup` for its LibTorch")});
+      }
+    }
+  }
+
+  diagnose::Examination examination_of(const LockStepJudge& judge) {
+    Report report;
+    const auto& fault = judge.result.fault;
+    report.verdict = fault ? Verdict::diverged : judge.reasons.empty() ? Verdict::close : Verdict::inconclusive;
+    report.path_a = request_.a.shown();
+    report.path_b = request_.b.shown();
+    report.steps_compared = judge.updates;
+    report.values_compared = judge.values;
+    report.reasons = judge.reasons;
+    if (judge.values > 0) report.left_out = judge.left_out();
+    if (judge.offset > 0) reruns_.notes.push_back(fmt::format("B starts from step {} of A", judge.offset));
+    if (fault) {
+      auto& first = report.first.emplace();
+      first.step = fault->step;
+      first.step_b = fault->step - judge.offset;
+      first.channel = fault->is_batch ? "batch" : fault->is_buffer ? "buffer" : fault->pass() == "update" ? "weight" : fault->pass() == "forward" ? "output" : "gradient";
+      first.name = fault->module.empty() ? fault->name : fault->module + "." + fault->name;
+      first.module = fault->blamed.empty() ? "model" : fault->blamed;
+      first.relative = fault->distance;
+      report.causes = {is_the_compilers_ ? Cause{"kernel-choice", Cause::Confidence::confirmed, "the compiled code computes something else",
+                                                 {"with torch.compile turned off, the runs are close"},
+                                                 "compile one part of the model at a time to find it, or try `backend=\"aot_eager\"`"}
+                                         : diagnose::cause_of(judge.result, *fault)};
+    }
+    reruns_.runs = workspace_.runs() + rounds_ * static_cast<int>(roles.size());
+    if (report.verdict != Verdict::close) {
+      workspace_.keep();
+      reruns_.logs = workspace_.path().string();
+    }
+    return {std::move(report), {}, reruns_, judge.result};
+  }
+
+  EquivalenceRequest request_;
+  Workspace workspace_;
+  Injection injection_;
+  fs::path folder_;
+  fs::path checkpoints_;
+  diagnose::Reruns reruns_;
+  int rounds_ = 0;
+  bool is_the_compilers_ = false;
+};
+
+}  // namespace
+
+diagnose::Examination check_equivalence(const EquivalenceRequest& request) { return Equivalence(request).run(); }
+
+}  // namespace repro::commands

@@ -1,0 +1,209 @@
+#include "commands/lock_step.hpp"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "common/system.hpp"
+#include "common/text.hpp"
+
+namespace repro::commands {
+namespace {
+
+using diagnose::Place;
+using Phase = Place::Phase;
+using PlaceKey = std::tuple<Phase, std::string, std::string>;
+
+/// Of all ranks.
+struct Sums {
+  Place place;
+  double distance = 0;
+  double norm = 0;
+  double product = 0;
+  double floor = 0;
+
+  /// Against the larger of the two, so that it stays finite where A has zeros.
+  [[nodiscard]] double relative() const { return distance == 0 ? 0 : std::sqrt(distance / std::max(norm, distance * 1e-12)); }
+};
+
+std::map<PlaceKey, Sums> sums_of(const std::vector<nlohmann::json>& results) {
+  static const std::map<std::string, Phase> phases{
+      {"start", Phase::start}, {"forward", Phase::forward}, {"backward", Phase::backward}, {"gradients", Phase::gradients}};
+  std::map<PlaceKey, Sums> all;
+  for (const auto& result : results) {
+    for (const auto& it : result.at("measures")) {
+      Place place{phases.at(it.at("phase")), it.at("module"), it.at("name"), it.at("blamed"), it.at("order")};
+      place.is_exact = it.at("is_exact");
+      place.is_batch = it.at("is_batch");
+      place.is_result = it.at("is_result");
+      place.hint = it.at("hint");
+      place.cause = it.at("cause");
+      place.is_buffer = place.cause == "buffer";
+      auto& sums = all.try_emplace({place.phase, place.module, place.name}, Sums{place}).first->second;
+      sums.distance += it.at("distance").get<double>();
+      sums.norm += it.at("norm").get<double>();
+      sums.product += it.at("product").get<double>();
+      sums.floor = it.at("floor");
+    }
+  }
+  return all;
+}
+
+std::set<std::string> gathered(const std::vector<nlohmann::json>& results, const char* key) {
+  std::set<std::string> all;
+  for (const auto& result : results) all.merge(result.at(key).get<std::set<std::string>>());
+  return all;
+}
+
+std::string some_of(const std::set<std::string>& names) { return join_some({names.begin(), names.end()}, 4); }
+
+}  // namespace
+
+std::filesystem::path LockStepJudge::file(const std::string& role, std::size_t rank) const {
+  return folder_ / fmt::format("{}-{}-{}.{}", role, number_, rank, role == "a" ? "pt" : "json");
+}
+
+LockStepJudge::Results LockStepJudge::results_of(const std::string& role) const {
+  Results all;
+  while (all.empty() || all.size() < all.front().at("ranks").get<std::size_t>()) {
+    if (!exists(file(role, all.size()))) return {};
+    all.push_back(nlohmann::json::parse(read_file(file(role, all.size()))));
+  }
+  return all;
+}
+
+bool LockStepJudge::awaits(const std::string& role) const {
+  return !has_ended && (role == "a" ? !exists(file(role, 0)) : results_of(role).empty());
+}
+
+bool LockStepJudge::look() {
+  bool has_judged = false;
+  while (!is_decided() && !has_ended && exists(file("disturbed", 0))) {
+    const auto b = results_of("b");
+    const auto disturbed = results_of("disturbed");
+    if (b.empty() || disturbed.empty()) break;
+    judge(b, disturbed);
+    for (const auto* role : {"a", "b", "disturbed"}) {
+      for (std::size_t rank = 0; remove(file(role, rank)); ++rank) {
+      }
+    }
+    ++number_;
+    has_judged = true;
+  }
+  return has_judged;
+}
+
+void LockStepJudge::judge(const Results& b, const Results& disturbed) {
+  const auto& first = b.front();
+  const bool a_has_ended = first.at("a_has_ended");
+  if (first.at("is_skipped")) {
+    ++offset;
+    if (a_has_ended) reasons.push_back({"not-resumed", "B does not start from the weights of any step of A"});
+    return;
+  }
+  has_ended = a_has_ended && first.at("is_end");
+  const bool ends_alone = a_has_ended != first.at("is_end").get<bool>() || a_has_ended != disturbed.front().at("is_end").get<bool>();
+  is_cut = limit_ > 0 && number_ > offset + limit_;
+  note_scope(b);
+
+  const auto levels = sums_of(disturbed);
+  std::vector<Place> places;
+  for (const auto& [key, sums] : sums_of(b)) {
+    if ((ends_alone || is_cut) && sums.place.phase != Phase::start) continue;
+    auto& place = places.emplace_back(sums.place);
+    const auto level = levels.find(key);
+    place.step = number_ - (place.phase == Phase::start ? 1 : 0);
+    place.distance = sums.relative();
+    place.level = std::max(level == levels.end() ? 0 : level->second.relative(), sums.floor > 0 ? sums.floor : result.rounding);
+    place.scale = sums.norm > 0 ? sums.product / sums.norm : 1;
+  }
+  std::ranges::stable_sort(places, {}, [](const Place& it) { return std::pair(it.phase, it.order); });
+  values += std::ssize(places);
+
+  // Where rounding alone moves a place this far, it would hide any fault.
+  const double blind = std::max(3e-2, 64 * result.rounding);
+  const auto fault = std::ranges::find_if(places, [&](const Place& it) { return it.ratio() > diagnose::most_levels || it.distance > blind; });
+  if (fault != places.end() && fault->ratio() <= diagnose::most_levels) {
+    reasons.push_back({"no-level", fmt::format("at step {}, A differs from its own second run by {:.1e} in `{}`, so nothing can be judged there. "
+                                               "See with `repro check` whether A repeats itself", fault->step, fault->level, fault->module)});
+    return;
+  }
+  if (fault != places.end() && !unpaired_.empty() && number_ > offset + 1) {
+    reasons.push_back({"unpaired", fmt::format("the runs part at step {}, but weights with no partner may have drifted by then: {}. Use --pair, or --steps 1",
+                                               fault->step, some_of(unpaired_))});
+    return;
+  }
+  if (fault != places.end()) {
+    result.fault = *fault;
+    for (const auto& it : b) std::ranges::copy(it.at("scales"), std::back_inserter(result.scales));
+    updates = fault->step - offset;
+    result.places = std::move(places);
+    return;
+  }
+  updates = number_ - 1 - offset;
+  for (const auto& place : places) {
+    const auto [known, is_new] = indices_.try_emplace({place.phase, place.module, place.name}, result.places.size());
+    if (is_new) result.places.push_back(place);
+    if (place.ratio() > result.places[known->second].ratio()) result.places[known->second] = place;
+  }
+  if (ends_alone && !is_cut) {
+    reasons.push_back({"lengths", fmt::format("{} ends after step {}, and the other goes on. --steps compares only the first ones",
+                                              a_has_ended ? "A" : "B", number_ - 1)});
+  } else if (!is_cut) {
+    check_coverage(b, places);
+  }
+}
+
+void LockStepJudge::check_coverage(const Results& b, const std::vector<Place>& places) {
+  const auto has = [&](Phase phase) { return std::ranges::count(places, phase, &Place::phase) > 0; };
+  const bool is_inference = has_ended && number_ == 1;
+  if (!has_ended && !has(Phase::gradients))
+    reasons.push_back({"nothing-compared", fmt::format("no gradient could be paired at step {}. Pair the weights with --pair", number_)});
+  const auto own = gathered(b, "samples");
+  const bool has_output = std::ranges::any_of(places, &Place::is_result);
+  if (is_inference && (!has_output || lone_calls_ > 0 || !std::ranges::includes(own, gathered(b, "samples_of_a"))))
+    reasons.push_back({"other-samples", "the two programs do not give their models the same samples, in shapes that can be paired"});
+  if (std::ranges::any_of(b, [&](const auto& it) { return it.at("own_draws") != b.front().at("own_draws"); }))
+    reasons.push_back({"other-draws", "B's ranks draw other random numbers than each other, where A draws one set. Make the data without a generator that differs by rank"});
+}
+
+void LockStepJudge::note_scope(const Results& b) {
+  passed_over_.merge(gathered(b, "passed_over"));
+  unpaired_.merge(gathered(b, "unpaired"));
+  result.has_unpaired_weights = !unpaired_.empty();
+  result.ranks_b = std::ssize(b);
+  result.ranks_a = b.front().at("ranks_of_a");
+  if (!lone_modules_) lone_modules_ = b.front().at("lone_modules").get<std::set<std::string>>();
+  for (const auto& it : b) {
+    result.rounding = std::max(result.rounding, it.at("rounding").get<double>());
+    given_draws_ += it.at("given_draws").get<std::int64_t>();
+    lone_calls_ += it.at("lone_calls").get<std::int64_t>();
+    is_compiled = is_compiled || it.at("is_compiled");
+    is_port = it.at("is_port");
+    has_dropout = has_dropout || it.at("has_dropout");
+    has_attention_dropout_ = has_attention_dropout_ || it.at("has_attention_dropout");
+  }
+}
+
+std::vector<Remark> LockStepJudge::left_out() const {
+  std::vector<Remark> all;
+  const auto add = [&](bool applies, const char* id, std::string message) {
+    if (applies) all.push_back({id, std::move(message)});
+  };
+  const auto lone = lone_modules_.value_or(std::set<std::string>());
+  add(!lone.empty(), "lone-modules",
+      fmt::format("{} of A, judged only by what follows them, since B {}: {}", counted(std::ssize(lone), "module"),
+                  is_port ? "shows only its layers with weights" : is_compiled ? "is compiled or lacks them" : "lacks them", some_of(lone)));
+  add(!unpaired_.empty(), "unpaired", "weights with no partner: " + some_of(unpaired_));
+  add(!passed_over_.empty(), "passed-over", some_of(passed_over_));
+  add(lone_calls_ > 0, "lone-calls", counted(lone_calls_, "call") + " of a model in B that could not be paired with A's");
+  add(given_draws_ > 0, "given-draws", fmt::format("B's own random numbers: it was given A's for {}", counted(given_draws_, "tensor")));
+  add(has_attention_dropout_, "attention-dropout", "dropout within attention or a recurrent layer, which was off in both runs; its rate was compared");
+  add(is_port, "after-the-model", "what the C++ program makes of its model's output");
+  add(is_cut, "after-steps", fmt::format("what follows step {}", offset + limit_));
+  add(true, "not-in-lock-step", "the loss's own value, what is printed or saved, and models that are never called");
+  return all;
+}
+
+}  // namespace repro::commands

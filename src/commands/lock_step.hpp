@@ -1,0 +1,58 @@
+// Judging the steps of runs that are in lock-step, from the files that repro_audit/_equivalence writes.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <nlohmann/json_fwd.hpp>
+#include <set>
+
+#include "diagnose/lock_step.hpp"
+
+namespace repro::commands {
+
+class LockStepJudge {
+ public:
+  /// With a `limit`, it is done after so many updates.
+  LockStepJudge(std::filesystem::path folder, std::int64_t limit) : folder_(std::move(folder)), limit_(limit) {}
+
+  /// Judges each step whose files are all there, and removes those, which lets A go on. Returns whether there was one.
+  bool look();
+  /// Whether nothing that follows could change the answer.
+  [[nodiscard]] bool is_decided() const { return result.fault || !reasons.empty() || is_cut; }
+  /// Whether the run in this role has yet to report on the next step.
+  [[nodiscard]] bool awaits(const std::string& role) const;
+
+  diagnose::LockStep result;
+  std::int64_t updates = 0;  // that were compared
+  std::int64_t offset = 0;   // A's steps before B's first
+  std::int64_t values = 0;
+  bool has_ended = false;
+  bool is_cut = false;
+  bool is_compiled = false;
+  bool is_port = false;
+  bool has_dropout = false;
+  std::vector<Remark> reasons;
+  [[nodiscard]] std::vector<Remark> left_out() const;
+
+ private:
+  using Results = std::vector<nlohmann::json>;
+
+  [[nodiscard]] std::filesystem::path file(const std::string& role, std::size_t rank) const;
+  [[nodiscard]] Results results_of(const std::string& role) const;
+  void judge(const Results& b, const Results& disturbed);
+  void note_scope(const Results& b);
+  void check_coverage(const Results& b, const std::vector<diagnose::Place>& places);
+
+  std::filesystem::path folder_;
+  std::int64_t limit_;
+  std::int64_t number_ = 1;
+  std::map<std::tuple<diagnose::Place::Phase, std::string, std::string>, std::size_t> indices_;  // in `result.places`
+  std::set<std::string> passed_over_;
+  std::set<std::string> unpaired_;
+  std::optional<std::set<std::string>> lone_modules_;
+  std::int64_t given_draws_ = 0;
+  std::int64_t lone_calls_ = 0;
+  bool has_attention_dropout_ = false;
+};
+
+}  // namespace repro::commands

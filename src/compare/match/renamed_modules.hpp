@@ -1,0 +1,12 @@
+// Pairs the weights and buffers of a model whose modules have other names in the other run.
+#pragma once
+
+#include "compare/source/timeline.hpp"
+
+namespace repro::compare {
+
+/// Gives each of B's the name of one of A's: by its starting values, else by its name, else by order and shape. Nothing
+/// where both runs have the same names, or where any is left without a partner.
+std::vector<Renaming> pair_renamed_modules(const Timeline& a, const Timeline& b);
+
+}  // namespace repro::compare

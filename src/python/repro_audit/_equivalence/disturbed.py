@@ -1,0 +1,49 @@
+"""A's second run. It follows A as B does, but with all that it is given off in the last bit, and so shows how far
+rounding alone moves each place."""
+
+from typing import Any
+
+import torch
+
+from repro_audit._equivalence import exchange, shards
+from repro_audit._equivalence.exchange import Key
+from repro_audit._equivalence.follower import Follower
+from repro_audit._equivalence.measures import FLOAT32_ROUNDING, rounding_of
+from repro_audit._equivalence.side import Gradient
+
+
+class Disturbed(Follower):
+    def __init__(self) -> None:
+        super().__init__()
+        self._source = torch.Generator().manual_seed(0)
+        self._rounding = FLOAT32_ROUNDING
+        self._places_of_b: set[tuple[str, str, str]] | None = None
+
+    def on_step_read(self) -> None:
+        result = exchange.result_of_b(self.number)
+        self._rounding = result.get("rounding", FLOAT32_ROUNDING)
+        places = {(it["phase"], it["module"], it["name"]) for it in result.get("measures", ())}
+        self._places_of_b = None if result.get("is_skipped") else places
+
+    def given(self, values: torch.Tensor, size: float = 0) -> torch.Tensor:
+        """By default as far as the coarser run rounds. A negative size leaves it as it is."""
+        if size < 0 or not values.is_floating_point():
+            return values
+        size = max(size or self._rounding, float(torch.finfo(values.dtype).eps))
+        signs = torch.randint(2, values.shape, generator=self._source, dtype=torch.int8, device="cpu") * 2 - 1
+        return values * (1 + size * signs.to(values))
+
+    def is_measured(self, phase: str, key: Key, place: Any) -> bool:
+        """Rounding must grow over the same stretches as it does in B."""
+        name = key.leaf + (f"#{key.call + 1}" if key.call else "")
+        return self._places_of_b is None or (phase, key.module, name) in self._places_of_b
+
+    def unmeasured(self, tensor: torch.Tensor) -> torch.Tensor:
+        return self.given(tensor)
+
+    def take_gradients(self, gradients: list[Gradient]) -> None:
+        super().take_gradients(gradients)
+        # An update rounds as the weights' own dtype does, whatever the passes use.
+        for _, weight, _ in gradients:
+            if (whole := self.whole("weights", self.partners.get(id(weight), ""))) is not None:
+                self.overwrite(shards.copies_of(weight), whole, rounding_of(whole))

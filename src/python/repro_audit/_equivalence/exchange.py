@@ -1,0 +1,128 @@
+"""The files through which the three runs talk. commands/lock_step.cpp removes each step's once it has judged them."""
+
+import dataclasses
+import json
+import os
+import shutil
+import sys
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+FOLDER = Path(os.environ.get("REPRO_LOCK_STEP", ""))
+ROLE = os.environ.get("REPRO_LOCK_STEP_ROLE", "")  # "a", "b", or "disturbed" for A's second run
+OPTIONS = json.loads(os.environ.get("REPRO_LOCK_STEP_OPTIONS") or "{}")
+BEFORE_DROPOUT = "the generator before dropout"  # among the draws
+_SPARE_BYTES = 256 << 20
+
+
+class Key(NamedTuple):
+    module: str  # by A's names; empty for its first model itself
+    call: int  # of that module, within the outermost one
+    leaf: str  # such as "input.0" or "output.logits"
+
+
+class Shard(NamedTuple):
+    values: torch.Tensor
+    positions: torch.Tensor | None  # in the whole tensor, where this is a part of it
+    shape: tuple[int, ...]
+
+
+class Layer(NamedTuple):
+    kind: str
+    parameters: frozenset[str]  # its own, and those of its parts
+    parent: str | None
+    arguments: dict[str, Any]
+
+
+@dataclasses.dataclass
+class Call:
+    """Of an outermost module."""
+
+    trains: bool
+    rank: int
+    values: dict[Key, torch.Tensor] = dataclasses.field(default_factory=dict)
+    gradients: dict[Key, list[torch.Tensor]] = dataclasses.field(default_factory=dict)
+    order: dict[tuple[str, Key], int] = dataclasses.field(default_factory=dict)
+    modes: dict[str, bool] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass
+class Step:
+    """All that one rank of A has computed from one update to the next, with the weights that it began with."""
+
+    ranks: int = 1
+    is_end: bool = False  # no update follows
+    weights: dict[str, Shard] = dataclasses.field(default_factory=dict)
+    buffers: dict[str, Shard] = dataclasses.field(default_factory=dict)
+    gradients: dict[str, Shard] = dataclasses.field(default_factory=dict)
+    layers: dict[str, Layer] = dataclasses.field(default_factory=dict)
+    calls: list[Call] = dataclasses.field(default_factory=list)
+    draws: dict[str, list[torch.Tensor]] = dataclasses.field(default_factory=dict)
+
+
+def _wait_until(is_done: Any) -> None:
+    while not is_done():
+        time.sleep(0.005)
+
+
+def _publish(path: Path, write: Any) -> None:
+    write(unfinished := path.with_suffix(f".{os.getpid()}"))
+    unfinished.replace(path)
+
+
+def give_up(reason: str) -> None:
+    """The check then ends as inconclusive, and stops all runs."""
+    _publish(FOLDER / f"problem-{os.getpid()}.txt", lambda path: path.write_text(reason, errors="backslashreplace"))
+
+
+def name_interpreter() -> None:
+    """A C++ program needs one that has torch."""
+    _publish(FOLDER / "a.python", lambda path: path.write_bytes(os.fsencode(sys.executable)))
+
+
+def claim(rank: int) -> None:
+    try:
+        (FOLDER / f"{ROLE}-rank{rank}.claim").touch(exist_ok=False)
+    except FileExistsError:
+        give_up("several processes of one command run models, and are not ranks of torch.distributed")
+
+
+def check_room(size: int) -> None:
+    free = shutil.disk_usage(FOLDER).free
+    if size + _SPARE_BYTES > free:
+        give_up(
+            f"one step's tensors need over {size >> 20:,} MiB, and {FOLDER.parent} has {free >> 20:,} MiB free. "
+            "Give --logs a folder with more space, or use a smaller batch"
+        )
+        _wait_until(bool)
+
+
+def write_step(number: int, rank: int, step: Step, size: int) -> None:
+    _wait_until(lambda: not (FOLDER / f"a-{number - 1}-{rank}.pt").exists())
+    check_room(size * step.ranks)
+    _publish(FOLDER / f"a-{number}-{rank}.pt", lambda path: torch.save(step, path))
+
+
+def read_step(number: int) -> list[Step]:
+    """One for each rank; none where A has ended before it."""
+    steps: list[Step] = []
+    while not steps or len(steps) < steps[0].ranks:
+        path = FOLDER / f"a-{number}-{len(steps)}.pt"
+        _wait_until(lambda path=path: path.exists() or (FOLDER / "a.status").exists())
+        if not path.exists():
+            return []
+        steps.append(torch.load(path, weights_only=False, mmap=True))
+    return steps
+
+
+def write_result(number: int, rank: int, result: dict[str, Any]) -> None:
+    _publish(FOLDER / f"{ROLE}-{number}-{rank}.json", lambda path: path.write_text(json.dumps(result)))
+
+
+def result_of_b(number: int) -> dict[str, Any]:
+    path = FOLDER / f"b-{number}-0.json"
+    _wait_until(lambda: path.exists() or (FOLDER / "b.status").exists())
+    return dict(json.loads(path.read_text())) if path.exists() else {}

@@ -1,0 +1,99 @@
+"""`repro check --equivalent` passes what only rounds otherwise, and places each fault."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support import SOURCE, python, run, script
+
+FORMS = SOURCE / "fixtures/python/equivalents.py"
+LLAMA = SOURCE / "fixtures/python/tiny_llama.py"
+
+
+def judged(a, b, *options, status):
+    done = run("repro", "check", "--format", "json", *options, "--equivalent", b, "--", "sh", "-c", a, status=status)
+    assert not list(Path().glob("repro-logs/*/tensors"))
+    return json.loads(done.stdout)
+
+
+def forms(both, only_b, *options, status):
+    return judged(python(FORMS, *both.split()), python(FORMS, *both.split(), *only_b.split()), *options, status=status)
+
+
+def place(report):
+    return report["first"]["step"], report["first"]["module"], report["first"]["pass"], report["causes"][0]["id"]
+
+
+@pytest.mark.parametrize(
+    ("both", "only_b"),
+    [
+        ("transformer dropout", "renamed rewritten recomputed other-generator"),
+        ("conv1d dropout", "ranks bfloat16"),
+        ("lstm", "pieces=4 rewritten"),
+    ],
+)
+def test_rewrites_layouts_and_generators_are_close(both, only_b):
+    report = forms(both, only_b, status=0)
+    assert (report["verdict"], report["steps_compared"]) == ("close", 3)
+    assert {it["pass"] for it in report["lock_step"]["places"] if it["distance"] > 0} >= {"forward", "backward"}
+    assert ("given-draws" in [it["id"] for it in report["left_out"]]) == ("dropout" in both)
+
+
+@pytest.mark.parametrize(
+    ("both", "only_b", "expected"),
+    [
+        ("mlp", "renamed rewritten epsilon", (1, "units.1.norm", "forward", "layer-argument")),
+        ("mlp", "pieces=2 backward=1e-4", (1, "units.1", "backward", "other-code")),
+        ("mlp", "pieces=2 undivided", (1, "head", "backward", "accumulation")),
+        ("mlp", "smoothed", (1, "model", "backward", "other-code")),
+        ("mlp", "lr=0.0101", (1, "first", "update", "hyperparameter")),
+        ("cnn", "eval", (1, "units.0.norm", "forward", "module-mode")),
+        ("cnn", "bgr", (1, "model", "forward", "data-content")),
+        ("mlp infers", "pieces=8 forward=1e-4", (1, "units.1", "forward", "other-code")),
+    ],
+)
+def test_a_fault_is_placed(both, only_b, expected):
+    report = forms(both, only_b, status=1)
+    assert place(report) == expected
+    assert report["first"]["relative"] > 6 * report["first"]["level"]
+
+
+def test_inference_is_compared_sample_by_sample():
+    assert forms("cnn infers", "pieces=8", status=0)["verdict"] == "close"
+
+
+def test_a_resume_under_another_layout_lines_up():
+    report = forms("mlp steps=4", "resume pieces=2", "--from-checkpoint", status=0)
+    assert (report["steps_compared"], report["notes"]) == (2, ["B starts from step 2 of A"])
+
+
+@pytest.mark.parametrize(
+    ("both", "only_b", "reason"),
+    [("mlp", "steps=2", "lengths"), ("mlp infers", "steps=2", "other-samples"), ("mlp by-hand", "", "no-lock-step")],
+)
+def test_what_was_not_compared_is_never_close(both, only_b, reason):
+    assert forms(both, only_b, status=2)["reasons"][0]["id"] == reason
+
+
+def test_a_command_that_fails_or_runs_no_model_is_never_close():
+    assert judged(python(FORMS, "mlp"), "false", status=2)["reasons"][0]["id"] == "command-failed"
+    assert judged("true", "true", status=2)["reasons"][0]["id"] == "no-steps"
+
+
+def test_a_program_that_does_not_repeat_itself_is_never_close():
+    program = script("""
+        import random, torch
+        model = torch.nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        model(torch.tensor([[random.gauss(0, 1) for _ in range(4)] for _ in range(50)])).sum().backward()
+        optimizer.step()
+    """)
+    assert judged(python(program), python(program), status=2)["reasons"][0]["id"] == "no-level"
+
+
+@pytest.mark.parametrize("layout", ["fsdp", "tensor", "compiled"])
+def test_a_fault_in_a_hugging_face_model_is_placed_in_its_layer(layout):
+    pytest.importorskip("transformers")
+    report = judged(python(LLAMA, "single"), python(LLAMA, layout, "eager", "fault"), status=1)
+    assert report["first"]["module"].startswith("model.layers.1.mlp")
+    assert (report["first"]["step"], report["first"]["pass"]) == (1, "forward")
