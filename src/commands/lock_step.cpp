@@ -115,7 +115,9 @@ void LockStepJudge::judge(const Results& b, const Results& disturbed) {
     const auto level = levels.find(key);
     place.step = number_ - (place.phase == Phase::start ? 1 : 0);
     place.distance = sums.relative();
-    place.level = std::max(level == levels.end() ? 0 : level->second.relative(), sums.floor > 0 ? sums.floor : result.rounding);
+    // Some kernels add up a weight's gradient in 16 bits, which A's second run does not show.
+    const double floor = (place.phase == Phase::gradients && result.rounding > 1e-4 ? 4 : 1) * result.rounding;
+    place.level = std::max(level == levels.end() ? 0 : level->second.relative(), sums.floor > 0 ? sums.floor : floor);
     place.scale = sums.norm > 0 ? sums.product / sums.norm : 1;
   }
   std::ranges::stable_sort(places, {}, [](const Place& it) { return std::pair(it.phase, it.order); });
@@ -196,7 +198,7 @@ std::vector<Remark> LockStepJudge::left_out() const {
       fmt::format("{} of A, judged only by what follows them, since B {}: {}", counted(std::ssize(lone), "module"),
                   is_port ? "shows only its layers with weights" : is_compiled ? "is compiled or lacks them" : "lacks them", some_of(lone)));
   add(!unpaired_.empty(), "unpaired", "weights with no partner: " + some_of(unpaired_));
-  add(!passed_over_.empty(), "passed-over", some_of(passed_over_));
+  add(!passed_over_.empty(), "passed-over", "tensors with other shapes, or with no row for each sample, at " + some_of(passed_over_));
   add(lone_calls_ > 0, "lone-calls", counted(lone_calls_, "call") + " of a model in B that could not be paired with A's");
   add(given_draws_ > 0, "given-draws", fmt::format("B's own random numbers: it was given A's for {}", counted(given_draws_, "tensor")));
   add(has_attention_dropout_, "attention-dropout", "dropout within attention or a recurrent layer, which was off in both runs; its rate was compared");

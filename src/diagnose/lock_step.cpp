@@ -61,6 +61,10 @@ Cause cause_of(const LockStep& lock_step, const Place& fault) {
     return likely("extra-forward", {fmt::format("the passes agree, and leave `{}` of {} otherwise", fault.name, where)},
                   "give the layer the same momentum, and run it as often in training mode", "a layer's running state differs");
   }
+  if (fault.cause == "untrained") {
+    return likely("other-code", {fmt::format("no optimizer has updated {}, and it has come to other values", where)},
+                  "compare the code that sets it, such as the decay of an average", "a model that is not trained differs");
+  }
   if (fault.phase == Phase::start) {
     return likely("hyperparameter", {"from the same weights and gradients, the update gives other weights"},
                   "give both the same optimizer, learning rate, schedule and weight decay, with this weight in the same group");
@@ -75,9 +79,10 @@ Cause cause_of(const LockStep& lock_step, const Place& fault) {
                   "compare the two losses, with their targets, weights and reductions", "the losses are other functions");
   }
   return likely("other-code",
-                {fault.phase == Phase::forward ? "all that goes into it agrees" : "the forward agrees, and so does the gradient that comes into it",
+                {fault.phase == Phase::forward ? fmt::format("all that goes into {} agrees, and so does each module before this place", where) : "the forward agrees, and so does the gradient that comes into it",
                  fault.hint, lock_step.has_unpaired_weights ? "some weights have no partner, and so were not made equal" : ""},
-                fmt::format("compare the {} of {} in the two programs", fault.phase == Phase::forward ? "code" : "backward pass", where),
+                fmt::format("compare the {} of {} in the two programs{}", fault.phase == Phase::forward ? "code" : "backward pass", where,
+                            fault.module == fault.blamed ? "" : fmt::format(", just {} it calls `{}`", fault.phase == Phase::forward ? "before" : "after", fault.module)),
                 "a module computes something else");
 }
 

@@ -14,9 +14,10 @@ std::string module_name(const std::string& module) { return module.empty() ? "th
 
 std::string tensor_name(const Place& it) {
   const auto module = module_name(it.module);
-  if (it.phase == Place::Phase::backward) return fmt::format("the gradient of {} of {}", it.name, module);
+  const auto name = it.name == "input.0" ? "input" : it.name;
+  if (it.phase == Place::Phase::backward) return fmt::format("the gradient of the {} of {}", name, module);
   if (it.phase == Place::Phase::gradients) return "the gradients of the weights of " + module;
-  return fmt::format("the {} of {}", it.name, module);
+  return fmt::format("the {} of {}", name, module);
 }
 
 std::string against_level(const Place& it) {

@@ -1,10 +1,12 @@
 """`repro check --equivalent` passes what only rounds otherwise, and places each fault."""
 
 import json
+import os
+import sys
 from pathlib import Path
 
 import pytest
-from support import SOURCE, python, run, script
+from support import SOURCE, on_loopback, python, run, script
 
 FORMS = SOURCE / "fixtures/python/equivalents.py"
 LLAMA = SOURCE / "fixtures/python/tiny_llama.py"
@@ -97,3 +99,69 @@ def test_a_fault_in_a_hugging_face_model_is_placed_in_its_layer(layout):
     report = judged(python(LLAMA, "single"), python(LLAMA, layout, "eager", "fault"), status=1)
     assert report["first"]["module"].startswith("model.layers.1.mlp")
     assert (report["first"]["step"], report["first"]["pass"]) == (1, "forward")
+
+
+def test_a_two_dimensional_mesh_is_close_to_tensor_parallelism():
+    pytest.importorskip("transformers")
+    report = judged(python(LLAMA, "tensor"), python(LLAMA, "mesh", "eager"), status=0)
+    assert (report["verdict"], report["steps_compared"]) == ("close", 3)
+    assert max(it["level"] for it in report["lock_step"]["places"]) < 1e-5
+
+
+def judged_on_loopback(a, b, **variables):
+    line = '"$@" >report.json; true'
+    check = "repro", "check", "--format", "json", "--equivalent", b, "--", "sh", "-c", a
+    on_loopback("sh", "-c", line, "sh", *check, **variables)
+    return json.loads(Path("report.json").read_text())
+
+
+@pytest.mark.parametrize(("stage", "word"), [(2, "fault"), (3, "")])
+def test_deepspeed_is_held_in_lock_step(stage, word):
+    packages = Path(sys.prefix, "deepspeed")
+    if not packages.exists():
+        pytest.skip("this needs DeepSpeed, which ./dev test installs")
+    program = SOURCE / "fixtures/python/zero_layouts.py"
+    path = os.pathsep.join([os.environ["PYTHONPATH"], str(packages)])
+    report = judged_on_loopback(python(program, 0), python(program, stage, word), PYTHONPATH=path)
+    if word:
+        assert place(report) == (1, "1", "forward", "layer-argument")
+    else:
+        assert (report["verdict"], report["steps_compared"]) == ("close", 3)
+
+
+def test_two_world_sizes_may_ask_for_one_port():
+    program = script("""
+        import torch
+        from torch import distributed
+        distributed.init_process_group("gloo")
+        torch.manual_seed(0)
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for _ in range(2):
+            model(torch.randn(8, 4).chunk(distributed.get_world_size())[distributed.get_rank()]).square().mean().backward()
+            optimizer.step()
+    """)
+    a, b = (python("-m", "torch.distributed.run", "--nproc-per-node", ranks, program) for ranks in (1, 2))
+    report = judged_on_loopback(a, b)
+    assert (report["verdict"], report["steps_compared"]) == ("close", 2)
+
+
+def test_it_stops_before_the_disk_fills():
+    if run("unshare", "--map-root-user", "--mount", "true", status=None).returncode != 0:
+        pytest.skip("this needs a mount namespace, for a small file system")
+    Path("small").mkdir()
+    line = 'mount -t tmpfs -o size=8m none small && exec "$@"'
+    check = (
+        "repro",
+        "check",
+        "--logs",
+        "small",
+        "--equivalent",
+        python(FORMS, "mlp"),
+        "--",
+        sys.executable,
+        FORMS,
+        "mlp",
+    )
+    done = run("unshare", "--map-root-user", "--mount", "sh", "-c", line, "sh", *check, status=2)
+    assert "Give --logs a folder with more space" in " ".join(done.stdout.split())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import EXAMPLES, LOOPS, SOURCE, entries, outcome, record, run, script
+from support import EXAMPLES, LOOPS, SOURCE, entries, outcome, python, record, run, script
 from tiny import start, train
 
 import repro_audit
@@ -106,3 +106,13 @@ def test_a_gpu_graph_is_captured_unharmed(options):
     done = record("a.h5", program, options=options)
     assert done.stdout == "True\n"
     assert "CUDA graph" in done.stderr
+
+
+@needs_gpu
+@pytest.mark.parametrize("net", ["mlp", "cnn", "transformer"])
+def test_a_gpu_is_equivalent_to_the_cpu_though_it_draws_other_numbers(net):
+    a = python(SOURCE / "fixtures/python/equivalents.py", net, "dropout")
+    for words, status, module in (("gpu", 0, None), ("gpu forward=0.1", 1, "units.1")):
+        check = "repro", "check", "--format", "json", "--equivalent", f"{a} {words}", "--", "sh", "-c", a
+        report = json.loads(run(*check, status=status).stdout)
+        assert (report["first"] or {}).get("module") == module

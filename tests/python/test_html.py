@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import run, script
+from support import SOURCE, python, run, script
 from torch import nn
 
 import repro_audit
@@ -332,3 +332,23 @@ def test_100000_steps_make_a_small_page(report):
     assert page.locator("*").count() < 1000
     expect(page.locator("#channels .onset")).to_have_text("onset: step 61,803")
     assert hovered(page, "channels", "batch", 1.5).endswith("state differs at step 61,803")
+
+
+def test_a_lock_step_draws_each_modules_distance_against_its_rounding(browser):
+    forms = SOURCE / "fixtures/python/equivalents.py"
+    b = python(forms, "mlp", "rewritten", "backward=1e-3")
+    options = "--format", "html", "-o", "report.html", "--equivalent", b
+    run("repro", "check", *options, "--", sys.executable, forms, "mlp", status=1)
+    page = browser.new_page()
+    problems = []
+    page.on("pageerror", lambda error: problems.append(error.stack))
+    page.goto(Path("report.html").resolve().as_uri())
+    assert "backward pass of units.1" in page.inner_text("body").replace("`", "")
+    assert page.locator("#forward svg[role=img] .place").count() > 10
+    assert page.locator("#forward .fault").count() == 0
+    fault = page.locator("#backward .fault").first
+    limits = page.locator("#backward polyline.limit")
+    assert fault.bounding_box()["y"] < limits.bounding_box()["y"]
+    fault.hover(force=True)
+    expect(page.get_by_text("units.1.drop: output")).to_be_visible()
+    assert problems == []

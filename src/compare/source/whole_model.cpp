@@ -54,7 +54,7 @@ class WholeModel : public log::Segment {
     }
     samples_ = &add_key({.channel = Channel::batch, .name = "samples", .dtype = "int64", .shape = {}, .layout = {}, .text = {}});
     for (const auto channel : summed_channels)
-      totals_.push_back(&add_key({.channel = channel, .name = "all", .dtype = "float32", .shape = {}, .layout = {}, .text = {}}));
+      totals_.push_back(&add_key({.channel = channel, .name = "(all tensors)", .dtype = "float32", .shape = {}, .layout = {}, .text = {}}));
   }
 
   [[nodiscard]] log::Record record(std::int64_t step) const override {

@@ -35,7 +35,7 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& call) {
   } else if (name.starts_with("aten::") || call.operator_name()) {
     // Anything else is a range that the program has labelled, and must not hide the operators in it.
     mine.call = &call;
-    mine.wants_after = before_operator({name, call.inputs()});
+    mine.wants_after = before_operator({name, call.inputs(), call.num_inputs()});
   }
   return nullptr;
 }

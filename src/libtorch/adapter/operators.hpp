@@ -12,6 +12,7 @@ namespace repro::libtorch {
 struct Operator {
   std::string_view name;  // such as "aten::addmm"
   c10::ArrayRef<const c10::IValue> inputs;
+  std::size_t own_inputs = 0;  // the last ones: TorchScript shows its whole stack
 
   /// Whether it writes to its first input.
   [[nodiscard]] bool is_in_place() const { return name.ends_with('_') && !name.ends_with("__"); }

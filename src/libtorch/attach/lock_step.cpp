@@ -48,6 +48,8 @@ void overwrite(const at::Tensor& tensor, const IValue& values) {
   tensor.variable_data().copy_(values.toTensor());
 }
 
+thread_local bool is_busy = false;
+
 class Follower {
  public:
   explicit Follower(std::filesystem::path folder) : folder_(std::move(folder)) {}
@@ -55,7 +57,6 @@ class Follower {
   /// What it throws ends the check, and does not reach the program. Our own operators are not seen meanwhile.
   template <typename Action>
   void attempt(Action action) noexcept {
-    thread_local bool is_busy = false;
     if (std::exchange(is_busy, true)) return;
     try {
       const std::scoped_lock lock(mutex_);
@@ -307,7 +308,8 @@ const Hooks* hooks() {
   follower = new Follower(folder);
   const auto before = [](const libtorch::Operator& call) noexcept {
     bool wants_outputs = false;
-    follower->attempt([&](Follower& it) { wants_outputs = it.before(call); });
+    const auto own = call.inputs.slice(call.inputs.size() - std::min(call.own_inputs, call.inputs.size()));
+    follower->attempt([&](Follower& it) { wants_outputs = it.before({call.name, own}); });
     return wants_outputs;
   };
   const auto after = [](std::span<const IValue> outputs) noexcept { follower->attempt([&](Follower& it) { it.after(outputs); }); };

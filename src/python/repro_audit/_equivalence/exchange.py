@@ -75,7 +75,8 @@ def _publish(path: Path, write: Any) -> None:
 
 def give_up(reason: str) -> None:
     """The check then ends as inconclusive, and stops all runs."""
-    _publish(FOLDER / f"problem-{os.getpid()}.txt", lambda path: path.write_text(reason, errors="backslashreplace"))
+    if not any(FOLDER.glob("problem-*.txt")):
+        _publish(FOLDER / f"problem-{os.getpid()}.txt", lambda it: it.write_text(reason, errors="backslashreplace"))
 
 
 def name_interpreter() -> None:

@@ -39,6 +39,7 @@ class Follower(Side):
         self._steps: list[Step] | None = None
         self.layers: dict[str, Layer] = {}
         self._used: set[int] = set()
+        self._trained: set[str] = set()
         self.drawn: collections.Counter[str] = collections.Counter()
         self._seeks_start = bool(exchange.OPTIONS.get("resumes")) and exchange.ROLE == "b"
 
@@ -95,7 +96,7 @@ class Follower(Side):
 
     def _exchange(self, measure: Measure, copies: list[Shard], whole: torch.Tensor, size: float) -> None:
         if not copies:
-            self.measures.passed_over.add(f"{measure.name} of `{measure.module}`, of which each rank has only a term")
+            self.measures.passed_over.add(f"`{measure.module}`")
             return
         measure.add(shards.part_for(copies[0], whole), copies[0].values.to_dense())
         self.overwrite(copies, whole, size)
@@ -116,6 +117,7 @@ class Follower(Side):
                     measure.floor,
                     *(rounding_of(torch.empty(0, dtype=it.dtype, device="cpu")) for it in (whole, weight)),
                 )
+                measure.cause = "" if other in self._trained else "untrained"
                 self._exchange(measure, shards.copies_of(weight), whole, 0)
         for module in model.modules.values():
             name = self.names.get(id(module))
@@ -133,6 +135,7 @@ class Follower(Side):
             whole = self.whole("gradients", other)
             if not other or (whole is None and not copies):
                 continue
+            self._trained.add(other)
             measure = self.measures.at("gradients", owner_of(other), "gradients of its weights", owner_of(other), order)
             if whole is not None and copies is not None:
                 self._exchange(measure, copies, whole, rounding_of(whole))
@@ -168,7 +171,7 @@ class Follower(Side):
         return [repr(marks[row]) for row in (rows.tolist() if rows is not None and is_known else range(len(marks)))]
 
     def _overlaps(self, matches: list[Match], table: Any, tensor: torch.Tensor) -> list[tuple[Match, Any, Any]]:
-        found = []
+        found = collections.defaultdict(list)
         for match in matches:
             theirs = table(match.call)
             if theirs is None or theirs.is_floating_point() != tensor.is_floating_point():
@@ -176,9 +179,10 @@ class Follower(Side):
             if match.rows_a is None and theirs.dim() != tensor.dim() and theirs.numel() == tensor.numel():
                 theirs = theirs.reshape(tensor.shape)
             if way := overlap.overlap(match, theirs, tensor, max(self.ranks, len(self.steps)) > 1):
-                found.append((match, theirs[tuple(way[0])], tuple(way[1])))
+                found[overlap.name_of(way[1])].append((match, theirs[tuple(way[0])], tuple(way[1])))
                 self.measures.rounding = max(self.measures.rounding, rounding_of(theirs), rounding_of(tensor))
-        return found
+        # Ranks of A that split a layer have the same samples, and other features.
+        return [it[0] if len(it) == 1 else max(it, key=lambda one: overlap.likeness(one[1], tensor[one[2]])) for it in found.values()]
 
     def measure(self, phase: str, key: Key, place: Place, call: Call) -> Measure:
         is_input = key.leaf.startswith("input")
@@ -210,7 +214,7 @@ class Follower(Side):
             return self.unmeasured(tensor) if is_float else None
         found = self._overlaps(matches, lambda call: call.values.get(key), tensor)
         if not found and any(key in it.call.values for it in matches) and tensor.dim() > 0:
-            self.measures.passed_over.add(f"{key.leaf} of `{key.module or 'the model'}`, whose shapes do not match")
+            self.measures.passed_over.add(f"`{key.module}`" if key.module else "the model")
         forced = tensor.clone() if found and is_float else None
         for match, theirs, index in found:
             if not is_repeat:

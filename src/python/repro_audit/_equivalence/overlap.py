@@ -126,12 +126,18 @@ def _ways(match: Match, a: torch.Tensor, b: torch.Tensor, may_be_split: bool) ->
                 yield (index, in_b) if a.shape[rest[0]] == large else (in_a, index)
 
 
+def name_of(index: Index) -> str:
+    return repr([it if type(it) is slice else hash(tuple(it.tolist())) for it in index])
+
+
+def likeness(a: torch.Tensor, b: torch.Tensor) -> float:
+    x, y = (it.cpu().double().nan_to_num(0, 0, 0).flatten() for it in (a, b))
+    return float(torch.cosine_similarity(x, y, 0, 1e-300))
+
+
 def overlap(match: Match, a: torch.Tensor, b: torch.Tensor, may_be_split: bool) -> tuple[Index, Index] | None:
     """Of all that their shapes allow, the one in which they are most nearly parallel."""
-
-    def likeness(way: tuple[Index, Index]) -> float:
-        x, y = (it[tuple(index)].cpu().double().nan_to_num(0, 0, 0).flatten() for it, index in zip((a, b), way))
-        return float(torch.cosine_similarity(x, y, 0, 1e-300))
-
     ways = list(_ways(match, a, b, may_be_split)) if a.dim() == b.dim() else []
-    return max(ways, key=likeness) if len(ways) > 1 else next(iter(ways), None)
+    if len(ways) < 2:
+        return next(iter(ways), None)
+    return max(ways, key=lambda way: likeness(a[tuple(way[0])], b[tuple(way[1])]))

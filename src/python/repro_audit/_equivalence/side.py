@@ -74,7 +74,7 @@ class Side:
             for name, weight in model.weights.items():
                 if zero.is_partitioned(weight) and (shard := zero.gradient_of(weight, loose)) is not None:
                     gradients.append(Gradient(name, weight, [shard]))
-                elif id(weight) in updated:
+                elif id(weight) in updated and not zero.is_partitioned(weight):
                     gradients.append(
                         Gradient(name, weight, None if weight.grad is None else shards.copies_of(weight.grad))
                     )

@@ -47,7 +47,7 @@ def gradient_of(weight: torch.Tensor, flats: list[torch.Tensor]) -> Shard | None
     """As it goes into the update, unscaled and clipped; None where it is in none of these tensors."""
     master = _master(weight)
     for flat in flats if len(master.values) else ():
-        if flat.grad is not None and flat.untyped_storage().data_ptr() == master.values.untyped_storage().data_ptr():
-            start = int(master.values.storage_offset() - flat.storage_offset())
+        start = (master.values.data_ptr() - flat.data_ptr()) // flat.element_size()
+        if flat.grad is not None and 0 <= start < flat.numel():
             return master._replace(values=flat.grad[start : start + len(master.values)])
     return None

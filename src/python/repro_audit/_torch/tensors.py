@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 # The most that is copied at once, from a device or out of a lazy view.
 _PIECE_BYTES = 8 << 20
 _ZERO = (ctypes.c_double * 2)()
+_has_first_rank: "weakref.WeakKeyDictionary[object, bool]" = weakref.WeakKeyDictionary()  # by mesh
 
 _SPARSE = {
     torch.sparse_csr: ("SparseCsr", "crow_indices", "col_indices"),
@@ -187,7 +189,10 @@ def _placement_of(tensor: Any) -> "_Placement | None":
     local = getattr(tensor, "_local_tensor", None)
     if type(local) not in PLAIN_TYPES or (coordinates := tensor.device_mesh.get_coordinate()) is None:
         return None
-    shape, starts, counts = tuple(tensor.shape), [0] * tensor.dim(), True
+    # Other ranks may hold the same on a mesh of their own.
+    if (counts := _has_first_rank.get(tensor.device_mesh)) is None:
+        counts = _has_first_rank[tensor.device_mesh] = 0 in tensor.device_mesh.mesh.flatten().tolist()
+    shape, starts = tuple(tensor.shape), [0] * tensor.dim()
     sizes = list(shape)
     # FSDP's strided shards cut up what tensor parallelism has cut.
     cuts = zip(tensor.placements, coordinates, tensor.device_mesh.shape)

@@ -1,0 +1,69 @@
+"""`repro check --equivalent` holds the example's LibTorch port against its original."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from support import SOURCE, python, run
+
+MODEL = SOURCE / "examples/port/model.py"
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    run("env", "-C", folder, sys.executable, MODEL, "export")
+    return folder / "model.pt"
+
+
+@pytest.fixture
+def port(exported):
+    program = Path(os.environ["REPRO_BUILD"], "examples/port")
+    if not program.exists():
+        pytest.skip("LibTorch was not found, so the port was not built")
+    shutil.copy(exported, ".")
+    return program
+
+
+def judged(a, b, status):
+    return json.loads(
+        run("repro", "check", "--format", "json", "--equivalent", b, "--", "sh", "-c", a, status=status).stdout
+    )
+
+
+@pytest.mark.parametrize("words", ["train", "train script", "infer"])
+def test_a_right_port_is_close(port, words):
+    report = judged(python(MODEL, words.split()[0]), f"{port} {words}", status=0)
+    assert (report["verdict"], report["steps_compared"]) == ("close", 3 if "train" in words else 0)
+    places = {(it["module"], it["name"], it["pass"]) for it in report["lock_step"]["places"]}
+    assert {("mix", "output", "forward"), ("", "output", "forward")} <= places
+    assert (("mix", "output", "backward") in places) == ("train" in words)
+
+
+@pytest.mark.parametrize(
+    ("words", "module", "cause", "evidence"),
+    [
+        ("no-eval", "features.1", "module-mode", "evaluation mode in A"),
+        ("default-epsilon", "features.1", "layer-argument", "`eps` is 0.001 in A and 1e-05 in B"),
+        ("bgr", None, "data-content", "dimension 1 reversed"),
+        ("script unscaled", None, "data-content", "times 255"),
+    ],
+)
+def test_a_mistake_is_named(port, words, module, cause, evidence):
+    report = judged(python(MODEL, "infer"), f"{port} infer {words}", status=1)
+    assert report["causes"][0]["id"] == cause
+    assert evidence in " ".join(report["causes"][0]["evidence"])
+    assert report["first"]["module"] == module if module else report["first"]["channel"] == "batch"
+
+
+def test_the_port_may_be_given_first(port):
+    report = judged(f"{port} infer layout", python(MODEL, "infer"), status=1)
+    assert "channels-last" in " ".join(report["causes"][0]["evidence"])
+    assert "here it is B" in report["notes"][0]
+
+
+def test_two_ports_are_refused(port):
+    assert "one must be Python" in judged(f"{port} infer", f"{port} infer", status=2)["reasons"][0]["message"]
