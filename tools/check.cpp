@@ -29,17 +29,25 @@ void add_equivalence_options(CLI::App& command, commands::EquivalenceRequest& re
   auto* equivalent = command.add_option_function<std::string>(
       "--equivalent", [&](const std::string& line) { request.b = commands::Command::from_shell_line(line); },
       "Check that this shell command computes the same up to rounding, on another device, layout or code");
-  equivalent->type_name("'COMMAND'")->excludes("--runs", "--baseline", "--resume", "--vary", "--bisect", "--tolerance", "--ignore");
+  equivalent->type_name("'COMMAND'")
+      ->excludes("--runs", "--baseline", "--resume", "--vary", "--bisect", "--tolerance", "--ignore");
   const auto add_pairs = [&](const std::vector<std::string>& texts) {
     for (const auto& text : texts) {
       const auto colon = text.find(':');
-      if (colon == std::string::npos) throw CLI::ValidationError("--pair takes two names, as in encoder.0:backbone.stem");
+      if (colon == std::string::npos)
+        throw CLI::ValidationError("--pair takes two names, as in encoder.0:backbone.stem");
       request.pairs.emplace_back(trimmed(text.substr(0, colon)), trimmed(text.substr(colon + 1)));
     }
   };
-  command.add_option_function<std::vector<std::string>>("--pair", add_pairs, "With --equivalent: this module or weight of A is that one of B")
-      ->allow_extra_args(false)->type_name("A:B")->needs(equivalent);
-  command.add_flag("--from-checkpoint", request.b_resumes, "With --equivalent: B resumes from a checkpoint in A's folder")->needs(equivalent);
+  command
+      .add_option_function<std::vector<std::string>>("--pair", add_pairs,
+                                                     "With --equivalent: this module or weight of A is that one of B")
+      ->allow_extra_args(false)
+      ->type_name("A:B")
+      ->needs(equivalent);
+  command
+      .add_flag("--from-checkpoint", request.b_resumes, "With --equivalent: B resumes from a checkpoint in A's folder")
+      ->needs(equivalent);
 }
 
 }  // namespace

@@ -18,7 +18,8 @@ namespace nn = torch::nn;
 using Words = std::set<std::string>;
 
 struct Classifier : nn::Module {
-  explicit Classifier(double epsilon) : norm(register_module("norm", nn::BatchNorm2d(nn::BatchNorm2dOptions(8).eps(epsilon)))) {}
+  explicit Classifier(double epsilon)
+      : norm(register_module("norm", nn::BatchNorm2d(nn::BatchNorm2dOptions(8).eps(epsilon)))) {}
 
   torch::Tensor forward(const torch::Tensor& images) {
     const auto mixed = mix(norm(conv(images)).relu().flatten(2)).relu();
@@ -35,8 +36,9 @@ struct Classifier : nn::Module {
 torch::Tensor batch(std::size_t number, const Words& words) {
   std::array<std::uint8_t, 768> pixels{};
   for (std::size_t i = 0; i < pixels.size(); ++i) pixels.at(i) = (i + 1000 * number) * (i + 1000 * number) % 251;
-  auto images = words.contains("layout") ? torch::from_blob(pixels.data(), {4, 3, 8, 8}, torch::kByte)
-                                         : torch::from_blob(pixels.data(), {4, 8, 8, 3}, torch::kByte).permute({0, 3, 1, 2});
+  auto images = words.contains("layout")
+                    ? torch::from_blob(pixels.data(), {4, 3, 8, 8}, torch::kByte)
+                    : torch::from_blob(pixels.data(), {4, 8, 8, 3}, torch::kByte).permute({0, 3, 1, 2});
   if (words.contains("bgr")) images = images.flip(1);
   return images / (words.contains("unscaled") ? 1 : 255);
 }

@@ -28,7 +28,9 @@ enum class Way : std::uint8_t { as_it_is, not_compiled, outermost };
 class Equivalence {
  public:
   explicit Equivalence(const EquivalenceRequest& request)
-      : request_(request), workspace_("equivalent", request.options), folder_(absolute(workspace_.path() / "tensors")) {}
+      : request_(request),
+        workspace_("equivalent", request.options),
+        folder_(absolute(workspace_.path() / "tensors")) {}
   Equivalence(const Equivalence&) = delete;
   Equivalence& operator=(const Equivalence&) = delete;
   ~Equivalence() {
@@ -48,8 +50,9 @@ class Equivalence {
       judge = in_lock_step(Way::as_it_is);
     }
     if (judge.result.fault && judge.is_compiled && is_within_a_pass(judge)) place_in_compiled_code(judge);
-    if (judge.result.fault && is_within_a_pass(judge) && !judge.is_compiled && !judge.is_port && judge.result.fault->distance > far &&
-        judge.result.fault->phase != Place::Phase::gradients && judge.result.fault->cause.empty())
+    if (judge.result.fault && is_within_a_pass(judge) && !judge.is_compiled && !judge.is_port &&
+        judge.result.fault->distance > far && judge.result.fault->phase != Place::Phase::gradients &&
+        judge.result.fault->cause.empty())
       look_past_boundaries(judge);
     return examination_of(judge);
   }
@@ -73,10 +76,12 @@ class Equivalence {
       const bool may_be_a_kink = fault->phase != Place::Phase::forward && fault->distance < 3e-2;
       is_the_compilers_ = true;
       if (!eager.has_dropout && !may_be_a_kink) return;
-      judge.reasons.push_back({"compiled", fmt::format("without torch.compile the runs are close. With it they differ by {:.1e} at step {}, which {}",
-                                                       fault->distance, fault->step,
-                                                       eager.has_dropout ? "its own dropout masks explain. Set dropout to 0 to judge it"
-                                                                         : "is also what rounding does where it tips a ReLU or a max")});
+      judge.reasons.push_back(
+          {"compiled",
+           fmt::format("without torch.compile the runs are close. With it they differ by {:.1e} at step {}, which {}",
+                       fault->distance, fault->step,
+                       eager.has_dropout ? "its own dropout masks explain. Set dropout to 0 to judge it"
+                                         : "is also what rounding does where it tips a ReLU or a max")});
       judge.result.fault.reset();
     }
   }
@@ -84,8 +89,9 @@ class Equivalence {
   void look_past_boundaries(LockStepJudge& judge) {
     auto outer = in_lock_step(Way::outermost);
     if (!is_close(outer) || !judge.result.fault) return;
-    reruns_.notes.push_back(fmt::format("the runs differ by {:.1e} within the model, at `{}`, and that reaches neither its outputs nor its gradients",
-                                        judge.result.fault->distance, judge.result.fault->module));
+    reruns_.notes.push_back(fmt::format(
+        "the runs differ by {:.1e} within the model, at `{}`, and that reaches neither its outputs nor its gradients",
+        judge.result.fault->distance, judge.result.fault->module));
     judge = std::move(outer);
   }
 
@@ -97,27 +103,34 @@ class Equivalence {
   [[nodiscard]] std::string line_for(const std::string& role) const {
     const auto own = absolute(workspace_.path() / fmt::format("{}{}", role, rounds_));
     create_directory(own);
-    if (role == "b" && !checkpoints_.empty()) copy(checkpoints_, own, fs::copy_options::recursive | fs::copy_options::copy_symlinks);
+    if (role == "b" && !checkpoints_.empty())
+      copy(checkpoints_, own, fs::copy_options::recursive | fs::copy_options::copy_symlinks);
     std::string command;
-    for (const auto& word : (role == "b" ? request_.b : request_.a).arguments_in(own)) command += " " + shell_quoted(word);
+    for (const auto& word : (role == "b" ? request_.b : request_.a).arguments_in(own))
+      command += " " + shell_quoted(word);
     const auto status = shell_quoted((folder_ / (role + ".status")).string());
-    return fmt::format("(REPRO_LOCK_STEP_ROLE={0} REPRO_RUN_DIR={1} env{2} >{3} 2>&1; echo $? >{4}.part; mv {4}.part {4}) &\n", role,
-                       shell_quoted(own.string()), command, shell_quoted(output_of(role).string()), status);
+    return fmt::format(
+        "(REPRO_LOCK_STEP_ROLE={0} REPRO_RUN_DIR={1} env{2} >{3} 2>&1; echo $? >{4}.part; mv {4}.part {4}) &\n", role,
+        shell_quoted(own.string()), command, shell_quoted(output_of(role).string()), status);
   }
 
   [[nodiscard]] Variables variables_for(Way way) const {
     auto variables = injection_.variables();
     if (!variables.contains("REPRO_RECORD_BOOT"))
       throw Error("--equivalent needs the Python package, and this repro-audit was built without it.");
-    const nlohmann::json options{{"pairs", request_.pairs}, {"resumes", request_.b_resumes}, {"outermost", way == Way::outermost}};
+    const nlohmann::json options{
+        {"pairs", request_.pairs}, {"resumes", request_.b_resumes}, {"outermost", way == Way::outermost}};
     variables["REPRO_LOCK_STEP"] = folder_;
     variables["REPRO_LOCK_STEP_OPTIONS"] = options.dump();
+    // Idle OpenMP threads would spin against the other two runs.
+    if (environment_variable("OMP_WAIT_POLICY").empty()) variables["OMP_WAIT_POLICY"] = "passive";
     if (way == Way::not_compiled) variables["TORCHDYNAMO_DISABLE"] = "1";
     return variables;
   }
 
   LockStepJudge in_lock_step(Way way) {
-    static constexpr std::array purposes{"A, B, and A with its last bits disturbed, in lock-step", "the same, with torch.compile off",
+    static constexpr std::array purposes{"A, B, and A with its last bits disturbed, in lock-step",
+                                         "the same, with torch.compile off",
                                          "the same, with only the model's ends compared"};
     ++rounds_;
     request_.options.say(purposes.at(static_cast<std::size_t>(way)));
@@ -130,7 +143,8 @@ class Equivalence {
       const auto before = judge.updates;
       // Read first, since a run may write its last step and end in between.
       const auto statuses = read_statuses();
-      if (judge.look() && !judge.result.fault && judge.updates > before && std::has_single_bit(static_cast<std::uint64_t>(judge.updates)))
+      if (judge.look() && !judge.result.fault && judge.updates > before &&
+          std::has_single_bit(static_cast<std::uint64_t>(judge.updates)))
         request_.options.say(fmt::format("close up to step {}", judge.updates + judge.offset));
       if (!judge.is_decided()) note_problems(judge, statuses);
       const auto& timeout = request_.options.timeout;
@@ -147,7 +161,8 @@ class Equivalence {
 
   [[nodiscard]] std::array<std::string, roles.size()> read_statuses() const {
     std::array<std::string, roles.size()> statuses;
-    for (std::size_t i = 0; i < roles.size(); ++i) statuses.at(i) = trimmed(read_file(folder_ / fmt::format("{}.status", roles.at(i))));
+    for (std::size_t i = 0; i < roles.size(); ++i)
+      statuses.at(i) = trimmed(read_file(folder_ / fmt::format("{}.status", roles.at(i))));
     return statuses;
   }
 
@@ -159,11 +174,16 @@ class Equivalence {
     static constexpr std::array names{"A", "B", "A's second run, which shares its files with the first,"};
     for (std::size_t i = 0; i < roles.size() && judge.reasons.empty(); ++i) {
       if (const auto& status = statuses.at(i); !status.empty() && status != "0") {
-        judge.reasons.push_back({"command-failed", fmt::format("{} exited with status {}; {} ends with: {}", names.at(i), status,
-                                                               output_of(roles.at(i)).filename().string(), last_line_of(output_of(roles.at(i))))});
+        judge.reasons.push_back(
+            {"command-failed",
+             fmt::format("{} exited with status {}; {} ends with: {}", names.at(i), status,
+                         output_of(roles.at(i)).filename().string(), last_line_of(output_of(roles.at(i))))});
       } else if (!status.empty() && judge.awaits(roles.at(i))) {
-        judge.reasons.push_back({"no-steps", fmt::format("{} ended without being seen to run a model{}", names.at(i),
-                                                         judge.values > 0 ? " again" : ". A step that is compiled whole cannot be seen, and a C++ program needs `repro setup` for its LibTorch")});
+        judge.reasons.push_back(
+            {"no-steps", fmt::format("{} ended without being seen to run a model{}", names.at(i),
+                                     judge.values > 0 ? " again"
+                                                      : ". A step that is compiled whole cannot be seen, and a C++ "
+                                                        "program needs `repro setup` for its LibTorch")});
       }
     }
   }
@@ -183,14 +203,21 @@ class Equivalence {
       auto& first = report.first.emplace();
       first.step = fault->step;
       first.step_b = fault->step - judge.offset;
-      first.channel = fault->is_batch ? "batch" : fault->is_buffer ? "buffer" : fault->pass() == "update" ? "weight" : fault->pass() == "forward" ? "output" : "gradient";
+      first.channel = fault->is_batch              ? "batch"
+                      : fault->is_buffer           ? "buffer"
+                      : fault->pass() == "update"  ? "weight"
+                      : fault->pass() == "forward" ? "output"
+                                                   : "gradient";
       first.name = fault->module.empty() ? fault->name : fault->module + "." + fault->name;
       first.module = fault->blamed.empty() ? "model" : fault->blamed;
       first.relative = fault->distance;
-      report.causes = {is_the_compilers_ ? Cause{"kernel-choice", Cause::Confidence::confirmed, "the compiled code computes something else",
-                                                 {"with torch.compile turned off, the runs are close"},
-                                                 "compile one part of the model at a time to find it, or try `backend=\"aot_eager\"`"}
-                                         : diagnose::cause_of(judge.result, *fault)};
+      report.causes = {is_the_compilers_
+                           ? Cause{"kernel-choice",
+                                   Cause::Confidence::confirmed,
+                                   "the compiled code computes something else",
+                                   {"with torch.compile turned off, the runs are close"},
+                                   "compile one part of the model at a time to find it, or try `backend=\"aot_eager\"`"}
+                           : diagnose::cause_of(judge.result, *fault)};
     }
     reruns_.runs = workspace_.runs() + rounds_ * static_cast<int>(roles.size());
     if (report.verdict != Verdict::close) {

@@ -24,12 +24,16 @@ struct Sums {
   double floor = 0;
 
   /// Against the larger of the two, so that it stays finite where A has zeros.
-  [[nodiscard]] double relative() const { return distance == 0 ? 0 : std::sqrt(distance / std::max(norm, distance * 1e-12)); }
+  [[nodiscard]] double relative() const {
+    return distance == 0 ? 0 : std::sqrt(distance / std::max(norm, distance * 1e-12));
+  }
 };
 
 std::map<PlaceKey, Sums> sums_of(const std::vector<nlohmann::json>& results) {
-  static const std::map<std::string, Phase> phases{
-      {"start", Phase::start}, {"forward", Phase::forward}, {"backward", Phase::backward}, {"gradients", Phase::gradients}};
+  static const std::map<std::string, Phase> phases{{"start", Phase::start},
+                                                   {"forward", Phase::forward},
+                                                   {"backward", Phase::backward},
+                                                   {"gradients", Phase::gradients}};
   std::map<PlaceKey, Sums> all;
   for (const auto& result : results) {
     for (const auto& it : result.at("measures")) {
@@ -103,7 +107,8 @@ void LockStepJudge::judge(const Results& b, const Results& disturbed) {
     return;
   }
   has_ended = a_has_ended && first.at("is_end");
-  const bool ends_alone = a_has_ended != first.at("is_end").get<bool>() || a_has_ended != disturbed.front().at("is_end").get<bool>();
+  const bool ends_alone =
+      a_has_ended != first.at("is_end").get<bool>() || a_has_ended != disturbed.front().at("is_end").get<bool>();
   is_cut = limit_ > 0 && number_ > offset + limit_;
   note_scope(b);
 
@@ -125,14 +130,19 @@ void LockStepJudge::judge(const Results& b, const Results& disturbed) {
 
   // Where rounding alone moves a place this far, it would hide any fault.
   const double blind = std::max(3e-2, 64 * result.rounding);
-  const auto fault = std::ranges::find_if(places, [&](const Place& it) { return it.ratio() > diagnose::most_levels || it.distance > blind; });
+  const auto fault = std::ranges::find_if(
+      places, [&](const Place& it) { return it.ratio() > diagnose::most_levels || it.distance > blind; });
   if (fault != places.end() && fault->ratio() <= diagnose::most_levels) {
-    reasons.push_back({"no-level", fmt::format("at step {}, A differs from its own second run by {:.1e} in `{}`, so nothing can be judged there. "
-                                               "See with `repro check` whether A repeats itself", fault->step, fault->level, fault->module)});
+    reasons.push_back(
+        {"no-level",
+         fmt::format("at step {}, A differs from its own second run by {:.1e} in `{}`, so nothing can be judged there. "
+                     "See with `repro check` whether A repeats itself",
+                     fault->step, fault->level, fault->module)});
     return;
   }
   if (fault != places.end() && !unpaired_.empty() && number_ > offset + 1) {
-    reasons.push_back({"unpaired", fmt::format("the runs part at step {}, but weights with no partner may have drifted by then: {}. Use --pair, or --steps 1",
+    reasons.push_back({"unpaired", fmt::format("the runs part at step {}, but weights with no partner may have drifted "
+                                               "by then: {}. Use --pair, or --steps 1",
                                                fault->step, some_of(unpaired_))});
     return;
   }
@@ -150,8 +160,9 @@ void LockStepJudge::judge(const Results& b, const Results& disturbed) {
     if (place.ratio() > result.places[known->second].ratio()) result.places[known->second] = place;
   }
   if (ends_alone && !is_cut) {
-    reasons.push_back({"lengths", fmt::format("{} ends after step {}, and the other goes on. --steps compares only the first ones",
-                                              a_has_ended ? "A" : "B", number_ - 1)});
+    reasons.push_back(
+        {"lengths", fmt::format("{} ends after step {}, and the other goes on. --steps compares only the first ones",
+                                a_has_ended ? "A" : "B", number_ - 1)});
   } else if (!is_cut) {
     check_coverage(b, places);
   }
@@ -161,13 +172,17 @@ void LockStepJudge::check_coverage(const Results& b, const std::vector<Place>& p
   const auto has = [&](Phase phase) { return std::ranges::count(places, phase, &Place::phase) > 0; };
   const bool is_inference = has_ended && number_ == 1;
   if (!has_ended && !has(Phase::gradients))
-    reasons.push_back({"nothing-compared", fmt::format("no gradient could be paired at step {}. Pair the weights with --pair", number_)});
+    reasons.push_back({"nothing-compared",
+                       fmt::format("no gradient could be paired at step {}. Pair the weights with --pair", number_)});
   const auto own = gathered(b, "samples");
   const bool has_output = std::ranges::any_of(places, &Place::is_result);
   if (is_inference && (!has_output || lone_calls_ > 0 || !std::ranges::includes(own, gathered(b, "samples_of_a"))))
-    reasons.push_back({"other-samples", "the two programs do not give their models the same samples, in shapes that can be paired"});
+    reasons.push_back(
+        {"other-samples", "the two programs do not give their models the same samples, in shapes that can be paired"});
   if (std::ranges::any_of(b, [&](const auto& it) { return it.at("own_draws") != b.front().at("own_draws"); }))
-    reasons.push_back({"other-draws", "B's ranks draw other random numbers than each other, where A draws one set. Make the data without a generator that differs by rank"});
+    reasons.push_back({"other-draws",
+                       "B's ranks draw other random numbers than each other, where A draws one set. Make the data "
+                       "without a generator that differs by rank"});
 }
 
 void LockStepJudge::note_scope(const Results& b) {
@@ -196,12 +211,19 @@ std::vector<Remark> LockStepJudge::left_out() const {
   const auto lone = lone_modules_.value_or(std::set<std::string>());
   add(!lone.empty(), "lone-modules",
       fmt::format("{} of A, judged only by what follows them, since B {}: {}", counted(std::ssize(lone), "module"),
-                  is_port ? "shows only its layers with weights" : is_compiled ? "is compiled or lacks them" : "lacks them", some_of(lone)));
+                  is_port       ? "shows only its layers with weights"
+                  : is_compiled ? "is compiled or lacks them"
+                                : "lacks them",
+                  some_of(lone)));
   add(!unpaired_.empty(), "unpaired", "weights with no partner: " + some_of(unpaired_));
-  add(!passed_over_.empty(), "passed-over", "tensors with other shapes, or with no row for each sample, at " + some_of(passed_over_));
-  add(lone_calls_ > 0, "lone-calls", counted(lone_calls_, "call") + " of a model in B that could not be paired with A's");
-  add(given_draws_ > 0, "given-draws", fmt::format("B's own random numbers: it was given A's for {}", counted(given_draws_, "tensor")));
-  add(has_attention_dropout_, "attention-dropout", "dropout within attention or a recurrent layer, which was off in both runs; its rate was compared");
+  add(!passed_over_.empty(), "passed-over",
+      "tensors with other shapes, or with no row for each sample, at " + some_of(passed_over_));
+  add(lone_calls_ > 0, "lone-calls",
+      counted(lone_calls_, "call") + " of a model in B that could not be paired with A's");
+  add(given_draws_ > 0, "given-draws",
+      fmt::format("B's own random numbers: it was given A's for {}", counted(given_draws_, "tensor")));
+  add(has_attention_dropout_, "attention-dropout",
+      "dropout within attention or a recurrent layer, which was off in both runs; its rate was compared");
   add(is_port, "after-the-model", "what the C++ program makes of its model's output");
   add(is_cut, "after-steps", fmt::format("what follows step {}", offset + limit_));
   add(true, "not-in-lock-step", "the loss's own value, what is printed or saved, and models that are never called");

@@ -27,9 +27,11 @@ std::optional<Cause> other_sum(const LockStep& it, const Place& fault) {
   const auto [least, most] = std::ranges::minmax(it.scales);
   const auto* passes = "each backward pass agrees with A's, but for a factor";
   if (most > least * (1 + most_levels * it.rounding)) {
-    return likely("accumulation", {passes, fmt::format("B weighs its parts of the batch unequally: by {:.4g} to {:.4g}", least, most)},
-                  "add up each part's loss with `reduction=\"sum\"`, and divide by the number of samples or tokens in the "
-                  "whole batch, over all micro-batches and ranks");
+    return likely(
+        "accumulation",
+        {passes, fmt::format("B weighs its parts of the batch unequally: by {:.4g} to {:.4g}", least, most)},
+        "add up each part's loss with `reduction=\"sum\"`, and divide by the number of samples or tokens in the "
+        "whole batch, over all micro-batches and ranks");
   }
   if (std::abs(std::abs(fault.scale - 1) - fault.distance) > 0.05 * fault.distance) {
     return likely("accumulation", {passes, "yet the gradients going into the update differ"},
@@ -37,7 +39,8 @@ std::optional<Cause> other_sum(const LockStep& it, const Place& fault) {
   }
   const auto scale = fmt::format("B's gradients are {:.4g} times A's", fault.scale);
   if (it.ranks_a == it.ranks_b)
-    return likely("accumulation", {passes, scale}, "divide the loss by the number of micro-batches once, and clip alike in both");
+    return likely("accumulation", {passes, scale},
+                  "divide the loss by the number of micro-batches once, and clip alike in both");
   return likely("world-size", {passes, scale, fmt::format("A has {} ranks, and B has {}", it.ranks_a, it.ranks_b)},
                 "DDP and FSDP average the ranks' gradients. Give each rank the mean over its own samples, or multiply "
                 "its share of the whole batch's loss by the number of ranks");
@@ -51,39 +54,54 @@ std::string_view Place::pass() const {
 }
 
 Cause cause_of(const LockStep& lock_step, const Place& fault) {
-  const auto where = fault.blamed.empty() ? std::string("the model's own `forward`") : fmt::format("`{}`", fault.blamed);
+  const auto where =
+      fault.blamed.empty() ? std::string("the model's own `forward`") : fmt::format("`{}`", fault.blamed);
   if (fault.is_batch)
-    return likely("data-content", {"the model is given other values", fault.hint}, "give both the same samples, with the same preprocessing");
+    return likely("data-content", {"the model is given other values", fault.hint},
+                  "give both the same samples, with the same preprocessing");
   if (fault.phase == Phase::start && fault.step == 0)
     return likely("initial-state", {fmt::format("{} starts with other values", where)},
                   "initialise or load it in the same way in both; if it is paired with the wrong one, use --pair");
   if (fault.is_buffer) {
     return likely("extra-forward", {fmt::format("the passes agree, and leave `{}` of {} otherwise", fault.name, where)},
-                  "give the layer the same momentum, and run it as often in training mode", "a layer's running state differs");
+                  "give the layer the same momentum, and run it as often in training mode",
+                  "a layer's running state differs");
   }
   if (fault.cause == "untrained") {
     return likely("other-code", {fmt::format("no optimizer has updated {}, and it has come to other values", where)},
-                  "compare the code that sets it, such as the decay of an average", "a model that is not trained differs");
+                  "compare the code that sets it, such as the decay of an average",
+                  "a model that is not trained differs");
   }
   if (fault.phase == Phase::start) {
-    return likely("hyperparameter", {"from the same weights and gradients, the update gives other weights"},
-                  "give both the same optimizer, learning rate, schedule and weight decay, with this weight in the same group");
+    return likely(
+        "hyperparameter", {"from the same weights and gradients, the update gives other weights"},
+        "give both the same optimizer, learning rate, schedule and weight decay, with this weight in the same group");
   }
   if (auto cause = other_sum(lock_step, fault)) return std::move(*cause);
-  if (fault.cause == "module-mode") return likely("module-mode", {fault.hint}, "call `train()` or `eval()` alike in both");
+  if (fault.cause == "module-mode")
+    return likely("module-mode", {fault.hint}, "call `train()` or `eval()` alike in both");
   if (fault.cause == "layer-argument")
-    return likely("layer-argument", {fault.hint}, fmt::format("make {} with the same arguments in both", where), "a layer has other arguments");
-  const bool is_the_loss = fault.phase == Phase::backward && fault.blamed == fault.module && fault.name.starts_with("output");
+    return likely("layer-argument", {fault.hint}, fmt::format("make {} with the same arguments in both", where),
+                  "a layer has other arguments");
+  const bool is_the_loss =
+      fault.phase == Phase::backward && fault.blamed == fault.module && fault.name.starts_with("output");
   if (is_the_loss) {
     return likely("other-code", {"the model's outputs agree, and the gradient that comes back to them does not"},
-                  "compare the two losses, with their targets, weights and reductions", "the losses are other functions");
+                  "compare the two losses, with their targets, weights and reductions",
+                  "the losses are other functions");
   }
-  return likely("other-code",
-                {fault.phase == Phase::forward ? fmt::format("all that goes into {} agrees, and so does each module before this place", where) : "the forward agrees, and so does the gradient that comes into it",
-                 fault.hint, lock_step.has_unpaired_weights ? "some weights have no partner, and so were not made equal" : ""},
-                fmt::format("compare the {} of {} in the two programs{}", fault.phase == Phase::forward ? "code" : "backward pass", where,
-                            fault.module == fault.blamed ? "" : fmt::format(", just {} it calls `{}`", fault.phase == Phase::forward ? "before" : "after", fault.module)),
-                "a module computes something else");
+  return likely(
+      "other-code",
+      {fault.phase == Phase::forward
+           ? fmt::format("all that goes into {} agrees, and so does each module before this place", where)
+           : "the forward agrees, and so does the gradient that comes into it",
+       fault.hint, lock_step.has_unpaired_weights ? "some weights have no partner, and so were not made equal" : ""},
+      fmt::format(
+          "compare the {} of {} in the two programs{}", fault.phase == Phase::forward ? "code" : "backward pass", where,
+          fault.module == fault.blamed ? ""
+                                       : fmt::format(", just {} it calls `{}`",
+                                                     fault.phase == Phase::forward ? "before" : "after", fault.module)),
+      "a module computes something else");
 }
 
 }  // namespace repro::diagnose

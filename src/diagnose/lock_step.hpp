@@ -35,8 +35,8 @@ inline constexpr double most_levels = 6;
 
 struct LockStep {
   std::optional<Place> fault{};
-  std::vector<Place> places{};  // of the fault's step; or with none, each at its worst. In execution order
-  double rounding = 0;          // of the coarser run's dtype
+  std::vector<Place> places{};   // of the fault's step; or with none, each at its worst. In execution order
+  double rounding = 0;           // of the coarser run's dtype
   std::vector<double> scales{};  // of B's backward passes in the fault's step
   std::int64_t ranks_a = 1;
   std::int64_t ranks_b = 1;

@@ -184,8 +184,8 @@ record::Tensor describe(nb::handle tensor) {
   auto described = tensor_of(nb::cast<nb::tuple>(found[0]));
   if (!found[1].is_none()) described.place = place_of(nb::cast<nb::tuple>(found[1]));
   if (const nb::object placement = found[2]; !placement.is_none()) {
-    described.placement = std::make_shared<record::Placement>(tensor_of(nb::cast<nb::tuple>(placement[0])),
-                                                              nb::cast<bool>(placement[1]), nb::cast<bool>(placement[2]));
+    described.placement = std::make_shared<record::Placement>(
+        tensor_of(nb::cast<nb::tuple>(placement[0])), nb::cast<bool>(placement[1]), nb::cast<bool>(placement[2]));
   }
   return described;
 }

@@ -110,7 +110,7 @@ struct History {
   bool defers = false;  // once a device hashes, all entries wait for it, so that they keep their order
   std::unordered_map<std::uint64_t, std::uint64_t> weights;  // each one's latest term, by the hash of its name; else 0
   std::uint64_t weights_sum = 0;
-  std::int64_t bytes_placed = 0;  // of whole tensors, for the sake of their shards
+  std::int64_t bytes_placed = 0;                             // of whole tensors, for the sake of their shards
   std::unordered_map<std::uint64_t, std::uint64_t> buffers;  // each one's latest digest, likewise
   std::unordered_map<std::uint64_t, std::uint64_t> kept;     // likewise, for kept state
   std::map<std::string, SeenGenerator, std::less<>> generators;
@@ -223,7 +223,7 @@ class Step {
   std::vector<std::variant<Waiting, Measured>> waiting_;
   std::array<log::SketchRow, log::compared_channels> totals_{};
   std::array<log::SketchRow, 3> other_totals_{};  // resting buffers, kept weights, and kept buffers
-  std::map<std::uint32_t, Shards> shards_;         // by channel
+  std::map<std::uint32_t, Shards> shards_;        // by channel
   std::array<Overflow, log::compared_channels> overflow_{};
   std::unordered_map<std::uint64_t, std::uint32_t> repeats_;
 };

@@ -162,11 +162,14 @@ Measured Step::describe(Channel channel, std::string_view name, const Tensor& te
 /// It costs as much as the whole tensor would, on the host, and two layouts can be compared only at their start.
 std::optional<log::SketchRow> Step::sketch_in_place(const Tensor& shard, std::uint64_t sketch_key) try {
   const auto& [whole, counts, is_first] = *shard.placement;
-  history_->bytes_placed += std::reduce(whole.shape.begin(), whole.shape.end(), static_cast<std::int64_t>(whole.dtype.size), std::multiplies());
-  if (!history_->options.full_detail && (shard.place || history_->steps > steps_with_placed_shards || history_->bytes_placed > most_bytes_placed))
+  history_->bytes_placed += std::reduce(whole.shape.begin(), whole.shape.end(),
+                                        static_cast<std::int64_t>(whole.dtype.size), std::multiplies());
+  if (!history_->options.full_detail &&
+      (shard.place || history_->steps > steps_with_placed_shards || history_->bytes_placed > most_bytes_placed))
     return std::nullopt;
   const auto sketch = counts ? summarize(whole, {digest::mix(sketch_key)}).sketch : std::nullopt;
-  return log::SketchRow{sketch.value_or(digest::Sketch()), counts && is_first ? member_of(sketch_key, join_numbers(whole.shape), 0) : 0, 0, 0};
+  return log::SketchRow{sketch.value_or(digest::Sketch()),
+                        counts && is_first ? member_of(sketch_key, join_numbers(whole.shape), 0) : 0, 0, 0};
 } catch (const std::exception&) {
   return std::nullopt;
 }
@@ -207,7 +210,8 @@ void Step::add(const Measured& tensor) {
   key.shape = shape;
   key.layout = layout;
   add(key, summary.value.value_or(summary.digest));
-  if (!sketch_shows_data) add_sketch(channel, role, hash_text(name), members, summary, layout.starts_with("shard") ? &tensor : nullptr);
+  if (!sketch_shows_data)
+    add_sketch(channel, role, hash_text(name), members, summary, layout.starts_with("shard") ? &tensor : nullptr);
   if (summary.sketch && summary.sketch->non_finite > 0)
     add(make_key(channel, Kind::non_finite, name, Role::lead), summary.sketch->non_finite);
   if (summary.samples) add(make_key(channel, Kind::samples, name, Role::lead), *summary.samples);

@@ -203,7 +203,9 @@ std::string as_json_text(const diagnose::Examination& examination) {
   if (const auto& lock_step = examination.lock_step) {
     json["lock_step"] = as_json(*lock_step);
     if (const auto& fault = lock_step->fault) {
-      json["first"].update({{"pass", fault->pass()}, {"level", fault->level}, {"description", join(lock_step_section(*lock_step).front().lines, ": ")}});
+      json["first"].update({{"pass", fault->pass()},
+                            {"level", fault->level},
+                            {"description", join(lock_step_section(*lock_step).front().lines, ": ")}});
     }
   }
   return dump(json);

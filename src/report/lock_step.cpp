@@ -10,7 +10,9 @@ namespace {
 
 using diagnose::Place;
 
-std::string module_name(const std::string& module) { return module.empty() ? "the model" : fmt::format("`{}`", module); }
+std::string module_name(const std::string& module) {
+  return module.empty() ? "the model" : fmt::format("`{}`", module);
+}
 
 std::string tensor_name(const Place& it) {
   const auto module = module_name(it.module);
@@ -34,10 +36,12 @@ std::string headline(const diagnose::Examination& examination) {
     if (fault->step == 0) return " before any training, in " + module_name(fault->blamed);
     if (fault->is_batch) return fmt::format(" at step {}, in what the model is given", fault->step);
     return fmt::format(" at step {}, in the {} of {}", fault->step,
-                       fault->pass() == "update" ? "update" : fmt::format("{} pass", fault->pass()), module_name(fault->blamed));
+                       fault->pass() == "update" ? "update" : fmt::format("{} pass", fault->pass()),
+                       module_name(fault->blamed));
   }
   const auto extent = report.steps_compared > 0 ? counted(report.steps_compared, "step") : "the model's calls";
-  if (report.verdict == Verdict::close) return fmt::format(": over {}, the runs differ by no more than rounding explains", extent);
+  if (report.verdict == Verdict::close)
+    return fmt::format(": over {}, the runs differ by no more than rounding explains", extent);
   return report.steps_compared > 0 ? fmt::format(": close over {}, but the runs are not shown to be equivalent", extent)
                                    : ": the runs could not be judged";
 }
@@ -47,18 +51,24 @@ Section lock_step_section(const diagnose::LockStep& lock_step) {
   if (const auto& fault = lock_step.fault) return {{"first difference", {tensor_name(*fault), against_level(*fault)}}};
   if (places.empty()) return {};
   const auto& worst = *std::ranges::max_element(places, {}, &Place::ratio);
-  Section section{{"furthest", {worst.distance == 0 ? "none: all that was compared agrees bit for bit"
-                                                    : fmt::format("{}, at step {}", tensor_name(worst), worst.step)}}};
-  if (worst.distance > 0) section.back().lines.push_back(fmt::format("{}; a fault begins at {:g} times that", against_level(worst), diagnose::most_levels));
-  section.push_back({"compared", {fmt::format("{} places: inputs and outputs of modules, their gradients, and the updated weights", grouped(std::ssize(places)))}});
+  Section section{{"furthest",
+                   {worst.distance == 0 ? "none: all that was compared agrees bit for bit"
+                                        : fmt::format("{}, at step {}", tensor_name(worst), worst.step)}}};
+  if (worst.distance > 0)
+    section.back().lines.push_back(
+        fmt::format("{}; a fault begins at {:g} times that", against_level(worst), diagnose::most_levels));
+  section.push_back({"compared",
+                     {fmt::format("{} places: inputs and outputs of modules, their gradients, and the updated weights",
+                                  grouped(std::ssize(places)))}});
   return section;
 }
 
 Json as_json(const diagnose::LockStep& lock_step) {
   const auto place_json = [](const Place& it) {
-    return Json{{"step", it.step},         {"pass", it.pass()},  {"module", it.module},
-                {"name", it.name},         {"made_by", it.blamed}, {"distance", it.distance},
-                {"level", it.level},       {"is_fault", it.ratio() > diagnose::most_levels}};
+    return Json{{"step", it.step},      {"pass", it.pass()},
+                {"module", it.module},  {"name", it.name},
+                {"made_by", it.blamed}, {"distance", it.distance},
+                {"level", it.level},    {"is_fault", it.ratio() > diagnose::most_levels}};
   };
   return {{"most_levels", diagnose::most_levels}, {"places", list_of(lock_step.places, place_json)}};
 }

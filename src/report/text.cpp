@@ -1,8 +1,8 @@
 #include <array>
 
 #include "report/findings.hpp"
-#include "report/page.hpp"
 #include "report/lock_step.hpp"
+#include "report/page.hpp"
 #include "report/phrases.hpp"
 #include "report/render.hpp"
 #include "report/sections.hpp"

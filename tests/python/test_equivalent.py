@@ -138,7 +138,8 @@ def test_two_world_sizes_may_ask_for_one_port():
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
         optimizer = torch.optim.SGD(model.parameters(), 0.1)
         for _ in range(2):
-            model(torch.randn(8, 4).chunk(distributed.get_world_size())[distributed.get_rank()]).square().mean().backward()
+            samples = torch.randn(8, 4).chunk(distributed.get_world_size())[distributed.get_rank()]
+            model(samples).square().mean().backward()
             optimizer.step()
     """)
     a, b = (python("-m", "torch.distributed.run", "--nproc-per-node", ranks, program) for ranks in (1, 2))

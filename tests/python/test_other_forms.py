@@ -27,7 +27,8 @@ LAYOUTS = """
                 fully_shard(model, mesh=mesh["data"])
         optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9, foreach=False)
         for step in range(5):
-            samples = torch.randn(8, 9, generator=torch.Generator().manual_seed(step + 9 * (fault == "data" and step == 4)))
+            seed = step + 9 * (fault == "data" and step == 4)
+            samples = torch.randn(8, 9, generator=torch.Generator().manual_seed(seed))
             (model(samples.chunk(shape[0])[own]).square().mean() * (1.01 if fault == "scale" else 1)).backward()
             optimizer.step()
             optimizer.zero_grad()
@@ -37,7 +38,7 @@ LAYOUTS = """
     with tempfile.TemporaryDirectory() as folder:
         arguments = shape, f"{folder}/store", sys.argv[3]
         ranks = shape[0] * shape[1]
-        torch.multiprocessing.start_processes(train, arguments, ranks, start_method="fork") if ranks > 1 else train(0, *arguments)
+        torch.multiprocessing.start_processes(train, arguments, ranks, start_method="fork")
 """
 
 

@@ -34,7 +34,8 @@ Reading read(const RecordDiff& diff, std::int64_t step, const Precision& precisi
     }
     auto distance = distance_of(diff, mismatch, step);
     distance.limit = precision.limit(key.channel, step);
-    if (key.channel == Channel::gradient && is_onset && reading.distances.empty()) distance.limit = most_after_an_equal_forward * precision.epsilon;
+    if (key.channel == Channel::gradient && is_onset && reading.distances.empty())
+      distance.limit = most_after_an_equal_forward * precision.epsilon;
     if (!reading.too_far && distance.relative > distance.limit) reading.too_far = &mismatch;
     // A frozen weight has no sketch, and is judged by the loss and the gradients that it leads to.
     if (distance.relative || !(key.frozen || may_lack_a_distance(mismatch))) keep_largest(reading.distances, distance);

@@ -120,10 +120,12 @@ class Comparison {
     const auto renamings = pair_renamed_modules(a, b);
     std::vector<std::string> pairs;
     for (const auto& it : renamings) {
-      if (const auto own = log::prefix_of(it.model) + it.path; own != it.prefix) pairs.push_back(fmt::format("`{}` as `{}`", own, it.prefix));
+      if (const auto own = log::prefix_of(it.model) + it.path; own != it.prefix)
+        pairs.push_back(fmt::format("`{}` as `{}`", own, it.prefix));
     }
     if (pairs.empty()) return b;
-    report_.warning({{"renamed-modules", fmt::format("the modules of {} have other names, so this report names its {}", b_->path.string(), join_some(pairs, 3))}});
+    report_.warning({{"renamed-modules", fmt::format("the modules of {} have other names, so this report names its {}",
+                                                     b_->path.string(), join_some(pairs, 3))}});
     return b.renamed(renamings);
   }
 
@@ -329,8 +331,10 @@ Result compare_runs(const log::Run& a, const log::Run& b, const DiffOptions& opt
   const auto whole_a = as_whole_model(a);
   const auto whole_b = as_whole_model(b);
   auto result = Comparison(whole_a, whole_b, aligned).run();
-  result.report.left_out.push_back({"other-layout", "losses, outputs, generators, buffers, frozen weights and what is saved, since the runs have other "
-                                                    "layouts: each run's ranks were added up"});
+  result.report.left_out.push_back(
+      {"other-layout",
+       "losses, outputs, generators, buffers, frozen weights and what is saved, since the runs have other "
+       "layouts: each run's ranks were added up"});
   return result;
 }
 

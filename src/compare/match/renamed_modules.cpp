@@ -14,7 +14,9 @@ using digest::hash_text;
 
 std::vector<log::Entry> starting_state(const Timeline& stream) {
   auto entries = stream.last_step() < 1 ? std::vector<log::Entry>() : stream.record(0).entries;
-  std::erase_if(entries, [](const log::Entry& it) { return !it.key->is_own(log::Channel::weight) && !it.key->is_own(log::Channel::buffer); });
+  std::erase_if(entries, [](const log::Entry& it) {
+    return !it.key->is_own(log::Channel::weight) && !it.key->is_own(log::Channel::buffer);
+  });
   return entries;
 }
 

@@ -52,9 +52,11 @@ class WholeModel : public log::Segment {
     for (const auto& key : ranks_.front()->keys()) {
       if (key.is_own(Channel::setting) && !key.is(log::mark::plain)) settings_[&key] = &add_key(key);
     }
-    samples_ = &add_key({.channel = Channel::batch, .name = "samples", .dtype = "int64", .shape = {}, .layout = {}, .text = {}});
+    samples_ = &add_key(
+        {.channel = Channel::batch, .name = "samples", .dtype = "int64", .shape = {}, .layout = {}, .text = {}});
     for (const auto channel : summed_channels)
-      totals_.push_back(&add_key({.channel = channel, .name = "(all tensors)", .dtype = "float32", .shape = {}, .layout = {}, .text = {}}));
+      totals_.push_back(&add_key(
+          {.channel = channel, .name = "(all tensors)", .dtype = "float32", .shape = {}, .layout = {}, .text = {}}));
   }
 
   [[nodiscard]] log::Record record(std::int64_t step) const override {
@@ -67,7 +69,8 @@ class WholeModel : public log::Segment {
     whole.commit.flags &= log::is_cut;
     if (step > last_step_) return sum_up_entries(whole), whole;
     for (const auto& entry : ranks.front().entries) {
-      if (settings_.contains(entry.key) && entry.repeat == 0) whole.entries.push_back({settings_.at(entry.key), entry.value});
+      if (settings_.contains(entry.key) && entry.repeat == 0)
+        whole.entries.push_back({settings_.at(entry.key), entry.value});
     }
     if (*samples.rbegin() != 0) whole.entries.push_back({samples_, std::reduce(samples.begin(), samples.end())});
     for (const auto* key : totals_) {

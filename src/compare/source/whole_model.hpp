@@ -1,4 +1,5 @@
-// A view of a run's ranks as one stream, whose tensors are the sums of their shards. docs/rounding.md has what it holds.
+// A view of a run's ranks as one stream, whose tensors are the sums of their shards. docs/rounding.md has what it
+// holds.
 #pragma once
 
 #include "log/run.hpp"

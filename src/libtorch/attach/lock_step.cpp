@@ -35,7 +35,9 @@ IValue copy_of(const at::Tensor& tensor) {
 
 void add_tensors(const IValue& value, Values& tensors) {
   if (value.isTensor() && is_plain(value.toTensor())) tensors.push_back(copy_of(value.toTensor()));
-  for (const auto& item : value.isTuple() ? value.toTupleRef().elements().vec() : value.isList() ? value.toListRef().vec() : Values())
+  for (const auto& item : value.isTuple()  ? value.toTupleRef().elements().vec()
+                          : value.isList() ? value.toListRef().vec()
+                                           : Values())
     add_tensors(item, tensors);
   if (!value.isGenericDict()) return;
   for (const auto& item : value.toGenericDict()) add_tensors(item.value(), tensors);
@@ -149,7 +151,8 @@ std::int64_t Follower::begin(const std::shared_ptr<ModuleLayout>& model) {
   const auto given = show_state("state", number);
   std::size_t next = 0;
   for (const auto& slot : model->slots()) {
-    if (const auto tensor = slot.tensor.lock(); is_plain(tensor)) overwrite(tensor, given.toTupleRef().elements().at(next++));
+    if (const auto tensor = slot.tensor.lock(); is_plain(tensor))
+      overwrite(tensor, given.toTupleRef().elements().at(next++));
   }
   return number;
 }
@@ -161,7 +164,8 @@ std::optional<Follower::Layer> Follower::layer_of(const libtorch::Operator& call
     libtorch::for_each_tensor(input, [&](const at::Tensor& it) { is_plain(it) ? inputs.push_back(it) : void(); });
   }
   const auto is_given = [&](const at::Tensor& own) {
-    return is_plain(own) && std::erase_if(inputs, [&](const at::Tensor& it) { return it.const_data_ptr() == own.const_data_ptr(); }) > 0;
+    return is_plain(own) &&
+           std::erase_if(inputs, [&](const at::Tensor& it) { return it.const_data_ptr() == own.const_data_ptr(); }) > 0;
   };
   std::optional<Layer> layer;
   for (const auto& model : catalog.roots()) {
@@ -171,7 +175,8 @@ std::optional<Follower::Layer> Follower::layer_of(const libtorch::Operator& call
       const auto tensor = slot.tensor.lock();
       if (is_given(tensor)) {
         if (!layer && !slot.is_buffer) layer = {model, path, std::string(call.name)};
-      } else if (layer && layer->model == model && layer->path == path && slot.name.ends_with("bias") && is_plain(tensor)) {
+      } else if (layer && layer->model == model && layer->path == path && slot.name.ends_with("bias") &&
+                 is_plain(tensor)) {
         layer->awaited_bias = tensor.const_data_ptr();
       }
     }
@@ -179,14 +184,17 @@ std::optional<Follower::Layer> Follower::layer_of(const libtorch::Operator& call
   if (!layer || inputs.empty()) return std::nullopt;
   layer->input = copy_of(inputs.front());
   for (const auto& input : call.inputs) {
-    layer->arguments.push_back(input.isIntList() ? tuple_of(input.toListRef().vec())
-                               : input.isInt() || input.isDouble() || input.isBool() ? input : IValue());
+    layer->arguments.push_back(input.isIntList()                                     ? tuple_of(input.toListRef().vec())
+                               : input.isInt() || input.isDouble() || input.isBool() ? input
+                                                                                     : IValue());
   }
   return layer;
 }
 
 void Follower::follow_dropout(const libtorch::Operator& call) {
-  if (catalog.roots().empty() || call.inputs.size() != 3 || !call.inputs[1].isDouble() || call.inputs[1].toDouble() == 0) return;
+  if (catalog.roots().empty() || call.inputs.size() != 3 || !call.inputs[1].isDouble() ||
+      call.inputs[1].toDouble() == 0)
+    return;
   auto generator = at::detail::getDefaultCPUGenerator();
   if (const auto state = ask({"dropout", call.inputs[2]}); state.isTensor()) generator.set_state(state.toTensor());
 }
@@ -279,7 +287,8 @@ void call_method(const void* method, const void* arguments, void (*call)(void*),
   const bool is_followed = ++depth == 1 && !libtorch::within_operator() && own.name() == "forward";
   // No layer can be seen within a fused group.
   const torch::jit::GraphOptimizerEnabledGuard unfused(false);
-  if (is_followed) follower->attempt([&](Follower& it) { it.before_method(own, *static_cast<const Values*>(arguments)); });
+  if (is_followed)
+    follower->attempt([&](Follower& it) { it.before_method(own, *static_cast<const Values*>(arguments)); });
   call(context);
   if (is_followed) follower->attempt([&](Follower& it) { it.after_method(*static_cast<const IValue*>(result)); });
 }
@@ -312,7 +321,9 @@ const Hooks* hooks() {
     follower->attempt([&](Follower& it) { wants_outputs = it.before({call.name, own}); });
     return wants_outputs;
   };
-  const auto after = [](std::span<const IValue> outputs) noexcept { follower->attempt([&](Follower& it) { it.after(outputs); }); };
+  const auto after = [](std::span<const IValue> outputs) noexcept {
+    follower->attempt([&](Follower& it) { it.after(outputs); });
+  };
   libtorch::observe_operators(before, after, /*needs_outputs=*/true);
   static constexpr Hooks table{
       .saw_module = saw_module,
@@ -329,7 +340,8 @@ const Hooks* hooks() {
       .gradients_of = ignore,
       .after_backward = ignore,
       .before_step = before_step,
-      .after_step = [](const void* /*optimizer*/) noexcept { follower->attempt([](Follower& it) { it.after_step(); }); },
+      .after_step =
+          [](const void* /*optimizer*/) noexcept { follower->attempt([](Follower& it) { it.after_step(); }); },
       .unobserved = [](void (*call)(void*), void* context) { call(context); },
       .set_paused = ignore,
       .exiting = ignore};

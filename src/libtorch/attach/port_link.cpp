@@ -34,8 +34,15 @@ PortLink::PortLink(const std::filesystem::path& folder) : parent_(getpid()) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) throw Error("cannot make a socket");
   // The program's own LibTorch must not take the place of Python's.
-  const std::array<const char*, 9> words{"env", "-u", "LD_LIBRARY_PATH", "REPRO_LOCK_STEP_PORT=1", "OMP_NUM_THREADS=1",
-                                         python.c_str(), "-m", "repro_audit._equivalence.port", nullptr};
+  const std::array<const char*, 9> words{"env",
+                                         "-u",
+                                         "LD_LIBRARY_PATH",
+                                         "REPRO_LOCK_STEP_PORT=1",
+                                         "OMP_NUM_THREADS=1",
+                                         python.c_str(),
+                                         "-m",
+                                         "repro_audit._equivalence.port",
+                                         nullptr};
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);

@@ -11,11 +11,14 @@ from repro_audit._equivalence.follower import Follower
 from repro_audit._equivalence.measures import FLOAT32_ROUNDING, rounding_of
 from repro_audit._equivalence.side import Gradient
 
+_SHIFTS = 1 << 16
+
 
 class Disturbed(Follower):
     def __init__(self) -> None:
         super().__init__()
         self._source = torch.Generator().manual_seed(0)
+        self._factors: dict[float, torch.Tensor] = {}  # by size; each tensor takes another stretch of them
         self._rounding = FLOAT32_ROUNDING
         self._places_of_b: set[tuple[str, str, str]] | None = None
 
@@ -30,8 +33,14 @@ class Disturbed(Follower):
         if size < 0 or not values.is_floating_point():
             return values
         size = max(size or self._rounding, float(torch.finfo(values.dtype).eps))
-        signs = torch.randint(2, values.shape, generator=self._source, dtype=torch.int8, device="cpu") * 2 - 1
-        return values * (1 + size * signs.to(values))
+        count = values.numel()
+        if len(self._factors.get(size, ())) < count + _SHIFTS:
+            signs = (
+                torch.randint(2, (count + _SHIFTS,), generator=self._source, dtype=torch.float32, device="cpu") * 2 - 1
+            )
+            self._factors[size] = 1 + size * signs
+        shift = int(torch.randint(_SHIFTS, (), generator=self._source, device="cpu"))
+        return values * self._factors[size][shift : shift + count].view(values.shape).to(values)
 
     def is_measured(self, phase: str, key: Key, place: Any) -> bool:
         """Rounding must grow over the same stretches as it does in B."""

@@ -30,7 +30,7 @@ def _are_attention_weights(tensor: torch.Tensor) -> bool:
     return tensor.dim() == 4 and bool((tensor >= 0).all()) and bool(((tensor.float().sum(-1) - 1).abs() < 0.05).all())
 
 
-class Draws(TorchFunctionMode):
+class Draws(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, taps: Taps) -> None:
         super().__init__()
         self._taps = taps

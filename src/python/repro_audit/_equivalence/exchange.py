@@ -101,10 +101,21 @@ def check_room(size: int) -> None:
         _wait_until(bool)
 
 
+def _save(step: Step, path: Path) -> None:
+    """A checksum would take longer than the writing."""
+    options = torch.serialization
+    had_checksums = hasattr(options, "get_crc32_options") and options.get_crc32_options()
+    if had_checksums:
+        options.set_crc32_options(False)
+    torch.save(step, path)
+    if had_checksums:
+        options.set_crc32_options(True)
+
+
 def write_step(number: int, rank: int, step: Step, size: int) -> None:
     _wait_until(lambda: not (FOLDER / f"a-{number - 1}-{rank}.pt").exists())
     check_room(size * step.ranks)
-    _publish(FOLDER / f"a-{number}-{rank}.pt", lambda path: torch.save(step, path))
+    _publish(FOLDER / f"a-{number}-{rank}.pt", lambda path: _save(step, path))
 
 
 def read_step(number: int) -> list[Step]:

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from repro_audit._equivalence import exchange, hints, layers, overlap, pairing, shards
-from repro_audit._equivalence.exchange import Call, Key, Layer, Shard, Step
-from repro_audit._equivalence.layers import Model
+from repro_audit._equivalence import exchange, hints, overlap
+from repro_audit._equivalence.exchange import Call, Key
 from repro_audit._equivalence.measures import Measure, Measures, rounding_of
 from repro_audit._equivalence.overlap import Match
-from repro_audit._equivalence.side import Gradient, Pass, Side
+from repro_audit._equivalence.side import Pass
+from repro_audit._equivalence.state_follower import StateFollower
 
 
 @dataclasses.dataclass
@@ -30,121 +30,21 @@ class Place:
     backwards: collections.Counter[Key] = dataclasses.field(default_factory=collections.Counter)
 
 
-class Follower(Side):
+class Follower(StateFollower):
     def __init__(self) -> None:
         super().__init__()
-        self.measures = Measures()
         self.is_port = False
-        self.partners: dict[int, str] = {}  # by the id of a weight: A's name for it
-        self._steps: list[Step] | None = None
-        self.layers: dict[str, Layer] = {}
-        self._used: set[int] = set()
-        self._trained: set[str] = set()
         self.drawn: collections.Counter[str] = collections.Counter()
-        self._seeks_start = bool(exchange.OPTIONS.get("resumes")) and exchange.ROLE == "b"
+        self._used: set[int] = set()
+        self._last: tuple[object, torch.Tensor, torch.Tensor] | None = None
 
-    @property
-    def steps(self) -> list[Step]:
-        """A's, one for each of its ranks."""
-        if self._steps is None:
-            self._steps = exchange.read_step(self.number)
-            self.layers |= self._steps[0].layers if self._steps else {}
-            self.on_step_read()
-        return self._steps
-
-    def whole(self, table: str, name: str) -> torch.Tensor | None:
-        parts = [vars(step)[table][name] for step in self.steps if name in vars(step)[table]]
-        # Each rank has running statistics of its own.
-        parts = [parts[self.rank]] if table == "buffers" and len(parts) == self.ranks else parts
-        return shards.whole_of(parts) if parts else None
-
-    # What A's disturbed run does in another way.
-
-    def on_step_read(self) -> None: ...
-
-    def given(self, values: torch.Tensor, size: float = 0) -> torch.Tensor:
-        return values
+    # A's second run does these two in another way.
 
     def is_measured(self, phase: str, key: Key, place: Place) -> bool:
         return not exchange.OPTIONS.get("outermost") or key.module in place.outermost
 
     def unmeasured(self, tensor: torch.Tensor) -> torch.Tensor | None:
         return None
-
-    # Weights.
-
-    def add_model(self, model: Model) -> None:
-        free = [name for step in self.steps[:1] for name in step.weights if name not in self.partners.values()]
-        theirs = {name: whole for name in free if (whole := self.whole("weights", name)) is not None}
-        own = {name: it for name, it in model.weights.items() if id(it) not in self.partners}
-        self.partners |= {id(own[name]): other for name, other in pairing.pair_weights(own, theirs).items()}
-        weights = {name: self.partners[id(it)] for name, it in model.weights.items() if id(it) in self.partners}
-        for name, other in pairing.pair_layers(model, self.layers, weights).items():
-            self.names.setdefault(id(model.modules[name]), other)
-        while self._seeks_start and self.steps and not self._has_weights_of_a(model):
-            self.finish(self.steps[0].is_end, is_skipped=True)
-            self.number += 1
-        self._seeks_start = False
-
-    def _has_weights_of_a(self, model: Model) -> bool:
-        trial = Measure("", "", "", "", 0)
-        for weight in model.weights.values():
-            if (whole := self.whole("weights", self.partners.get(id(weight), ""))) is not None:
-                own = shards.copies_of(weight)[0]
-                trial.add(shards.part_for(own, whole).to(weight.dtype), own.values)
-        return trial.norm > 0 and trial.distance == 0
-
-    def _exchange(self, measure: Measure, copies: list[Shard], whole: torch.Tensor, size: float) -> None:
-        if not copies:
-            self.measures.passed_over.add(f"`{measure.module}`")
-            return
-        measure.add(shards.part_for(copies[0], whole), copies[0].values.to_dense())
-        self.overwrite(copies, whole, size)
-
-    def overwrite(self, copies: list[Shard], whole: torch.Tensor, size: float) -> None:
-        for copy in copies:
-            if not copy.values.is_sparse:
-                copy.values.copy_(self.given(shards.part_for(copy, whole).to(copy.values), size))
-
-    def begin_model(self, model: Model) -> None:
-        for order, (name, weight) in enumerate(model.weights.items()):
-            other = self.partners.get(id(weight))
-            if other is None:
-                self.measures.unpaired.add(f"`{name}` of B")
-            elif (whole := self.whole("weights", other)) is not None:
-                measure = self.measures.at("start", owner_of(other), "weights", owner_of(other), order)
-                measure.floor = max(
-                    measure.floor,
-                    *(rounding_of(torch.empty(0, dtype=it.dtype, device="cpu")) for it in (whole, weight)),
-                )
-                measure.cause = "" if other in self._trained else "untrained"
-                self._exchange(measure, shards.copies_of(weight), whole, 0)
-        for module in model.modules.values():
-            name = self.names.get(id(module))
-            for other, buffer in layers.buffers_of(name, module).items() if name is not None else ():
-                if (whole := self.whole("buffers", other)) is not None and whole.shape == buffer.shape:
-                    measure = self.measures.at(
-                        "start", owner_of(other), other.removeprefix(owner_of(other)).lstrip("."), owner_of(other), -1
-                    )
-                    measure.is_exact, measure.cause = not buffer.is_floating_point(), "buffer"
-                    self._exchange(measure, shards.copies_of(buffer), whole, -1)
-
-    def take_gradients(self, gradients: list[Gradient]) -> None:
-        for order, (_, weight, copies) in enumerate(reversed(gradients)):
-            other = self.partners.get(id(weight), "")
-            whole = self.whole("gradients", other)
-            if not other or (whole is None and not copies):
-                continue
-            self._trained.add(other)
-            measure = self.measures.at("gradients", owner_of(other), "gradients of its weights", owner_of(other), order)
-            if whole is not None and copies is not None:
-                self._exchange(measure, copies, whole, rounding_of(whole))
-            elif (alone := shards.copy_of(copies[0].values) if copies else whole) is not None:
-                pair = torch.zeros(alone.shape), alone
-                measure.add(*(pair if whole is None else pair[::-1]))
-                measure.hint = f"only {'B' if whole is None else 'A'} has a gradient for `{other}`"
-
-    # Passes.
 
     def enter(self, current: Pass, name: str, module: nn.Module, inputs: dict[Key, torch.Tensor]) -> None:
         place = current.own = current.own or Place()
@@ -182,7 +82,10 @@ class Follower(Side):
                 found[overlap.name_of(way[1])].append((match, theirs[tuple(way[0])], tuple(way[1])))
                 self.measures.rounding = max(self.measures.rounding, rounding_of(theirs), rounding_of(tensor))
         # Ranks of A that split a layer have the same samples, and other features.
-        return [it[0] if len(it) == 1 else max(it, key=lambda one: overlap.likeness(one[1], tensor[one[2]])) for it in found.values()]
+        return [
+            it[0] if len(it) == 1 else max(it, key=lambda one: overlap.likeness(one[1], tensor[one[2]]))
+            for it in found.values()
+        ]
 
     def measure(self, phase: str, key: Key, place: Place, call: Call) -> Measure:
         is_input = key.leaf.startswith("input")
@@ -215,16 +118,32 @@ class Follower(Side):
         found = self._overlaps(matches, lambda call: call.values.get(key), tensor)
         if not found and any(key in it.call.values for it in matches) and tensor.dim() > 0:
             self.measures.passed_over.add(f"`{key.module}`" if key.module else "the model")
-        forced = tensor.clone() if found and is_float else None
-        for match, theirs, index in found:
-            if not is_repeat:
-                measure = self.measure("forward", key, place, match.call)
-                measure.is_exact = not is_float
+        for match, theirs, index in () if is_repeat else found:
+            measure = self.measure("forward", key, place, match.call)
+            measure.is_exact = not is_float
+            if not self._was_just_given(theirs, tensor):
                 measure.add(theirs, tensor[index])
-                if measure.is_batch and measure.distance and not measure.hint:
-                    measure.hint = hints.about_input(match.call.values[key], tensor)
-            if forced is not None:
-                forced[index] = self.given(theirs.to(tensor))
+            if measure.is_batch and measure.distance and not measure.hint:
+                measure.hint = hints.about_input(match.call.values[key], tensor)
+        return self._forced(tensor, [it[1:] for it in found]) if is_float else None
+
+    def _was_just_given(self, theirs: torch.Tensor, tensor: torch.Tensor) -> bool:
+        """One module's output is mostly the next one's input."""
+        return self._last is not None and self._last[0] == (_mark_of(theirs), _mark_of(tensor))
+
+    def _forced(self, tensor: torch.Tensor, parts: list[tuple[torch.Tensor, Any]]) -> torch.Tensor | None:
+        if not parts or self._was_just_given(parts[0][0], tensor):
+            return None
+        is_whole = (
+            len(parts) == 1
+            and all(it == slice(None) for it in parts[0][1] if type(it) is slice)
+            and all(type(it) is slice for it in parts[0][1])
+        )
+        forced = torch.empty_like(tensor) if is_whole else tensor.clone()
+        for theirs, index in parts:
+            forced[index] = self.given(theirs.to(tensor))
+        # Held, so that no other tensor comes to lie at their addresses.
+        self._last = ((_mark_of(parts[0][0]), _mark_of(forced)), parts[0][0], forced) if is_whole else None
         return forced
 
     def gradient(self, current: Pass, key: Key, tensor: torch.Tensor) -> torch.Tensor | None:
@@ -235,17 +154,19 @@ class Follower(Side):
             return self.unmeasured(tensor)
         matches = [it for it in place.matches.get(key.module, []) if not it.is_ambiguous]
         found = self._overlaps(matches, lambda call: next(iter(call.gradients.get(key, [])[number:]), None), tensor)
-        forced = tensor.clone(memory_format=torch.contiguous_format) if found else None
+        parts = []
         for match, theirs, index in found:
             # Layouts and loss scalers weigh a pass in their own ways. The weights' gradients show whether all adds up.
             if (id(match.call), number) not in place.scales and theirs.any():
-                place.scales[id(match.call), number] = scale = _scale(theirs, tensor[index])
-                self.measures.scales.append(scale)
-            scaled = theirs.double() * place.scales.get((id(match.call), number), 1.0)
-            self.measure("backward", key, place, match.call).add(scaled, tensor[index])
-            if forced is not None:
-                forced[index] = self.given(scaled.to(tensor))
-        return forced
+                place.scales[id(match.call), number] = _scale(theirs, tensor[index])
+                self.measures.scales.append(place.scales[id(match.call), number])
+            scale = place.scales.get((id(match.call), number), 1.0)
+            scaled = theirs if scale == 1 else theirs.to(torch.promote_types(theirs.dtype, torch.float32)) * scale
+            measure = self.measure("backward", key, place, match.call)
+            if not self._was_just_given(scaled, tensor):
+                measure.add(scaled, tensor[index])
+            parts.append((scaled, index))
+        return self._forced(tensor, parts)
 
     def mask(self, current: Pass, key: Key, tensor: torch.Tensor, keeps: torch.Tensor) -> torch.Tensor | None:
         self.measures.has_dropout = True
@@ -272,7 +193,8 @@ class Follower(Side):
         )
         return theirs
 
-    def finish(self, is_end: bool, *, is_skipped: bool = False) -> None:
+    def finish(self, is_end: bool) -> None:
+        is_skipped = self._seeks_start
         lone = (name for step in self.steps[:1] for name in step.weights if name not in self.partners.values())
         self.measures.unpaired.update(f"`{name}` of A" for name in lone if not is_skipped)
         self.measures.samples_of_a = {
@@ -293,8 +215,8 @@ class Follower(Side):
         self.measures, self._steps, self._used, self.drawn = Measures(), None, set(), collections.Counter()
 
 
-def owner_of(name: str) -> str:
-    return name[: max(name.rfind("."), name.rfind("/") + 1)]
+def _mark_of(tensor: torch.Tensor) -> object:
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), 0 if tensor.is_inference() else tensor._version
 
 
 def _scale(a: torch.Tensor, b: torch.Tensor) -> float:

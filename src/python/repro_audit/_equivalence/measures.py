@@ -44,10 +44,10 @@ class Measure:
     def add(self, a: torch.Tensor, b: torch.Tensor) -> None:
         distance, norm = squared_distance(a, b)
         self.distance, self.norm = min(self.distance + distance, 1e300), self.norm + norm
-        if distance > 1e-8 * norm and not a.is_complex():
-            self.product += float((a.double() * b.cpu().double()).nan_to_num(0, 0, 0).sum().clamp(-1e280, 1e280))
-        else:
-            self.product += norm
+        is_scaled = self.phase == "gradients" and distance > 1e-8 * norm and not a.is_complex()
+        self.product += (
+            float((a.double() * b.cpu()).nan_to_num(0, 0, 0).sum().clamp(-1e280, 1e280)) if is_scaled else norm
+        )
 
 
 @dataclasses.dataclass

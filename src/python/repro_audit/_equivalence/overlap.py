@@ -1,4 +1,4 @@
-"""Finds the part of A's tensor that stands for a part of B's, where the runs split samples or features in other ways."""
+"""Finds the part of A's tensor that stands for a part of B's, where the runs split samples or features otherwise."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,6 +8,7 @@ import torch
 from repro_audit._equivalence.exchange import Call, Key
 
 Index = list[slice | torch.Tensor]
+_PIECE = 1 << 17
 
 
 class Match(NamedTuple):
@@ -23,6 +24,16 @@ class Match(NamedTuple):
 
 def squared_distance(a: torch.Tensor, b: torch.Tensor) -> tuple[float, float]:
     """And the squared norm of A's. A value that is not finite agrees only with its like."""
+    if a.dtype.is_floating_point and b.dtype.is_floating_point and max(a.itemsize, b.itemsize) <= 4 and a.numel():
+        distance = norm = 0.0
+        # In pieces that stay in the cache.
+        rows = max(1, len(a) * _PIECE // a.numel()) if a.dim() else 1
+        for x, y in zip(torch.atleast_1d(a).split(rows), torch.atleast_1d(b).cpu().split(rows)):
+            x = x.float()
+            difference, values = (x - y).reshape(-1), x.reshape(-1)
+            distance, norm = distance + float(difference.dot(difference)), norm + float(values.dot(values))
+        if 1e-16 < norm < 1e30 and distance < 1e30:
+            return distance, norm
     a, b = (torch.view_as_real(it) if it.is_complex() else it for it in (a, b))
     # A mask may be filled with the least number of either dtype.
     a, b = (

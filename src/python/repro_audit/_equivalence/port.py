@@ -15,10 +15,11 @@ from torch import nn
 
 from repro_audit._equivalence import exchange, overlap
 from repro_audit._equivalence.exchange import Call, Key
-from repro_audit._equivalence.follower import Follower, Place, owner_of
+from repro_audit._equivalence.follower import Follower, Place
 from repro_audit._equivalence.layers import Model
 from repro_audit._equivalence.measures import Measure
 from repro_audit._equivalence.side import Pass
+from repro_audit._equivalence.state_follower import owner_of
 from repro_audit._equivalence.taps import guarded
 
 # Those whose input and output are those of one operator.

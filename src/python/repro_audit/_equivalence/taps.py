@@ -43,7 +43,7 @@ class Visit:
     copies: list[tuple[torch.Tensor, torch.Tensor, int]] = dataclasses.field(default_factory=list)
 
 
-class _Tap(torch.autograd.Function):
+class _Tap(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, tensor: torch.Tensor, stand_in: list[torch.Tensor], on_gradient: Any) -> torch.Tensor:
         context.on_gradient = on_gradient
@@ -66,6 +66,12 @@ def _is_readable(value: Any) -> bool:
         and value.layout is torch.strided
         and not (value.is_meta or value.is_nested or value.is_quantized or value.is_complex())
     )
+
+
+def _mark_of(tensor: torch.Tensor) -> float:
+    """Tells the inputs of a module's calls apart."""
+    some = tensor[..., :: max(1, tensor.shape[-1] // 4)] if tensor.dim() else tensor
+    return float(some.double().nan_to_num(0, 0, 0).abs().sum())
 
 
 def _mapped(name: str, value: Any, change: Callable[[str, Any, bool], Any], may_change: bool, depth: int = 0) -> Any:
@@ -101,7 +107,7 @@ class Taps(threading.local):
             return tensor
         if not (tensor.requires_grad and torch.is_grad_enabled()):
             return tensor if given is None else given
-        stand_in = [local.detach().clone() if given is None else given]
+        stand_in = [local.data if given is None else given]
 
         def on_gradient(gradient: torch.Tensor) -> torch.Tensor | None:
             self.side.has_had_gradients = True
@@ -111,7 +117,7 @@ class Taps(threading.local):
 
     def _visit(self, module: nn.Module, inputs: dict[str, torch.Tensor]) -> Visit | None:
         first = shards.local_part(next(iter(inputs.values()), torch.zeros(())))
-        mark = 0.0 if first is None else float(first.detach().double().nan_to_num(0, 0, 0).abs().sum())
+        mark = 0.0 if first is None else _mark_of(first.detach())
         if is_in_backward():
             visits = self.earlier.get(id(module))
             nearest = min(reversed(visits), key=lambda it: abs(it[0] - mark))[1] if visits else None
