@@ -68,7 +68,8 @@ TEST_CASE("explain follows a resume, and gives the last words of a command that 
   auto report =
       report_of("explain", "--resume 'cd {run_dir}; train plain' 'cd {run_dir}; train plain resume lose-generator'");
   CHECK(report["causes"][0]["id"] == "rng-not-restored");
-  CHECK(report["first"]["op"]["kind"] == "input");
+  CHECK(report["causes"][0]["confidence"] == "confirmed");
+  CHECK(report["missing_state"][0]["path"] == "torch.cpu");
   CHECK_THAT(report_of("explain", "'echo no such data; exit 3'")["reasons"].dump(), ContainsSubstring("no such data"));
 }
 

@@ -8,6 +8,18 @@ BUILD = Path(os.environ.get("REPRO_BUILD", Path(__file__).parents[2] / "build/de
 sys.path.insert(0, os.environ.get("REPRO_PACKAGE", str(BUILD / "lib/repro/python")))
 # These test how objects die and how programs end, so theirs run with Python's own garbage collection.
 NOT_QUICKENED = {"test_api", "test_attach", "test_hdf5_host", "test_trainers"}
+# These start many short programs, and are not about the compiler.
+WITHOUT_COMPILER = {
+    "bisect",
+    "causes",
+    "equivalent",
+    "equivalent_port",
+    "guides",
+    "html",
+    "origins",
+    "requeue",
+    "resume",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +35,8 @@ def _in_an_empty_folder(tmp_path, monkeypatch, request):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     if request.path.stem not in NOT_QUICKENED:
         monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("quick")))
+    if request.path.stem.removeprefix("test_") in WITHOUT_COMPILER:
+        monkeypatch.setenv("TESTS_DEFER_COMPILER", "1")
 
 
 def pytest_terminal_summary(terminalreporter):

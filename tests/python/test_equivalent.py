@@ -94,7 +94,8 @@ def test_a_program_that_does_not_repeat_itself_is_never_close():
 
 
 @pytest.mark.parametrize("layout", ["fsdp", "tensor", "compiled"])
-def test_a_fault_in_a_hugging_face_model_is_placed_in_its_layer(layout):
+def test_a_fault_in_a_hugging_face_model_is_placed_in_its_layer(layout, monkeypatch):
+    monkeypatch.delenv("TESTS_DEFER_COMPILER")
     pytest.importorskip("transformers")
     report = judged(python(LLAMA, "single"), python(LLAMA, layout, "eager", "fault"), status=1)
     assert report["first"]["module"].startswith("model.layers.1.mlp")

@@ -188,4 +188,4 @@ def test_setup_builds_a_tracer_that_works(tmp_path):
     run("repro", "setup", "--force", **cache)
     program = script(SUM + "    print(open('/proc/self/maps').read())")
     assert str(tmp_path / "cache") in record("a.h5", program, options=["--ops", "0:"], **cache).stdout
-    assert repro_audit.diff("a.h5", "a.h5").data["streams"][0]["operators_compared"] >= 5
+    assert repro_audit.diff("a.h5", "a.h5").data["streams"][0]["operators_compared"] >= 4

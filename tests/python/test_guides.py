@@ -18,7 +18,7 @@ def rounds_alike(guide):
     return all(torch.equal(weights[0][name], weights[1][name]) for name in weights[0])
 
 
-@pytest.mark.parametrize("guide", ["spawned", "resumed", "devices", "ci"])
+@pytest.mark.parametrize("guide", ["spawned", "resumed", "devices", "equivalent", "ci"])
 def test_the_commands_of_a_guide_do_what_it_says(guide, tmp_path):
     shutil.copytree(EXAMPLES, ".", dirs_exist_ok=True)
     for line, status in commands_of(guide):

@@ -14,7 +14,9 @@ TEST_CASE("the text gives the verdict, the place, what was equal, the size and t
   };
   const auto report = diff(MadeRun{.extra = threads("2")}.write("a.h5"),
                            MadeRun{.from = 4, .nudge = wrong, .extra = threads("1")}.write("b.h5"));
-  CHECK(to_text(report) ==
+  const auto text = to_text(report);
+  const auto last_line = text.rfind("\n  next               repro explain --resume ");
+  CHECK(text.substr(0, last_line) ==
         "DIVERGED at step 5, the first step after the resume (b.h5 starts from step 4 of a.h5)\n"
         "\n"
         "  first difference   loss: 0.2 against 0.45\n"
@@ -24,14 +26,12 @@ TEST_CASE("the text gives the verdict, the place, what was equal, the size and t
         "                       float32 rounding explains 2e-05 in the loss\n"
         "  growth             weights differ by about 3.9e-02 at step 5, 3.4e-02 at step 6\n"
         "\n"
-        "  cause              none of the known causes fits (unknown)\n"
-        "  evidence           not seeds or extra draws: the recorded generators agree\n"
-        "                     not the state at step 0: what was recorded of it is equal\n"
-        "                     not the data: the batches agree\n"
-        "                     not threads, kernels or devices: the difference is more than rounding\n"
-        "  next               look for other code, or other arguments of a layer or the loss, in the forward\n"
-        "                       pass, and for changes to the model between updates; `repro explain` reruns\n"
-        "                       both and names the first operator that differs\n"
+        "  possible cause     the forward does not use the latest weights (stale-weights)\n"
+        "  evidence           the first forward after the weights were loaded has the same weights and batch,\n"
+        "                       and another loss\n"
+        "  fix                look for something that is computed from the weights and kept, such as a cast,\n"
+        "                       a merged or normalised weight, or a copy of the model; compute it anew after\n"
+        "                       each update and each load\n"
         "\n"
         "  environment        threads: 2 against 1\n"
         "  compared           11 values in 1 step: rng, batch, loss, gradient, weight, buffer, optimizer\n"

@@ -1,7 +1,29 @@
-"""Spares a short program the third of its time that Python spends looking for garbage among torch's imports."""
+"""Spares a short program most of the time that it spends on imports."""
 
 import atexit
 import gc
+import importlib
+import os
+import sys
+import types
 
+# A third of it goes on looking for garbage among torch's modules.
 gc.set_threshold(200_000)
 atexit.register(gc.freeze)
+
+
+def from_the_real_compiler(name):
+    if name.startswith("__") and name != "__path__":
+        raise AttributeError(name)
+    if sys.modules[PLACEHOLDER.__name__] is PLACEHOLDER:
+        del sys.modules[PLACEHOLDER.__name__]
+    return getattr(importlib.import_module(PLACEHOLDER.__name__), name)
+
+
+# Optimizers import the compiler only to turn it off, which takes as long as importing torch.
+PLACEHOLDER = types.ModuleType("torch._dynamo")
+PLACEHOLDER.disable = lambda function=None, *_, **__: function or (lambda it: it)
+PLACEHOLDER.graph_break = lambda: None
+PLACEHOLDER.__getattr__ = from_the_real_compiler
+if "TESTS_DEFER_COMPILER" in os.environ:
+    sys.modules[PLACEHOLDER.__name__] = PLACEHOLDER

@@ -60,9 +60,7 @@ class Inputs:
     def take(self, steps: int, arguments: tuple[object, ...]) -> None:
         theirs = packing.unpacked(kept) if self._replays is not False and (kept := plan.kept(self._name(steps))) else {}
         own = {name: it for name, it in _batch(arguments).items() if name in theirs}
-        if self._replays is None and any(
-            name.startswith("input.") and packing.packed(it) != packing.packed(theirs[name]) for name, it in own.items()
-        ):
+        if self._replays is None and any(packing.packed(it) != packing.packed(theirs[key]) for key, it in own.items()):
             self._replays = plan.report(_SOURCE._replace(path=self.source))
         for name, tensor in own.items() if self._replays else ():
             tensor.data = theirs[name]
