@@ -58,10 +58,10 @@ thread_local sigset_t usual_signal_mask;
 thread_local bool in_method = false;  // of a TorchScript module
 
 /// An archive has no way to show what it holds, but an explicit instantiation may name a private member.
-torch::jit::Module torch::serialize::OutputArchive::*archived_module();
+torch::jit::Module torch::serialize::OutputArchive::* archived_module();
 template <auto Member>
 struct ArchiveAccess {
-  friend torch::jit::Module torch::serialize::OutputArchive::*archived_module() { return Member; }
+  friend torch::jit::Module torch::serialize::OutputArchive::* archived_module() { return Member; }
 };
 template struct ArchiveAccess<&torch::serialize::OutputArchive::module_>;
 

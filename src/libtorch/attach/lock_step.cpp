@@ -222,7 +222,8 @@ void Follower::after(std::span<const IValue> outputs) {
     if (output.is_floating_point() && output.numel() <= largest_output_) ask({"output", copy_of(output)});
     return;
   }
-  const auto layer = *std::exchange(layer_, std::nullopt);
+  const auto layer = std::move(*layer_);
+  layer_.reset();
   awaited_outputs_ = most_after_a_layer;
   largest_output_ = 64 * output.numel();
   const auto answer = ask({"layer", begin(layer.model), c10::GradMode::is_enabled(), layer.path, layer.call,
