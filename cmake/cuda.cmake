@@ -46,11 +46,15 @@ if(NOT REPRO_NVCC OR NOT REPRO_NVCC_HOST_COMPILER)
   return()
 endif()
 
-# Machine code for A100 and H100, and PTX from which the driver compiles for any other GPU.
-execute_process(COMMAND ${REPRO_NVCC} --list-gpu-arch OUTPUT_VARIABLE architectures COMMAND_ERROR_IS_FATAL ANY)
-string(REGEX MATCHALL "compute_[0-9]+" architectures "${architectures}")
-list(SORT architectures COMPARE NATURAL)
-list(GET architectures 0 oldest)
+# Machine code for each GPU that PyTorch's wheels have it for, as far as this nvcc knows them, and PTX from which the
+# driver compiles for any other.
+execute_process(COMMAND ${REPRO_NVCC} --list-gpu-code OUTPUT_VARIABLE known COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL "sm_(50|60|70|75|80|86|90|100|110|120)\n" machines "${known}")
+list(TRANSFORM machines STRIP)
+list(SORT machines COMPARE NATURAL)
+list(GET machines 0 oldest)
+string(REPLACE sm_ compute_ oldest ${oldest})
+list(JOIN machines , machines)
 if(REPRO_WARNINGS_AS_ERRORS)
   list(APPEND nvcc_flags -Werror all-warnings)
 endif()
@@ -58,7 +62,7 @@ endif()
 set(cuda_image ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
 add_custom_command(OUTPUT ${cuda_image} DEPENDS ${cuda_sources}/kernels.cu DEPFILE ${cuda_image}.d VERBATIM
   COMMAND ${REPRO_NVCC} ${nvcc_flags} -ccbin ${REPRO_NVCC_HOST_COMPILER} -fatbin -Xfatbin=-compress=false
-          -gencode arch=${oldest},code=[sm_80,sm_90,${oldest}]
+          -gencode arch=${oldest},code=[${machines},${oldest}]
           -MD -MF ${cuda_image}.d ${cuda_sources}/kernels.cu -o ${cuda_image})
 
 repro_cuda_library(repro_cuda ${REPRO_SUPPORT_DIR} ${cuda_sources}/driver.cpp)

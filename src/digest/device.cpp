@@ -135,47 +135,50 @@ std::unique_ptr<DeviceBatch> DeviceBatch::open(int device, std::string& problem)
 std::optional<std::size_t> DeviceBatch::add(const void* data, const DType& dtype, Shape shape, Shape strides,
                                             const Extras& extras, void* stream) {
   State& state = *state_;
-  state.check_usable();
   if (state.sent) throw Error("cannot add a tensor to a batch that was sent and not yet collected");
-  if (state.is_capturing(stream)) {
-    throw Error(
-        "cannot hash a tensor while its stream is being captured into a CUDA graph; record outside the capture");
-  }
-  auto plan = cuda::plan_tensor(data, dtype, shape, strides, extras, state.jobs);
-  if (!plan || state.jobs + plan->jobs.size() > cuda::jobs_per_batch) return std::nullopt;
-  if (!plan->jobs.empty()) {
+  auto queue = std::ranges::find(state.queues, stream, &State::Queue::stream);
+  if (queue == state.queues.end()) {
+    state.check_usable();
+    if (state.is_capturing(stream)) throw StreamIsCaptured();
     if (!state.slot) state.check(state.table->acquire(state.device, &state.slot));
     if (!state.slot) return std::nullopt;
-    auto queue = std::ranges::find(state.queues, stream, &State::Queue::stream);
-    if (queue == state.queues.end()) queue = state.queues.insert(queue, {stream, {}});
-    queue->jobs.insert(queue->jobs.end(), plan->jobs.begin(), plan->jobs.end());
-    state.jobs += plan->jobs.size();
+    queue = state.queues.insert(queue, {stream, {}});
   }
+  if (is_full()) return std::nullopt;
+  const auto queued = queue->jobs.size();
+  auto plan = cuda::plan_tensor(data, dtype, shape, strides, extras, state.jobs, queue->jobs);
+  if (!plan) return std::nullopt;
+  state.jobs += queue->jobs.size() - queued;
   state.plans.push_back(std::move(*plan));
   return state.plans.size() - 1;
 }
 
+// A tensor has up to two jobs.
+bool DeviceBatch::is_full() const { return state_->jobs + 2 > cuda::jobs_per_batch; }
+
 void DeviceBatch::launch() {
   State& state = *state_;
   state.check_usable();
-  for (const auto& queue : std::exchange(state.queues, {})) {
-    if (state.is_capturing(queue.stream)) state.check("their stream began to be captured into a CUDA graph");
-    state.check(state.table->launch(state.slot, queue.stream, queue.jobs.data(), queue.jobs.size()));
+  for (const auto& [stream, jobs] : std::exchange(state.queues, {})) {
+    if (jobs.empty()) continue;
+    if (state.is_capturing(stream)) state.check("their stream began to be captured into a CUDA graph");
+    state.check(state.table->launch(state.slot, stream, jobs.data(), jobs.size()));
   }
 }
 
 void DeviceBatch::send() {
   launch();
   State& state = *state_;
-  if (!std::exchange(state.sent, true) && state.slot) state.check(state.table->send(state.slot));
+  if (!std::exchange(state.sent, true) && state.jobs > 0) state.check(state.table->send(state.slot));
 }
 
 std::vector<Summary> DeviceBatch::collect() {
   send();
   State& state = *state_;
   const cuda::Result* results = nullptr;
-  if (state.slot) state.check(state.table->wait(state.slot, &results));
+  if (state.jobs > 0) state.check(state.table->wait(state.slot, &results));
   std::vector<Summary> summaries;
+  summaries.reserve(state.plans.size());
   for (const auto& plan : state.plans) summaries.push_back(cuda::read_summary(plan, results));
   state.release();
   state.plans.clear();

@@ -8,8 +8,15 @@
 #include <vector>
 
 #include "digest/digest.hpp"
+#include "repro/error.hpp"
 
 namespace repro::digest {
+
+/// A tensor's stream is being captured into a CUDA graph. The batch is as it was.
+class StreamIsCaptured : public Error {
+ public:
+  StreamIsCaptured() : Error("training in a CUDA graph cannot be recorded") {}
+};
 
 /// The tensors of one step that lie on one CUDA device. Every failure throws repro::Error. Several batches may be
 /// alive at once, each used by one thread at a time, and a batch may be destroyed at any point.
@@ -24,10 +31,11 @@ class DeviceBatch {
   DeviceBatch& operator=(const DeviceBatch&) = delete;
 
   /// Queues a tensor (strides count elements, and may be zero) and returns its index among the results; nothing where
-  /// the kernel cannot take it (such as rank above 8 after merging), and the caller copies it to the host. Throws
-  /// where `stream` (a cudaStream_t) is being captured.
+  /// the kernel cannot take it (such as rank above 8 after merging), and the caller copies it to the host. Only the
+  /// first since a launch asks the driver anything: whether `stream` (a cudaStream_t) is being captured.
   std::optional<std::size_t> add(const void* data, const DType& dtype, Shape shape, Shape strides, const Extras& extras,
                                  void* stream);
+  [[nodiscard]] bool is_full() const;
   /// Enqueues the work for all that is queued, each on its stream. After it, the caller may free or overwrite the
   /// tensors in stream order. It may be called several times a step.
   void launch();

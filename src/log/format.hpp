@@ -145,6 +145,7 @@ inline constexpr std::string_view shared_lead = "shared.";  // and a model's pre
 inline constexpr std::string_view tied_lead = "tied.";      // its text is the name under which that tensor is recorded
 inline constexpr std::string_view fits_lead = "fits.";  // its text is a dtype of 16 bits that holds its first values
 inline constexpr std::string_view autocast_in_update_lead = "autocast_in_update";
+inline constexpr std::string_view captured_lead = "cuda_graph";  // what ran during a capture was passed over
 inline constexpr std::string_view partial_model_lead = "partial_model";
 
 /// The entries that follow one of these leads belong to the call whose number is its value. Its text names the module.

@@ -9,6 +9,7 @@
 namespace repro::python::dlpack {
 
 inline constexpr std::int32_t on_cpu = 1;
+inline constexpr std::int32_t on_cuda = 2;
 enum class Kind : std::uint8_t { integer = 0, natural = 1, real = 2, brain = 4, boolean = 6 };
 
 struct View {

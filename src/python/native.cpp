@@ -42,7 +42,7 @@ void restore_interrupt(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
-void record_tensor(Step& step, Channel channel, std::string_view name, nb::handle tensor) {
+void record_tensor(Step& step, Channel channel, std::string_view name, nb::handle tensor, Role role) {
   record::Tensor described;
   try {
     const auto values = contiguous(tensor);
@@ -51,18 +51,23 @@ void record_tensor(Step& step, Channel channel, std::string_view name, nb::handl
     step.unhashed(channel, name, error.what());
     return;
   }
-  step.tensor(channel, name, described);
+  step.tensor(channel, name, described, role);
 }
 
 void bind_step(nb::module_& module) {
   nb::enum_<Channel> channels(module, "Channel");
   for (std::size_t i = 0; i < log::compared_channels; ++i)
     channels.value(std::string(log::channel_names[i]).c_str(), static_cast<Channel>(i));
-  nb::enum_<Role>(module, "Role").value("compared", Role::compared).value("lead", Role::lead);
+  nb::enum_<Role>(module, "Role")
+      .value("compared", Role::compared)
+      .value("lead", Role::lead)
+      .value("count", Role::count)
+      .value("real", Role::real);
 
   nb::enum_<log::CallKind>(module, "CallKind")
       .value("evaluation", log::CallKind::evaluation)
       .value("save", log::CallKind::save);
+  module.attr("CAPTURED") = log::captured_lead;
   module.attr("APART") = log::mark::apart;
   module.attr("PLAIN") = log::mark::plain;
   module.attr("TARGET") = log::mark::target;
@@ -75,7 +80,7 @@ void bind_step(nb::module_& module) {
                       const nb::bytes& value) { step.hash(channel, name, view_of(value)); })
       .def("array", [](Step& step, Channel channel, Name name,
                        const nb::tuple& array) { step.tensor(channel, name, tensor_of(array)); })
-      .def("tensor", record_tensor)
+      .def("tensor", record_tensor, nb::arg(), nb::arg(), nb::arg(), nb::arg() = Role::compared)
       .def("real", [](Step& step, Channel channel, Name name, double value) { step.real(channel, name, value); })
       .def("integer",
            [](Step& step, Channel channel, Name name, std::int64_t value) { step.integer(channel, name, value); })

@@ -13,7 +13,10 @@ class Held {
   /// Events nest: the adapter adds the models that the machine has asked for.
   class Event {
    public:
-    explicit Event(Held& held) : held_(&held) { ++held_->depth_; }
+    explicit Event(Held& held) : held_(&held) {
+      ++held_->depth_;
+      ++held_->events_;
+    }
     Event(const Event&) = delete;
     Event& operator=(const Event&) = delete;
     ~Event() {
@@ -29,8 +32,11 @@ class Held {
   };
 
   record::Handle hold(nb::handle tensor) { return objects_.emplace_back(nb::borrow(tensor)).ptr(); }
+  /// How many have begun.
+  [[nodiscard]] std::uint64_t events() const { return events_; }
 
  private:
+  std::uint64_t events_ = 0;
   std::vector<nb::object> objects_;
   int depth_ = 0;
 };

@@ -19,8 +19,10 @@ struct Torch {
     dlpack::Kind kind;
   };
 
-  Torch(const nb::tuple& its_plain_types, nb::object its_describe) : describe(std::move(its_describe)) {
-    for (const nb::handle type : its_plain_types) plain_types.push_back(nb::borrow(type));
+  Torch(nb::object its_describe, nb::object its_current_stream, bool cpu_is_gpu)
+      : describe(std::move(its_describe)),
+        current_stream(std::move(its_current_stream)),
+        gpu(cpu_is_gpu ? dlpack::on_cpu : dlpack::on_cuda) {
     using enum dlpack::Kind;
     for (const auto& [name, kind] : {std::pair{"float32", real},
                                      {"bfloat16", brain},
@@ -34,18 +36,27 @@ struct Torch {
     }
   }
 
+  [[nodiscard]] bool is_tensor(nb::handle it) const {
+    return it.type().is(tensor) ||
+           PyType_IsSubtype(Py_TYPE(it.ptr()), reinterpret_cast<PyTypeObject*>(tensor.ptr())) != 0;
+  }
+
+  /// A subclass that leaves the operators to torch has its values in its own memory.
   [[nodiscard]] bool has_plain_type(nb::handle it) const {
-    return std::ranges::any_of(plain_types, [&](const nb::object& type) { return it.type().is(type); });
+    const auto type = it.type();
+    return type.is(tensor) || type.is(parameter) || (is_tensor(it) && type.attr(dispatch).is(tensor.attr(dispatch)));
   }
 
   [[nodiscard]] bool is_strided(nb::handle it) const {
     return it.attr(layout).is(strided) && it.attr(is_nested).is(Py_False);
   }
 
-  std::vector<nb::object> plain_types;
   nb::object describe;
+  nb::object current_stream;
+  std::int32_t gpu;
   nb::module_ module = nb::module_::import_("torch");
   nb::object tensor = module.attr("Tensor");
+  nb::object parameter = module.attr("nn").attr("Parameter");
   nb::object strided = module.attr("strided");
   dlpack::Look look = dlpack::look_of(tensor);
   std::vector<DType> dtypes;
@@ -54,7 +65,8 @@ struct Torch {
              storage_offset = interned("storage_offset"), data_ptr = interned("data_ptr"), shape = interned("shape"),
              is_leaf = interned("is_leaf"), retains_grad = interned("retains_grad"), grad = interned("grad"),
              requires_grad = interned("requires_grad"), is_inference = interned("is_inference"),
-             version = interned("_version");
+             version = interned("_version"), dispatch = interned("__torch_dispatch__"), is_cuda = interned("is_cuda"),
+             stride = interned("stride"), get_device = interned("get_device");
 };
 
 // Never destroyed, since slots point to its dtypes.
@@ -80,30 +92,49 @@ record::DevicePlace place_of(const nb::tuple& parts) {
           {nb::object(parts[4]).release().ptr(), release}};
 }
 
-std::optional<record::Contiguous> through_dlpack(nb::handle tensor) {
+/// A dense tensor of a usual dtype.
+struct Dense {
+  const digest::DType* dtype;
+  digest::Shape shape;
+  digest::Shape strides;
+  const void* data;
+  int device;
+};
+
+std::optional<Dense> through_dlpack(nb::handle tensor, std::int32_t device_type) {
   dlpack::View view{};
   if (torch->look(tensor.ptr(), &view) != 0) throw nb::python_error();
   const auto known = std::ranges::find_if(
       torch->dtypes, [&](const auto& it) { return it.kind == view.kind && it.ours.size * 8 == view.bits; });
-  if (known == torch->dtypes.end() || view.lanes != 1 || view.device_type != dlpack::on_cpu || view.byte_offset != 0)
+  if (known == torch->dtypes.end() || view.lanes != 1 || view.device_type != device_type || view.byte_offset != 0)
     return std::nullopt;
-  const digest::Shape shape(view.shape, static_cast<std::size_t>(view.dimensions));
-  std::int64_t expected = 1;
-  for (auto i = shape.size(); i-- > 0; expected *= shape[i]) {
-    if (shape[i] != 1 && view.strides[i] != expected) return std::nullopt;
-  }
-  return record::Contiguous{&known->ours, shape, view.data};
+  const auto dimensions = static_cast<std::size_t>(view.dimensions);
+  return Dense{&known->ours, {view.shape, dimensions}, {view.strides, dimensions}, view.data, view.device};
 }
 
-std::optional<record::Contiguous> through_attributes(nb::handle tensor) {
+std::optional<Dense> through_attributes(nb::handle tensor, std::int32_t device_type) {
+  const bool on_cpu = device_type == dlpack::on_cpu;
   const nb::object dtype = tensor.attr(torch->dtype);
   const auto known = std::ranges::find_if(torch->dtypes, [&](const auto& it) { return it.torchs.is(dtype); });
-  if (known == torch->dtypes.end() || !tensor.attr(torch->is_cpu).is(Py_True) || !torch->is_strided(tensor) ||
-      !tensor.attr(torch->is_contiguous)().is(Py_True))
+  if (known == torch->dtypes.end() || !tensor.attr(on_cpu ? torch->is_cpu : torch->is_cuda).is(Py_True) ||
+      !torch->is_strided(tensor))
     return std::nullopt;
-  thread_local Sizes shape;
+  thread_local Sizes shape, strides;
   shape = nb::cast<Sizes>(tensor.attr(torch->shape));
-  return record::Contiguous{&known->ours, shape, address_of(tensor.attr(torch->data_ptr)())};
+  strides = nb::cast<Sizes>(tensor.attr(torch->stride)());
+  return Dense{&known->ours, shape, strides, address_of(tensor.attr(torch->data_ptr)()),
+               on_cpu ? 0 : nb::cast<int>(tensor.attr(torch->get_device)())};
+}
+
+std::optional<Dense> dense(nb::handle tensor, std::int32_t device_type, bool may_be_negated) try {
+  if (!torch->has_plain_type(tensor)) return std::nullopt;
+  const auto values = torch->look ? through_dlpack(tensor, device_type) : through_attributes(tensor, device_type);
+  if (!values || !has_memory(tensor, values->data)) return std::nullopt;
+  // Asking costs more than all the rest.
+  return may_be_negated && tensor.attr(torch->is_neg)().is(Py_True) ? std::nullopt : values;
+} catch (const nb::python_error& error) {
+  if (!error.matches(PyExc_Exception)) throw;
+  return std::nullopt;
 }
 
 }  // namespace
@@ -131,8 +162,8 @@ record::Tensor tensor_of(const nb::tuple& parts) {
           nb::cast<Sizes>(parts[2]), nb::cast<std::string>(parts[3]), nb::cast<std::uint64_t>(parts[4]), feed};
 }
 
-void use_torch(const nb::tuple& plain_types, nb::object describe) {
-  torch = new Torch(plain_types, std::move(describe));
+void use_torch(nb::object describe, nb::object current_stream, bool cpu_is_gpu) {
+  torch = new Torch(std::move(describe), std::move(current_stream), cpu_is_gpu);
 }
 
 void find_values_under(const char* attribute) { values_attribute = interned(attribute); }
@@ -142,31 +173,36 @@ nb::object values_of(nb::handle parameter) {
   return values.is_none() ? nb::borrow(parameter) : values;
 }
 
-bool is_tensor(nb::handle value) {
-  return torch->has_plain_type(value) ||
-         PyType_IsSubtype(Py_TYPE(value.ptr()), reinterpret_cast<PyTypeObject*>(torch->tensor.ptr())) != 0;
-}
+bool is_tensor(nb::handle value) { return torch->is_tensor(value); }
 
 bool is_lazy(nb::handle tensor) {
   return torch->module.attr("nn").attr("parameter").attr("is_lazy")(tensor).is(Py_True);
 }
 
-std::optional<record::Contiguous> contiguous(nb::handle tensor, bool may_be_negated) try {
-  if (!torch || !torch->has_plain_type(tensor)) return std::nullopt;
-  const auto values = torch->look ? through_dlpack(tensor) : through_attributes(tensor);
-  if (!values || !has_memory(tensor, values->data)) return std::nullopt;
-  // Asking costs more than all the rest.
-  return may_be_negated && tensor.attr(torch->is_neg)().is(Py_True) ? std::nullopt : values;
-} catch (const nb::python_error& error) {
-  if (!error.matches(PyExc_Exception)) throw;
-  return std::nullopt;
+std::optional<record::Contiguous> contiguous(nb::handle tensor, bool may_be_negated) {
+  const auto values =
+      torch && torch->gpu != dlpack::on_cpu ? dense(tensor, dlpack::on_cpu, may_be_negated) : std::nullopt;
+  if (!values) return std::nullopt;
+  std::int64_t expected = 1;
+  for (auto i = values->shape.size(); i-- > 0; expected *= values->shape[i]) {
+    if (values->shape[i] != 1 && values->strides[i] != expected) return std::nullopt;
+  }
+  return record::Contiguous{values->dtype, values->shape, values->data};
 }
 
+std::optional<record::OnDevice> on_device(nb::handle tensor, bool may_be_negated) {
+  const auto values = torch ? dense(tensor, torch->gpu, may_be_negated) : std::nullopt;
+  if (!values) return std::nullopt;
+  return record::OnDevice{values->dtype, values->shape, values->strides, values->data, values->device, nullptr};
+}
+
+void* current_stream(int device) { return const_cast<void*>(address_of(torch->current_stream(device))); }
+
 std::span<const std::byte> memory_of(nb::handle tensor) {
-  if (!torch->has_plain_type(tensor)) return {};
+  if (!torch->has_plain_type(tensor) || torch->gpu == dlpack::on_cpu) return {};
   if (!torch->look) {
-    const auto values = contiguous(tensor);
-    return values ? std::span(static_cast<const std::byte*>(values->data), values->size())
+    const auto values = dense(tensor, dlpack::on_cpu, /*may_be_negated=*/false);
+    return values ? record::extent_of(values->data, values->dtype->size, values->shape, values->strides)
                   : std::span<const std::byte>();
   }
   dlpack::View view{};
@@ -183,6 +219,7 @@ record::Tensor describe(nb::handle tensor) {
   if (nb::isinstance<nb::str>(found)) throw Error(nb::cast<std::string>(found));
   auto described = tensor_of(nb::cast<nb::tuple>(found[0]));
   if (!found[1].is_none()) described.place = place_of(nb::cast<nb::tuple>(found[1]));
+  described.is_on_gpu = nb::cast<bool>(found[3]);
   if (const nb::object placement = found[2]; !placement.is_none()) {
     described.placement = std::make_shared<record::Placement>(
         tensor_of(nb::cast<nb::tuple>(placement[0])), nb::cast<bool>(placement[1]), nb::cast<bool>(placement[2]));

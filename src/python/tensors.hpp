@@ -18,8 +18,9 @@ const void* address_of(nb::handle number);
 /// From the tuple that _native.pyi calls _Tensor.
 record::Tensor tensor_of(const nb::tuple& parts);
 
-/// Comes before all that follows. `describe` is asked for every tensor that is not `contiguous`.
-void use_torch(const nb::tuple& plain_types, nb::object describe);
+/// Comes before all that follows. `describe` is asked for every tensor that is not `contiguous` or `on_device`.
+/// With `cpu_is_gpu`, tensors on the CPU take a GPU's route, which is how that is tested and timed without one.
+void use_torch(nb::object describe, nb::object current_stream, bool cpu_is_gpu);
 
 /// From now on, a parameter that has this attribute stands for the tensor in it.
 void find_values_under(const char* attribute);
@@ -30,6 +31,9 @@ bool is_lazy(nb::handle tensor);
 /// Nearly every tensor is real and in host memory too. The result is valid until the next call, or the tensor's next
 /// change.
 std::optional<record::Contiguous> contiguous(nb::handle tensor, bool may_be_negated = true);
+/// Likewise, but for the stream, which is left out.
+std::optional<record::OnDevice> on_device(nb::handle tensor, bool may_be_negated = true);
+void* current_stream(int device);
 std::span<const std::byte> memory_of(nb::handle tensor);
 /// Throws an Error, with the reason, where it cannot be read.
 record::Tensor describe(nb::handle tensor);

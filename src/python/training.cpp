@@ -28,9 +28,16 @@ class PythonTraining final : private record::Framework {
   Training machine;
 
  private:
-  std::optional<record::Contiguous> contiguous(Handle tensor) override { return python::contiguous(values(tensor)); }
-  std::optional<record::Contiguous> contiguous_again(Handle tensor) override {
-    return python::contiguous(values(tensor), /*may_be_negated=*/false);
+  std::optional<record::Contiguous> contiguous(Handle tensor, bool is_known) override {
+    return python::contiguous(values(tensor), /*may_be_negated=*/!is_known);
+  }
+  std::optional<record::OnDevice> on_device(Handle tensor, bool is_known) override {
+    auto found = python::on_device(values(tensor), /*may_be_negated=*/!is_known);
+    if (!found) return found;
+    if (const std::pair now(held.events(), found->device); std::exchange(stream_is_of_, now) != now)
+      stream_ = current_stream(found->device);
+    found->stream = stream_;
+    return found;
   }
   std::span<const std::byte> memory(Handle tensor) override { return memory_of(values(tensor)); }
   record::Tensor describe(Handle tensor) override { return python::describe(values(tensor)); }
@@ -63,6 +70,8 @@ class PythonTraining final : private record::Framework {
   nb::object adapter() { return recording_().attr("adapter"); }
 
   nb::weakref recording_;
+  void* stream_ = nullptr;
+  std::pair<std::uint64_t, int> stream_is_of_{0, -1};  // an event and a device
 };
 
 using Self = PythonTraining&;
@@ -222,7 +231,10 @@ void bind_training(nb::module_& module) {
       .def("forward", event(+[](Self self) { self.machine.forward(); }))
       .def("model_runs", event(&Training::model_runs))
       .def("backward", event(&Training::backward))
-      .def("before_update", event(&Training::before_update))
+      .def("before_update", event(+[](Self self, record::OptimizerId id, bool is_skipped, nb::handle skips) {
+             self.machine.before_update(id, is_skipped, skips.is_none() ? nullptr : skips.ptr());
+           }),
+           nb::arg(), nb::arg(), nb::arg().none())
       .def("after_update", after_update)
       .def("gradients_by_hand", [](Self self) { event (&Training::gradients_by_hand)(self, std::nullopt); })
       .def("update_by_hand", event(&Training::update_by_hand))

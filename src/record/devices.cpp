@@ -1,5 +1,8 @@
 #include "record/devices.hpp"
 
+#include <fmt/format.h>
+
+#include <atomic>
 #include <utility>
 
 #include "common/system.hpp"
@@ -7,44 +10,77 @@
 
 namespace repro::record {
 
-std::optional<Devices::Ticket> Devices::add(const DevicePlace& place, const digest::DType& dtype, digest::Shape shape,
-                                            const digest::Extras& extras) {
-  const auto [batch, is_new] = batches_.try_emplace(place.device);
-  if (is_new) {
-    std::string problem;
-    batch->second = digest::DeviceBatch::open(place.device, problem);
-    if (!problem.empty()) warn("tensors on the GPU are copied to the host to be hashed, which is slow: " + problem);
+struct Devices::Batch : std::enable_shared_from_this<Batch> {
+  void collect() {
+    if (work) summaries = std::exchange(work, nullptr)->collect();
   }
-  const auto index =
-      batch->second ? batch->second->add(place.data, dtype, shape, place.strides, extras, place.stream) : std::nullopt;
+
+  int device = 0;
+  bool is_refused = false;
+  std::unique_ptr<digest::DeviceBatch> work;  // until it is collected
+  std::vector<digest::Summary> summaries;
+};
+
+const digest::Summary& Devices::Ticket::summary() const {
+  batch->collect();
+  return batch->summaries.at(index);
+}
+
+Devices::Batch& Devices::open_batch(int device) {
+  for (const auto& batch : batches_) {
+    if (batch->device == device && (batch->is_refused || (batch->work && !batch->work->is_full()))) return *batch;
+  }
+  auto& batch = *batches_.emplace_back(std::make_shared<Batch>());
+  batch.device = device;
+  batch.work = digest::DeviceBatch::open(device, problem_);
+  batch.is_refused = !batch.work;
+  return batch;
+}
+
+std::optional<Devices::Ticket> Devices::add(const OnDevice& tensor, const digest::Extras& extras,
+                                            std::shared_ptr<void> owner) {
+  auto& batch = open_batch(tensor.device);
+  if (batch.is_refused) return std::nullopt;
+  const auto index = batch.work->add(tensor.data, *tensor.dtype, tensor.shape, tensor.strides, extras, tensor.stream);
+  has_unlaunched_ = true;
   if (!index) return std::nullopt;
-  unlaunched_.push_back(place.owner);
-  return Ticket{place.device, *index};
+  if (owner) owners_.push_back(std::move(owner));
+  return Ticket{batch.shared_from_this(), *index};
+}
+
+void Devices::warn_of_copy(std::string_view name, std::size_t bytes, std::chrono::duration<double> time) const {
+  static std::atomic<bool> has_warned = false;
+  if (has_warned.exchange(true)) return;
+  const auto cost = fmt::format("For the {:.3g} MB of `{}` that took {:.3g} ms, and each copy waits for the GPU.",
+                                static_cast<double>(bytes) / 1e6, name, time.count() * 1e3);
+  if (problem_.empty()) {
+    warn(
+        fmt::format("sparse, quantized and other packed tensors on the GPU are copied to the host to be hashed. {} "
+                    "Use --every or --exclude to do that less often.",
+                    cost));
+  } else {
+    warn(fmt::format("tensors on the GPU are copied to the host to be hashed: {}. {}", problem_, cost));
+  }
 }
 
 void Devices::launch() {
-  if (unlaunched_.empty()) return;
-  for (const auto& [device, batch] : batches_) {
-    if (batch) batch->launch();
+  if (!std::exchange(has_unlaunched_, false)) return;
+  for (const auto& batch : batches_) {
+    if (batch->work) batch->work->launch();
   }
-  unlaunched_.clear();
+  owners_.clear();
 }
 
 void Devices::send() {
   launch();
-  if (std::exchange(sent_, true)) return;
-  for (const auto& [device, batch] : batches_) {
-    if (batch) batch->send();
+  for (const auto& batch : batches_) {
+    if (batch->work) batch->work->send();
   }
 }
 
-std::map<int, std::vector<digest::Summary>> Devices::collect() {
+void Devices::collect() {
   send();
-  std::map<int, std::vector<digest::Summary>> summaries;
-  for (const auto& [device, batch] : batches_) {
-    if (batch) summaries[device] = batch->collect();
-  }
-  return summaries;
+  for (const auto& batch : std::exchange(batches_, {})) batch->collect();
 }
 
 }  // namespace repro::record

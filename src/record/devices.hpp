@@ -1,19 +1,26 @@
 // The tensors of one step that are hashed where they lie, on CUDA devices.
 #pragma once
 
-#include <map>
+#include <chrono>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "digest/digest.hpp"
 
-namespace repro::digest {
-class DeviceBatch;
-}  // namespace repro::digest
-
 namespace repro::record {
 
-/// Where a dense tensor lies on a CUDA device. Strides count elements.
+/// A dense tensor on a CUDA device. Strides count elements.
+struct OnDevice {
+  const digest::DType* dtype;
+  digest::Shape shape;
+  digest::Shape strides;
+  const void* data;
+  int device;
+  void* stream;
+};
+
+/// Likewise, for a `Tensor`.
 struct DevicePlace {
   int device = 0;
   const void* data = nullptr;
@@ -23,25 +30,34 @@ struct DevicePlace {
 };
 
 class Devices {
+  struct Batch;
+
  public:
   struct Ticket {
-    int device;
+    /// Waits for the device, unless the step has been collected.
+    [[nodiscard]] const digest::Summary& summary() const;
+
+    std::shared_ptr<Batch> batch;
     std::size_t index;
   };
 
-  /// Nothing where the tensor must be copied to the host instead. Throws while a CUDA graph is being captured.
-  std::optional<Ticket> add(const DevicePlace& place, const digest::DType& dtype, digest::Shape shape,
-                            const digest::Extras& extras);
+  /// Nothing where the tensor must be copied to the host instead. Throws digest::StreamIsCaptured.
+  std::optional<Ticket> add(const OnDevice& tensor, const digest::Extras& extras, std::shared_ptr<void> owner = {});
+  /// Says once in a process that this was done instead, and what it has cost.
+  void warn_of_copy(std::string_view name, std::size_t bytes, std::chrono::duration<double> time) const;
   void launch();
   /// Starts the copy of the results. Nothing may be added after it.
   void send();
-  /// Waits for the results, by device.
-  std::map<int, std::vector<digest::Summary>> collect();
+  /// Waits for the results, and leaves this empty.
+  void collect();
 
  private:
-  std::map<int, std::shared_ptr<digest::DeviceBatch>> batches_;
-  std::vector<std::shared_ptr<void>> unlaunched_;
-  bool sent_ = false;
+  Batch& open_batch(int device);
+
+  std::vector<std::shared_ptr<Batch>> batches_;
+  std::vector<std::shared_ptr<void>> owners_;
+  std::string problem_;
+  bool has_unlaunched_ = false;
 };
 
 }  // namespace repro::record

@@ -4,12 +4,25 @@
 
 namespace repro::record {
 
+Tensor Framework::show(Handle tensor) {
+  if (const auto values = contiguous(tensor, /*is_known=*/false)) return host_tensor(*values);
+  const auto found = on_device(tensor, /*is_known=*/false);
+  if (!found) return describe(tensor);
+  Tensor shown{*found->dtype,
+               {found->shape.begin(), found->shape.end()},
+               layout_of(*found),
+               0,
+               [this, tensor](digest::Hasher& hasher) { describe(tensor).feed(hasher); }};
+  shown.place = {found->device, found->data, {found->strides.begin(), found->strides.end()}, found->stream, {}};
+  shown.is_on_gpu = true;
+  return shown;
+}
+
 void Framework::record(Step& step, Channel channel, std::string_view name, Handle tensor, Role role) {
   if (!step.takes(channel, name)) return;
   Tensor described;
   try {
-    const auto values = contiguous(tensor);
-    described = values ? host_tensor(*values) : describe(tensor);
+    described = show(tensor);
   } catch (const Error& error) {
     step.unhashed(channel, name, error.what());
     return;
@@ -20,15 +33,14 @@ void Framework::record(Step& step, Channel channel, std::string_view name, Handl
 std::optional<Measured> Framework::measure(Step& step, Channel channel, std::string_view name, Handle tensor,
                                            Role role) try {
   if (!step.takes(channel, name)) return std::nullopt;
-  const auto values = contiguous(tensor);
-  return step.measure(channel, name, values ? host_tensor(*values) : describe(tensor), role);
+  return step.measure(channel, name, show(tensor), role);
 } catch (const Error&) {
   return std::nullopt;
 }
 
 void Framework::note_rounding(Step& step, std::string_view name, Handle tensor) {
   constexpr std::size_t most_values = 256;
-  const auto values = contiguous(tensor);
+  const auto values = contiguous(tensor, /*is_known=*/false);
   if (!values || values->dtype->name != digest::float32.name) return;
   const std::span words(static_cast<const std::uint32_t*>(values->data), std::min(values->size() / 4, most_values));
   std::uint32_t bits = 0;

@@ -84,10 +84,11 @@ class Framework : public Source {
  public:
   using Version = std::pair<std::uint64_t, const void*>;
 
-  /// Nearly every tensor is, and that is the quick way to read it.
-  virtual std::optional<Contiguous> contiguous(Handle tensor) = 0;
-  /// Likewise, for a weight or state that was so at the last step too. That may spare some of the checks.
-  virtual std::optional<Contiguous> contiguous_again(Handle tensor) { return contiguous(tensor); }
+  /// Nearly every tensor is, and that is the quick way to read it. `is_known` for a weight or state that was so at the
+  /// last step too, which may spare some of the checks. The result is valid until the next call.
+  virtual std::optional<Contiguous> contiguous(Handle tensor, bool is_known) = 0;
+  /// Likewise, for a dense tensor on a GPU.
+  virtual std::optional<OnDevice> on_device(Handle tensor, bool is_known) = 0;
   /// Where its values lie, in whatever order. Empty where that is not in this process's memory.
   virtual std::span<const std::byte> memory(Handle tensor) = 0;
   /// Throws an Error, with the reason, where it cannot be read.
@@ -112,6 +113,8 @@ class Framework : public Source {
   /// "off", or the devices and their dtypes, such as "cpu bfloat16".
   virtual std::string autocast() = 0;
 
+  /// Like `describe`, by the quickest way.
+  Tensor show(Handle tensor);
   /// Records it, or why it cannot be read.
   void record(Step& step, Channel channel, std::string_view name, Handle tensor, Role role = Role::compared);
   /// Leaves a lead where a float32 tensor's first values have only 16 bits, as after a checkpoint in half precision.

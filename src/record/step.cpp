@@ -50,10 +50,10 @@ void Step::add(const log::Key& key, std::uint64_t value) {
 void Step::store(const log::Key& key, std::uint64_t value) {
   if (!key.lead) note_given(key.channel);
   if (history_->defers) {
-    wait(Waiting{key,
-                 {std::string(key.name), std::string(key.dtype), std::string(key.shape), std::string(key.layout),
-                  std::string(key.text)},
-                 value});
+    wait(std::make_shared<Waiting>(key,
+                                   std::array{std::string(key.name), std::string(key.dtype), std::string(key.shape),
+                                              std::string(key.layout), std::string(key.text)},
+                                   value));
   } else if (draft_.entries.size() < most_entries || key.kind == Kind::drawn || key.channel == Channel::environment) {
     history_->writer.add(draft_, key, value);
   } else if (!key.lead) {
@@ -63,26 +63,33 @@ void Step::store(const log::Key& key, std::uint64_t value) {
   }
 }
 
-void Step::wait(std::variant<Waiting, Measured> entry) {
+void Step::wait(Late entry) {
+  if (waiting_.empty()) waiting_.reserve(history_->last_waiting);
   waiting_.push_back(std::move(entry));
   if (waiting_.size() >= most_waiting) settle();
 }
 
 void Step::settle() {
+  devices_.collect();
   if (waiting_.empty()) return;
-  const auto summaries = std::exchange(devices_, {}).collect();
+  history_->last_waiting = waiting_.size();
+  draft_.entries.reserve(draft_.entries.size() + waiting_.size());
   const bool defers = std::exchange(history_->defers, false);
   const auto own_marks = std::exchange(marks, 0);
-  for (auto& entry : std::exchange(waiting_, {})) {
-    if (auto* tensor = std::get_if<Measured>(&entry)) {
-      if (tensor->ticket) tensor->summary = summaries.at(tensor->ticket->device).at(tensor->ticket->index);
-      add(*tensor);
-      continue;
+  for (const auto& entry : std::exchange(waiting_, {})) {
+    if (const auto* awaited = std::get_if<Awaited>(&entry)) {
+      add(awaited->key, *awaited->name, awaited->ticket.summary());
+    } else if (const auto* count = std::get_if<std::pair<log::Writer::StoredKey, std::uint64_t>>(&entry)) {
+      log::Writer::add(draft_, count->first, count->second);
+    } else if (const auto* tensor = std::get_if<std::shared_ptr<const Measured>>(&entry)) {
+      add(**tensor);
+    } else {
+      const auto& [its_key, texts, value] = *std::get<std::shared_ptr<const Waiting>>(entry);
+      auto key = its_key;
+      std::tie(key.name, key.dtype, key.shape, key.layout, key.text) =
+          std::tie(texts[0], texts[1], texts[2], texts[3], texts[4]);
+      store(key, value);
     }
-    auto& [key, texts, value] = std::get<Waiting>(entry);
-    std::tie(key.name, key.dtype, key.shape, key.layout, key.text) =
-        std::tie(texts[0], texts[1], texts[2], texts[3], texts[4]);
-    store(key, value);
   }
   history_->defers = defers;
   marks = own_marks;

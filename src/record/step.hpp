@@ -31,25 +31,34 @@ enum class Role : std::uint8_t {
   lead,
   count,         // a tensor of one whole number, which is recorded as an integer whatever its dtype
   frozen_quiet,  // kept state that is recorded only once it has changed
+  real,          // a tensor of one number, which is recorded as a float64
+  flag,          // a tensor of one number, which is recorded as `true`, and only where it is not zero
+};
+
+/// What an entry needs of its slot.
+struct SlotKey {
+  Channel channel;
+  Role role = Role::compared;
+  const digest::DType* dtype = nullptr;
+  std::uint64_t name_hash = 0;
+  std::uint64_t members = 0;
+  std::uint64_t* weight_term = nullptr;  // in the history
+  log::Writer::StoredKey stored{};
 };
 
 /// A name that is recorded step after step, with all that need be worked out for it only once.
-struct Slot {
-  Slot(Channel its_channel, std::string its_name) : channel(its_channel), name(std::move(its_name)) {}
+struct Slot : SlotKey {
+  Slot(Channel its_channel, std::string its_name) : SlotKey{its_channel}, name(std::move(its_name)) {}
 
-  Channel channel;
   log::Marks marks = 0;
-  const void* last_contiguous = nullptr;  // the tensor, as its adapter knows it
-  // These hold for as long as the tensor has the same dtype, shape and role, and goes into the same log.
-  Role role = Role::compared;
-  const digest::DType* dtype = nullptr;
+  bool was_on_device = false;
+  const void* last_dense = nullptr;  // the tensor, as its adapter knows it
+  // These and the key hold for as long as the tensor has the same dtype, layout and role, and goes into the same log.
   std::uint64_t log_id = 0;
-  std::uint64_t name_hash = 0;
-  std::uint64_t members = 0;
   std::size_t size = 0;
-  std::uint64_t* weight_term = nullptr;  // in the history
-  log::Writer::StoredKey key{};
   std::vector<std::int64_t> shape{};
+  std::optional<std::vector<std::int64_t>> strides{};  // on a device
+  std::shared_ptr<const std::string> late_name{};      // for its entries that wait for a device, and may outlive it
   std::string name;
 };
 
@@ -68,6 +77,11 @@ struct Measured {
   bool sketch_shows_data = false;           // and so is not stored
   log::Marks marks = 0;
   std::optional<log::SketchRow> in_place{};  // of a shard
+
+  /// Waits for a device that is still hashing it.
+  [[nodiscard]] const digest::Summary& result() const { return ticket ? ticket->summary() : summary; }
+  /// Likewise. Nothing unless it has one element.
+  [[nodiscard]] std::optional<double> number() const;
 };
 
 /// One traced operator.
@@ -107,7 +121,8 @@ struct History {
   Selection selection;
   log::Writer writer;
   std::int64_t steps = 0;
-  bool defers = false;  // once a device hashes, all entries wait for it, so that they keep their order
+  std::size_t last_waiting = 0;  // how many entries, in the last step that had any
+  bool defers = false;           // once a device hashes, all entries wait for it, so that they keep their order
   std::unordered_map<std::uint64_t, std::uint64_t> weights;  // each one's latest term, by the hash of its name; else 0
   std::uint64_t weights_sum = 0;
   std::int64_t bytes_placed = 0;                             // of whole tensors, for the sake of their shards
@@ -138,8 +153,10 @@ class Step {
   void tensor(Channel channel, std::string_view name, const Tensor& tensor, Role role = Role::compared);
   /// The same entries, in a fraction of the time. Ask `takes` first.
   void tensor(Slot& slot, const Contiguous& tensor, Role role);
+  /// Returns false where it must be given as a `Tensor` instead. Its memory must last until the next launch.
+  bool tensor(Slot& slot, const OnDevice& tensor, Role role);
   bool takes(Channel channel, std::string_view name) { return history_->selection.takes(channel, name); }
-  /// Hashes it at once, on the host.
+  /// Hashes it as it is now, without waiting for a device.
   Measured measure(Channel channel, std::string_view name, const Tensor& tensor, Role role);
   void add(const Measured& tensor);
   void real(Channel channel, std::string_view name, double value, Role role = Role::compared);
@@ -197,6 +214,17 @@ class Step {
     std::uint64_t value;
   };
 
+  /// Of a slot's tensor on a device.
+  struct Awaited {
+    SlotKey key;
+    std::shared_ptr<const std::string> name;
+    Devices::Ticket ticket;
+  };
+
+  /// Nearly all are of slots, so the others are kept out of line.
+  using Late = std::variant<Awaited, std::pair<log::Writer::StoredKey, std::uint64_t>, std::shared_ptr<const Waiting>,
+                            std::shared_ptr<const Measured>>;
+
   [[nodiscard]] log::Key make_key(Channel channel, log::Kind kind, std::string_view name, Role role) const;
   /// Whether numbers and texts in this channel are mere arguments.
   [[nodiscard]] log::Marks plain_marks(Channel channel) const;
@@ -206,11 +234,15 @@ class Step {
     given_ |= marks & log::mark::apart && log::is_bulky(channel) ? 0 : 1U << static_cast<unsigned>(channel);
   }
   Measured describe(Channel channel, std::string_view name, const Tensor& tensor, Role role, digest::Extras& extras);
-  void wait(std::variant<Waiting, Measured> entry);
+  void wait(Late entry);
+  /// Hands it to a device, or else hashes it on the host.
+  void start_hashing(const Tensor& tensor, const digest::Extras& extras, Measured& measured);
+  void add(const SlotKey& key, const std::string& name, const digest::Summary& summary);
   void add(const log::Key& key, std::uint64_t value);
   void store(const log::Key& key, std::uint64_t value);
   void scalar(Channel channel, std::string_view name, const digest::DType& dtype, std::uint64_t bits, Role role);
-  void describe(Slot& slot, const Contiguous& tensor, Role role);
+  [[nodiscard]] bool is_described(const Slot& slot, const digest::DType* dtype, digest::Shape shape, Role role) const;
+  void describe(Slot& slot, const Contiguous& tensor, std::string_view layout, Role role);
   void add_sketch(Channel channel, Role role, std::uint64_t name_hash, std::uint64_t members,
                   const digest::Summary& summary, const Measured* shard = nullptr);
   std::optional<log::SketchRow> sketch_in_place(const Tensor& shard, std::uint64_t sketch_key);
@@ -220,7 +252,7 @@ class Step {
   log::Draft draft_;
   std::uint32_t given_ = 0;
   Devices devices_;
-  std::vector<std::variant<Waiting, Measured>> waiting_;
+  std::vector<Late> waiting_;
   std::array<log::SketchRow, log::compared_channels> totals_{};
   std::array<log::SketchRow, 3> other_totals_{};  // resting buffers, kept weights, and kept buffers
   std::map<std::uint32_t, Shards> shards_;        // by channel

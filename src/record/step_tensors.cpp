@@ -1,11 +1,13 @@
 // The part of a step that hashes tensors, and keeps their sketches.
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <cstring>
 #include <exception>
 #include <numeric>
 #include <utility>
 
+#include "digest/device.hpp"
 #include "digest/mix.hpp"
 #include "log/redaction.hpp"
 #include "record/step.hpp"
@@ -23,24 +25,10 @@ constexpr std::int64_t fewest_sketched_inputs = 16;
 constexpr std::int64_t steps_with_placed_shards = 8;
 constexpr std::int64_t most_bytes_placed = 1 << 30;
 
-void hash_on_host(const Tensor& tensor, const digest::Extras& extras, Measured& measured) {
-  try {
-    measured.summary = summarize(tensor, extras);
-  } catch (const std::exception& error) {
-    measured.problem = error.what();
-  }
-}
-
-std::optional<std::int64_t> as_count(const digest::DType& dtype, std::uint64_t bits) {
-  const auto number = digest::as_number(dtype, bits);
+std::optional<std::int64_t> as_count(std::optional<double> number) {
   return number && std::abs(*number) < 0x1p62 && *number == std::floor(*number)
              ? std::optional(static_cast<std::int64_t>(*number))
              : std::nullopt;
-}
-
-std::optional<std::int64_t> as_count(const Measured& tensor) {
-  const auto dtype = tensor.role == Role::count ? digest::find_dtype(tensor.dtype) : std::nullopt;
-  return dtype && tensor.summary.value ? as_count(*dtype, *tensor.summary.value) : std::nullopt;
 }
 
 /// Stands for a tensor among those that a sketch sums up.
@@ -59,23 +47,69 @@ bool Step::note_weight(std::uint64_t& last_term, std::uint64_t name_hash, std::u
   return term != previous;
 }
 
+std::optional<double> Measured::number() const {
+  const auto type = digest::find_dtype(dtype);
+  const auto bits = result().value;
+  return type && bits ? digest::as_number(*type, *bits) : std::nullopt;
+}
+
+void Step::start_hashing(const Tensor& tensor, const digest::Extras& extras, Measured& measured) {
+  if (const auto& place = tensor.place) {
+    measured.ticket = devices_.add(
+        {&tensor.dtype, tensor.shape, place->strides, place->data, place->device, place->stream}, extras, place->owner);
+    history_->defers = history_->defers || measured.ticket;
+    if (measured.ticket) return;
+  }
+  const auto start = std::chrono::steady_clock::now();
+  try {
+    measured.summary = summarize(tensor, extras);
+  } catch (const std::exception& error) {
+    measured.problem = error.what();
+  }
+  if (!tensor.is_on_gpu || measured.problem) return;
+  if (const auto bytes = Contiguous{&tensor.dtype, tensor.shape, nullptr}.size(); bytes > 0)
+    devices_.warn_of_copy(measured.name, bytes, std::chrono::steady_clock::now() - start);
+}
+
 void Step::tensor(Channel channel, std::string_view name, const Tensor& tensor, Role role) {
   if (!history_->selection.takes(channel, name)) return;
   digest::Extras extras;
   auto measured = describe(channel, name, tensor, role, extras);
-  if (tensor.place) measured.ticket = devices_.add(*tensor.place, tensor.dtype, tensor.shape, extras);
-  if (measured.ticket) {
-    history_->defers = true;
-  } else {
-    hash_on_host(tensor, extras, measured);
+  try {
+    start_hashing(tensor, extras, measured);
+  } catch (const digest::StreamIsCaptured&) {
+    // The replays will call no hook. That loses a forward's values, but an update would go unseen.
+    if (log::is_bulky(channel) && !(marks & log::mark::apart)) throw;
+    const auto own_marks = std::exchange(marks, 0);
+    text(Channel::setting, log::captured_lead, "", Role::lead);
+    marks = own_marks;
+    return;
   }
   add(measured);
 }
 
-void Step::describe(Slot& slot, const Contiguous& tensor, Role role) {
+Measured Step::measure(Channel channel, std::string_view name, const Tensor& tensor, Role role) {
+  digest::Extras extras;
+  auto measured = describe(channel, name, tensor, role, extras);
+  try {
+    start_hashing(tensor, extras, measured);
+  } catch (const digest::StreamIsCaptured&) {
+    measured.problem = "a CUDA graph was being captured";
+  }
+  devices_.launch();
+  return measured;
+}
+
+bool Step::is_described(const Slot& slot, const digest::DType* dtype, digest::Shape shape, Role role) const {
+  return slot.dtype == dtype && slot.role == role && slot.log_id == history_->log_id &&
+         std::ranges::equal(slot.shape, shape);
+}
+
+void Step::describe(Slot& slot, const Contiguous& tensor, std::string_view layout, Role role) {
   slot.role = role;
   slot.dtype = tensor.dtype;
   slot.shape.assign(tensor.shape.begin(), tensor.shape.end());
+  slot.strides.reset();
   slot.log_id = history_->log_id;
   slot.size = tensor.size();
   slot.name_hash = hash_text(slot.name);
@@ -87,43 +121,64 @@ void Step::describe(Slot& slot, const Contiguous& tensor, Role role) {
   key.marks = slot.marks;
   key.dtype = role == Role::count ? digest::int64.name : tensor.dtype->name;
   key.shape = role == Role::count ? "" : std::string_view(shape);
-  slot.key = history_->writer.store(key);
+  key.layout = role == Role::count ? "" : layout;
+  slot.stored = history_->writer.store(key);
 }
 
 void Step::tensor(Slot& slot, const Contiguous& tensor, Role role) {
   std::optional<std::int64_t> count;
   if (std::uint64_t bits = 0; role == Role::count && tensor.shape.empty() && tensor.dtype->size <= sizeof bits) {
     std::memcpy(&bits, tensor.data, tensor.dtype->size);
-    count = as_count(*tensor.dtype, bits);
+    count = as_count(digest::as_number(*tensor.dtype, bits));
   }
-  if ((role != Role::compared && !count) || marks != 0 || history_->defers || draft_.entries.size() >= most_entries) {
+  if ((!count && (role != Role::compared || history_->defers)) || marks != 0 || draft_.entries.size() >= most_entries) {
     const Marked marked(*this, slot.marks);
     this->tensor(slot.channel, slot.name, host_tensor(tensor), role);
     return;
   }
-  if (slot.dtype != tensor.dtype || slot.role != role || slot.log_id != history_->log_id ||
-      !std::ranges::equal(slot.shape, tensor.shape))
-    describe(slot, tensor, role);
+  if (!is_described(slot, tensor.dtype, tensor.shape, role) || slot.strides) describe(slot, tensor, "", role);
   given_ |= 1U << static_cast<unsigned>(slot.channel);
   if (count) {
-    log::Writer::add(draft_, slot.key, static_cast<std::uint64_t>(*count));
+    const auto value = static_cast<std::uint64_t>(*count);
+    history_->defers ? wait(std::pair(slot.stored, value)) : log::Writer::add(draft_, slot.stored, value);
     return;
   }
   digest::Hasher hasher(*tensor.dtype, tensor.shape, {digest::mix(slot.name_hash), false, has(Channel::gradient)});
   hasher.add({static_cast<const std::byte*>(tensor.data), slot.size});
-  const auto summary = hasher.finish();
-  if (slot.channel == Channel::weight) note_weight(*slot.weight_term, slot.name_hash, summary.digest);
-  log::Writer::add(draft_, slot.key, summary.value.value_or(summary.digest));
-  add_sketch(slot.channel, role, slot.name_hash, slot.members, summary);
-  if (summary.sketch && summary.sketch->non_finite > 0)
-    add(make_key(slot.channel, Kind::non_finite, slot.name, Role::lead), summary.sketch->non_finite);
+  add(slot, slot.name, hasher.finish());
 }
 
-Measured Step::measure(Channel channel, std::string_view name, const Tensor& tensor, Role role) {
-  digest::Extras extras;
-  auto measured = describe(channel, name, tensor, role, extras);
-  hash_on_host(tensor, extras, measured);
-  return measured;
+bool Step::tensor(Slot& slot, const OnDevice& tensor, Role role) {
+  const bool is_count = role == Role::count && tensor.shape.empty();
+  if ((role != Role::compared && !is_count) || marks != 0 || draft_.entries.size() >= most_entries) return false;
+  if (!is_described(slot, tensor.dtype, tensor.shape, role) || !slot.strides ||
+      !std::ranges::equal(*slot.strides, tensor.strides)) {
+    describe(slot, {tensor.dtype, tensor.shape, nullptr}, layout_of(tensor), role);
+    slot.strides.emplace(tensor.strides.begin(), tensor.strides.end());
+    slot.late_name = std::make_shared<std::string>(slot.name);
+  }
+  auto ticket = devices_.add(tensor, {is_count ? std::nullopt : std::optional(digest::mix(slot.name_hash))});
+  if (!ticket) return false;
+  history_->defers = true;
+  given_ |= 1U << static_cast<unsigned>(slot.channel);
+  wait(Awaited{slot, slot.late_name, std::move(*ticket)});
+  return true;
+}
+
+void Step::add(const SlotKey& key, const std::string& name, const digest::Summary& summary) {
+  if (key.role == Role::count) {
+    if (const auto count = as_count(digest::as_number(*key.dtype, summary.value.value_or(0)))) {
+      log::Writer::add(draft_, key.stored, static_cast<std::uint64_t>(*count));
+    } else {
+      add(Measured{key.channel, key.role, name, std::string(key.dtype->name), "", "", summary});
+    }
+    return;
+  }
+  if (key.channel == Channel::weight) note_weight(*key.weight_term, key.name_hash, summary.digest);
+  log::Writer::add(draft_, key.stored, summary.value.value_or(summary.digest));
+  add_sketch(key.channel, key.role, key.name_hash, key.members, summary);
+  if (summary.sketch && summary.sketch->non_finite > 0)
+    add(make_key(key.channel, Kind::non_finite, name, Role::lead), summary.sketch->non_finite);
 }
 
 Measured Step::describe(Channel channel, std::string_view name, const Tensor& tensor, Role role,
@@ -176,7 +231,7 @@ std::optional<log::SketchRow> Step::sketch_in_place(const Tensor& shard, std::ui
 
 bool Step::is_news(const Measured& tensor) {
   const auto name = hash_text(tensor.name);
-  const auto digest = tensor.summary.digest;
+  const auto digest = tensor.result().digest;
   const bool is_apart = tensor.marks & log::mark::apart;
   if (tensor.channel == Channel::weight && !(tensor.marks & log::mark::other_model))
     return note_weight(history_->weights[name], name, digest) || tensor.role != Role::frozen ||
@@ -188,16 +243,22 @@ bool Step::is_news(const Measured& tensor) {
 }
 
 void Step::add(const Measured& tensor) {
-  const auto& [channel, role, name, dtype, shape, layout, summary, members, problem, ticket, sketch_shows_data,
+  const auto& [channel, role, name, dtype, shape, layout, own_summary, members, problem, ticket, sketch_shows_data,
                its_marks, in_place] = tensor;
   const Marked marked(*this, its_marks);
   if (history_->defers) {
     note_given(channel);
-    wait(tensor);
+    wait(std::make_shared<Measured>(tensor));
     return;
   }
-  if (const auto count = as_count(tensor)) {
+  const auto& summary = tensor.result();
+  if (const auto count = role == Role::count ? as_count(tensor.number()) : std::nullopt) {
     integer(channel, name, *count);
+    return;
+  }
+  if (const auto number = role == Role::real || role == Role::flag ? tensor.number() : std::nullopt) {
+    if (role == Role::real) real(channel, name, *number);
+    if (role == Role::flag && *number != 0) boolean(channel, name, true);
     return;
   }
   if (problem) {

@@ -156,7 +156,6 @@ void StreamWriter::write_late() {
 }
 
 void StreamWriter::launch() {
-  if (!history_.defers) return;
   initial_.devices().launch();
   current_.devices().launch();
 }
@@ -173,6 +172,9 @@ bool StreamWriter::rewind() {
       std::ranges::any_of(
           std::array{Channel::loss, Channel::gradient, Channel::output, Channel::config, Channel::metric}, given))
     return false;
+  // What has been measured in them may be added later.
+  initial_.devices().collect();
+  current_.devices().collect();
   initial_ = std::move(*marked_);
   marked_.reset();
   current_ = Step(history_);

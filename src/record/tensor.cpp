@@ -49,6 +49,11 @@ Tensor host_tensor(const Contiguous& tensor) {
           }};
 }
 
+std::string layout_of(const OnDevice& tensor) {
+  const auto strides = describe_strides(tensor.shape, tensor.strides);
+  return strides.empty() ? "cuda" : "cuda, " + strides;
+}
+
 std::uint64_t digest_of(const Tensor& tensor) { return summarize(tensor, {}).digest; }
 
 std::uint64_t probe(std::span<const std::byte> memory) {

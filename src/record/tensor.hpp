@@ -24,6 +24,7 @@ struct Tensor {
   std::function<void(digest::Hasher&)> feed;  // gives the values in logical order; where it throws, they are unhashed
   std::optional<DevicePlace> place{};         // with one, `feed` is used only where the device cannot hash it
   std::shared_ptr<const Placement> placement{};  // of a shard, where it is known
+  bool is_on_gpu = false;
 };
 
 /// Where a shard lies.
@@ -52,6 +53,9 @@ struct Contiguous {
 };
 
 Tensor host_tensor(const Contiguous& tensor);
+
+/// "cuda", and its strides where they are not plain.
+std::string layout_of(const OnDevice& tensor);
 
 /// "16,128".
 std::string join_numbers(digest::Shape numbers);

@@ -244,7 +244,7 @@ void Training::backward() {
   writer_->open_or_stop();
 }
 
-void Training::before_update(OptimizerId id, bool is_skipped) {
+void Training::before_update(OptimizerId id, bool is_skipped, Handle skips) {
   auto& optimizer = optimizers_.at(id);
   expect_update();
   backward();
@@ -268,6 +268,12 @@ void Training::before_update(OptimizerId id, bool is_skipped) {
     record_tensor(step, first_value, optimizer.parameters[i], Role::lead);
   }
   optimizer.source->record_settings(step);
+  // The device has had a whole step to answer.
+  if (const auto last = std::exchange(optimizer.skips, std::nullopt); last && optimizer.count)
+    *optimizer.count -= last->number().value_or(0) != 0 ? 1 : 0;
+  if (skips)
+    step.add(
+        optimizer.skips.emplace(step.measure(Channel::setting, "scaler.skipped", framework_->show(skips), Role::flag)));
   if (forward_had_autocast_ && framework_->autocast() != "off")
     step.text(Channel::setting, log::autocast_in_update_lead, "", Role::lead);
   coming_count_ = 1 + optimizer.source->count(optimizer.count).value_or(optimizer.updates);
@@ -280,6 +286,8 @@ void Training::before_update(OptimizerId id, bool is_skipped) {
     const auto own = optimizer.source->gradient(optimizer.parameters[i]);
     record_gradient(*optimizer.names[i], own ? *own : framework_->gradient(optimizer.parameters[i]));
   }
+  // An optimizer's own gradients may last only as long as this event.
+  writer_->launch();
 }
 
 void Training::after_update(OptimizerId id, std::span<const std::shared_ptr<OptimizerSource>> inner) {

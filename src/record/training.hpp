@@ -75,8 +75,9 @@ class Training {
   void notice_update();
   /// An optimizer is about to step, so whatever has changed since the last backward pass was no update of its own.
   void expect_update();
-  /// `is_skipped` where a loss scaler will leave the weights and the count as they are.
-  void before_update(OptimizerId id, bool is_skipped = false);
+  /// `is_skipped` where a loss scaler will leave the weights and the count as they are. For a fused optimizer only
+  /// the device knows that, and `skips` is the tensor that says so.
+  void before_update(OptimizerId id, bool is_skipped = false, Handle skips = nullptr);
   /// `inner` are the optimizers to which this one has passed the update on.
   void after_update(OptimizerId id, std::span<const std::shared_ptr<OptimizerSource>> inner = {});
   /// For an update with no optimizer: the gradients of these, or with none of all weights; and then the update.
@@ -133,6 +134,7 @@ class Training {
     std::vector<std::shared_ptr<NamedTensor>> names{};  // of those; null for one that is in no model
     std::int64_t updates = 0;
     std::optional<std::int64_t> count{};  // its own, after the last update that we saw
+    std::optional<Measured> skips{};      // whether that update was skipped, so that the count is one less
     std::int64_t last_step = 0;
     bool in_initial_state = false;
     bool starts_lazily = false;  // step 0 has no values for some of its parameters
@@ -154,6 +156,7 @@ class Training {
 
   /// Returns its memory, where it has read that in one piece.
   std::span<const std::byte> record_tensor(Step& step, Slot& slot, Handle tensor, Role role);
+  std::span<const std::byte> memory_of(const NamedTensor& named);
   void record_mode(Model& model);
   void record_state(Step& step, std::span<Model* const> models, Moment moment);
   /// Nothing where it need not or must not be read now.

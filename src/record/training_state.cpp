@@ -9,16 +9,23 @@ std::span<const std::byte> Training::record_tensor(Step& step, Slot& slot, Handl
   if (!step.takes(slot.channel, slot.name)) return {};
   if (&step == &writer_->initial() && log::is_state(slot.channel)) framework_->note_rounding(step, slot.name, tensor);
   // A gradient is a new tensor at each step, though often at the same address.
-  const bool is_known = slot.last_contiguous == tensor && slot.channel != Channel::gradient;
-  const auto values = is_known ? framework_->contiguous_again(tensor) : framework_->contiguous(tensor);
-  slot.last_contiguous = values ? tensor : nullptr;
-  if (values) {
+  const bool is_known = std::exchange(slot.last_dense, nullptr) == tensor && slot.channel != Channel::gradient;
+  if (const auto values = slot.was_on_device ? std::nullopt : framework_->contiguous(tensor, is_known)) {
+    slot.last_dense = tensor;
     step.tensor(slot, *values, role);
     return {static_cast<const std::byte*>(values->data), values->size()};
   }
+  const auto on_device = framework_->on_device(tensor, is_known);
+  slot.was_on_device = on_device.has_value();
+  slot.last_dense = on_device ? tensor : nullptr;
+  if (on_device && step.tensor(slot, *on_device, role)) return {};
   const Step::Marked marked(step, slot.marks);
   framework_->record(step, slot.channel, slot.name, tensor, role);
   return {};
+}
+
+std::span<const std::byte> Training::memory_of(const NamedTensor& named) {
+  return named.value.was_on_device ? std::span<const std::byte>() : framework_->memory(named.tensor);
 }
 
 std::optional<Role> Training::role_of(NamedTensor& named, Moment moment) {
@@ -47,8 +54,7 @@ void Training::record_state(Step& step, std::span<Model* const> models, Moment m
           step.text(Channel::setting, std::string(log::borrowed_lead) + named->value.name, "", Role::lead);
         } else if (const auto role = role_of(*named, moment)) {
           const auto memory = record_tensor(step, named->value, named->tensor, *role);
-          if (writer_->setup().sees_whole_run)
-            named->probed = probe(memory.empty() ? framework_->memory(named->tensor) : memory);
+          if (writer_->setup().sees_whole_run) named->probed = probe(memory.empty() ? memory_of(*named) : memory);
         }
       }
     }
@@ -97,7 +103,7 @@ void Training::record_moved_weights(Model& model) {
   const Step::Marked marked(step, log::mark::apart);
   for (const auto& named : model.tensors) {
     if (named->value.channel != Channel::weight || !named->probed || !named->is_owner) continue;
-    const auto now = probe(framework_->memory(named->tensor));
+    const auto now = probe(memory_of(*named));
     const auto version = named->hashed_at ? framework_->version(named->tensor) : std::nullopt;
     const bool has_moved = std::exchange(named->probed, now) != now;
     if ((!has_moved && version == named->hashed_at) || framework_->is_borrowed(named->tensor, false)) continue;
@@ -115,7 +121,7 @@ void Training::note_moved_buffers() {
     models_.follow(model);
     for (const auto& named : model.tensors) {
       if (!is_buffer(named) || !named->probed || !named->is_owner) continue;
-      if (const auto now = probe(framework_->memory(named->tensor)); std::exchange(named->probed, now) == now) continue;
+      if (const auto now = probe(memory_of(*named)); std::exchange(named->probed, now) == now) continue;
       framework_->record(writer_->current(), Channel::setting, std::string(log::moved_lead) + named->value.name,
                          named->tensor, Role::lead);
     }

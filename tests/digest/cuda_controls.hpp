@@ -10,6 +10,7 @@
 namespace repro::digest::cuda {
 
 struct Counts {
+  std::size_t calls = 0;
   std::size_t allocations = 0;
   std::size_t device_bytes = 0;
   std::size_t kernels = 0;
@@ -24,6 +25,8 @@ struct Controls {
   /// Overwrites memory in the stream's order.
   void (*fill)(void* stream, void* data, int byte, std::size_t size);
   void (*count)(Counts* counts);
+  /// From now on no kernel runs, so that only the host's work takes time.
+  void (*skip_kernels)();
 };
 
 using ControlsEntry = const Controls* (*)();

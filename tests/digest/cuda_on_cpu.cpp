@@ -46,6 +46,7 @@ struct Machine {
   std::deque<char> handles;
   std::vector<std::vector<Pair>> memory;
   Counts counts;
+  bool skips_kernels = false;
 };
 
 Machine& machine() {
@@ -65,6 +66,7 @@ bool has_fault(std::string_view name) {
 template <typename Body>
 Status call(Body body) {
   const std::scoped_lock lock(machine().mutex);
+  ++machine().counts.calls;
   Status status = contexts > 0 ? success : invalid_context;
   if (!machine().capturing.empty() && capture_mode != capture_mode_relaxed) status = capture_unsupported;
   if (status == success) status = body(machine());
@@ -112,6 +114,7 @@ Status launch(Handle function, unsigned grid_x, unsigned grid_y, unsigned grid_z
   return call([&](Machine& state) {
     if (grid_x == 0 || block_x != threads_per_block || grid_y * grid_z * block_y * block_z != 1) return invalid_value;
     ++state.counts.kernels;
+    if (state.skips_kernels) return success;
     return enqueue(state, stream, [=, argument = *static_cast<const Launch*>(arguments[0])] {
       run_kernel(static_cast<const char*>(function), grid_x, argument);
     });
@@ -233,7 +236,7 @@ const Driver& driver() {
 }
 
 extern "C" [[gnu::visibility("default")]] const Controls* repro_cuda_controls() {
-  static constexpr Controls controls{set_capturing, fill, count};
+  static constexpr Controls controls{set_capturing, fill, count, [] { machine().skips_kernels = true; }};
   return &controls;
 }
 

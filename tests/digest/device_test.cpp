@@ -186,6 +186,7 @@ TEST_CASE("a device batch takes a few kernels and one copy, and waits and alloca
   CHECK(counts().waits == before.waits);
   CHECK(bits_of(batch->collect().back()) == on_host(views.back(), words.data()));
   const auto after = counts();
+  CHECK(after.calls - before.calls < 30);
   CHECK(after.kernels - before.kernels == 4);
   CHECK(after.copies_back - before.copies_back == 1);
   CHECK(after.waits - before.waits == 1);
@@ -222,7 +223,8 @@ TEST_CASE("device batches decline what they have no room for, and may be dropped
   const View lone{digest::uint8, {}, {}};
   std::size_t taken = 0;
   while (add(*batch, lone, words.data())) ++taken;
-  CHECK(taken == digest::cuda::jobs_per_batch);
+  CHECK(taken == digest::cuda::jobs_per_batch - 1);
+  CHECK(batch->is_full());
 
   const auto before = counts();
   std::vector<std::unique_ptr<DeviceBatch>> others;

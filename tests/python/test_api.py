@@ -297,7 +297,7 @@ def test_what_a_signal_handler_raises_while_a_tensor_is_taken_reaches_the_progra
 
 
 def test_a_torch_without_dlpacks_table_gives_the_same_log():
-    from repro_audit._torch.tensors import PLAIN_TYPES, for_the_core
+    from repro_audit._torch.tensors import show_to_the_core
 
     def record_to(log):
         with Recorder(log) as recorder:
@@ -309,11 +309,11 @@ def test_a_torch_without_dlpacks_table_gives_the_same_log():
     record_to("with.h5")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.Tensor, "__dlpack_c_exchange_api__", None, raising=False)
-        repro_audit._native.use_torch(PLAIN_TYPES, for_the_core)
+        show_to_the_core()
     try:
         record_to("without.h5")
     finally:
-        repro_audit._native.use_torch(PLAIN_TYPES, for_the_core)
+        show_to_the_core()
     assert outcome("with.h5", "without.h5") == "identical"
     assert entries("with.h5", 3, "metric")["x.5"] == "-1"
 

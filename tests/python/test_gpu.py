@@ -6,33 +6,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import EXAMPLES, LOOPS, SOURCE, entries, outcome, python, record, run, script
+from support import EXAMPLES, SOURCE, entries, outcome, python, record, run, script, steps
 from tiny import start, train
 
 import repro_audit
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="this needs a GPU, and a torch with CUDA")
 TRAIN = EXAMPLES / "train.py"
-
-
-def test_pythons_way_to_the_device_gives_the_hosts_log():
-    """Tensors on the CPU pass for CUDA ones, and the stand-in runs the kernel's code on them."""
-    program = script(f"""
-        import runpy, torch
-        from repro_audit import _native
-        from repro_audit._torch import tensors
-        tensors._is_on_gpu = lambda tensor: True
-        tensors._current_stream = lambda tensor: (0, 0)
-        _native.use_torch((), tensors.for_the_core)
-        runpy.run_path({str(LOOPS)!r}, run_name="__main__")
-        assert "librepro_cuda_on_cpu" in open("/proc/self/maps").read()
-    """)
-    loops = ["plain", "accumulation", "fused_scaler", "several_optimizers"]
-    stand_in = os.environ["REPRO_BUILD"] + "/tests/librepro_cuda_on_cpu.so"
-    on_device = record("device.h5", program, *loops, REPRO_CUDA_LIBRARY=stand_in)
-    assert on_device.stdout == record("host.h5", LOOPS, *loops).stdout
-    assert "repro:" not in on_device.stderr
-    assert repro_audit.diff("host.h5", "device.h5").identical
 
 
 @needs_gpu
@@ -116,3 +96,42 @@ def test_a_gpu_is_equivalent_to_the_cpu_though_it_draws_other_numbers(net):
         check = "repro", "check", "--format", "json", "--equivalent", f"{a} {words}", "--", "sh", "-c", a
         report = json.loads(run(*check, status=status).stdout)
         assert (report["first"] or {}).get("module") == module
+
+
+@needs_gpu
+def test_an_inference_graph_is_passed_over_and_reduce_overhead_is_recorded():
+    program = script("""
+        import torch
+        torch.manual_seed(0)
+        model, x = torch.nn.Linear(4, 1).cuda(), torch.ones(2, 4).cuda()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        with torch.no_grad(), torch.cuda.stream(torch.cuda.Stream()):
+            model(x)
+        torch.cuda.synchronize()
+        with torch.no_grad(), torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            model(x)
+        compiled = torch.compile(model, mode="reduce-overhead")
+        for _ in range(5):
+            optimizer.zero_grad()
+            compiled(x).sum().backward()
+            optimizer.step()
+            graph.replay()
+    """)
+    assert "repro:" not in record("a.h5", program).stderr + record("b.h5", program).stderr
+    assert (steps("a.h5"), outcome("a.h5", "b.h5")) == ({"main": 5}, "identical")
+
+
+@needs_gpu
+def test_a_loss_scaler_is_read_without_waiting_for_the_gpu():
+    program = script("""
+        import torch
+        model, x = torch.nn.Linear(4, 1).cuda(), torch.ones(2, 4).cuda()
+        optimizer, scaler = torch.optim.Adam(model.parameters(), fused=True), torch.amp.GradScaler()
+        for step in range(4):
+            torch.cuda.set_sync_debug_mode("error" if step > 1 else "default")
+            scaler.scale(model(x).sum()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    """)
+    assert "repro:" not in record("a.h5", program).stderr
+    assert entries("a.h5", 4, "setting")["scaler.scale"] == "65536"

@@ -1,9 +1,13 @@
 // Steps whose tensors are hashed on a device. The stand-in runs the kernel's own code on the CPU.
+#include <dlfcn.h>
+
 #include <cstdlib>
 #include <limits>
 
+#include "digest/cuda_controls.hpp"
 #include "log/run.hpp"
 #include "support/testing.hpp"
+#include "support/toy.hpp"
 
 namespace repro::test {
 namespace {
@@ -60,6 +64,63 @@ TEST_CASE("a run that is hashed on a device gives the host's log, each step one 
     CHECK(found.commit.flags == expected.commit.flags);
     CHECK(std::ranges::equal(found.sketches, expected.sketches, {}, &log::SketchRow::sketch, &log::SketchRow::sketch));
   }
+}
+
+TEST_CASE("a step with more tensors than a batch holds stays on the device, and skipped updates are not counted") {
+  const Scratch scratch;
+  setenv("REPRO_CUDA_LIBRARY", REPRO_CUDA_ON_CPU, 1);
+  const int count = GENERATE(2, 6000);
+  for (const bool on_device : {false, true}) {
+    ToyProgram program(on_device ? "device.h5" : "host.h5");
+    program.is_contiguous = !on_device;
+    if (on_device) program.stream = nullptr;
+    auto& model = program.make({});
+    std::vector<Toy> weights;
+    for (int i = 0; i < count; ++i) weights.push_back(model.tensors[std::to_string(i)] = toy());
+    const auto optimizer = program.optimize(weights);
+    optimizer->counts_on_device = true;
+    for (int step = 1; step <= (count > 2 ? 1 : 4); ++step) {
+      optimizer->skips = std::make_shared<ToyTensor>(ToyTensor{.values = {step == 2 ? 1.0F : 0.0F}, .shape = {1}});
+      program.run(model);
+      program.update(*optimizer);
+    }
+    program.end();
+    CHECK(program.described == 0);
+  }
+  CHECK(diff("host.h5", "device.h5").verdict == Verdict::identical);
+  if (count > 2) return;
+  const auto device = log::read_run("device.h5");
+  for (const auto& [step, updates] : {std::pair(1, 1), {2, 2}, {3, 2}, {4, 3}})
+    CHECK(device.streams[0].segments[0]->commit(step).optimizer_step == updates);
+  CHECK(value_at("device.h5", 2, Channel::setting, "scaler.skipped") == "true");
+}
+
+TEST_CASE("a forward in a CUDA graph's capture is passed over and listed, and an update in one stops the recording") {
+  const Scratch scratch;
+  setenv("REPRO_CUDA_LIBRARY", REPRO_CUDA_ON_CPU, 1);
+  void* entry = dlsym(dlopen(REPRO_CUDA_ON_CPU, RTLD_NOW), digest::cuda::controls_entry_point);
+  const auto set_capturing = reinterpret_cast<digest::cuda::ControlsEntry>(entry)()->set_capturing;
+  ToyProgram program("a.h5");
+  program.is_contiguous = false;
+  program.stream = &program;
+  auto& model = program.make({{"w", toy()}});
+  const auto optimizer = program.optimize({model.tensors["w"]});
+  program.run(model);
+  program.update(*optimizer);
+  program.run(model);
+  program.training.writer().launch();
+  set_capturing(&program, true);
+  auto input = record::host_tensor({&digest::float32, model.tensors["w"]->shape, model.tensors["w"]->values.data()});
+  input.place = record::DevicePlace{0, model.tensors["w"]->values.data(), {1}, &program, {}};
+  program.training.writer().current().tensor(Channel::batch, "input", input);
+  CHECK_THROWS_WITH(program.training.writer().current().tensor(Channel::gradient, "w", input),
+                    ContainsSubstring("CUDA graph"));
+  set_capturing(&program, false);
+  program.update(*optimizer);
+  program.end();
+  const auto report = diff("a.h5", "a.h5");
+  CHECK(report.verdict == Verdict::identical);
+  CHECK_THAT(to_text(report), ContainsSubstring("what a CUDA graph computes"));
 }
 
 TEST_CASE("a device that computes wrongly is not used, and the log is right all the same") {

@@ -38,7 +38,9 @@ struct ToyOptimizer final : record::OptimizerSource {
   void list_parameters(std::vector<record::Handle>& list) override {
     for (const auto& parameter : parameters) list.push_back(parameter.get());
   }
-  std::optional<std::int64_t> count(std::optional<std::int64_t> /*expected*/) override { return own_count; }
+  std::optional<std::int64_t> count(std::optional<std::int64_t> expected) override {
+    return counts_on_device ? expected : own_count;
+  }
   void record_settings(record::Step& step) override { step.real(log::Channel::setting, "lr", 1); }
   void read_state(record::Handle parameter, record::StateSink& sink) override {
     if (const auto found = moments.find(parameter); found != moments.end()) sink.tensor("moment", found->second.get());
@@ -47,7 +49,9 @@ struct ToyOptimizer final : record::OptimizerSource {
   std::vector<Toy> parameters;
   std::map<record::Handle, Toy> moments;
   std::optional<std::int64_t> own_count;
+  Toy skips;
   record::OptimizerId id = 0;
+  bool counts_on_device = false;
   bool gone = false;
 };
 
@@ -87,6 +91,7 @@ class ToyProgram final : private record::Framework {
     const auto id = id_of(model);
     training.forward();
     training.model_runs(id);
+    training.writer().launch();
   }
 
   /// A backward pass and an update, which also adds `fault` to the first parameter that trains.
@@ -94,7 +99,7 @@ class ToyProgram final : private record::Framework {
     training.backward();
     training.writer().current().real(log::Channel::loss, "loss", 1);
     for (const auto& it : optimizer.parameters) it->gradient = it->trains ? toy(it->values[0] / 4) : nullptr;
-    training.before_update(optimizer.id);
+    training.before_update(optimizer.id, false, optimizer.skips.get());
     for (const auto& it : optimizer.parameters) {
       if (!it->trains) continue;
       it->values[0] += 1 + std::exchange(fault, 0);
@@ -112,6 +117,8 @@ class ToyProgram final : private record::Framework {
 
   record::Training training;
   bool is_contiguous = true;
+  std::optional<void*> stream;  // with one, tensors that are not contiguous lie on a device
+  int described = 0;            // tensors, by the slow way
 
  private:
   struct Source final : record::ModelSource {
@@ -138,8 +145,13 @@ class ToyProgram final : private record::Framework {
     return {&digest::float32, of(it).shape, of(it).values.data()};
   }
 
-  std::optional<record::Contiguous> contiguous(record::Handle tensor) override {
+  std::optional<record::Contiguous> contiguous(record::Handle tensor, bool /*is_known*/) override {
     return is_contiguous && of(tensor).is_readable ? std::optional(values_of(tensor)) : std::nullopt;
+  }
+  std::optional<record::OnDevice> on_device(record::Handle tensor, bool /*is_known*/) override {
+    static constexpr std::array<std::int64_t, 1> strides{1};
+    if (!stream || !of(tensor).is_readable) return std::nullopt;
+    return record::OnDevice{&digest::float32, of(tensor).shape, strides, of(tensor).values.data(), 0, *stream};
   }
   std::span<const std::byte> memory(record::Handle tensor) override {
     return is_contiguous && of(tensor).is_readable ? std::as_bytes(std::span(of(tensor).values))
@@ -147,6 +159,7 @@ class ToyProgram final : private record::Framework {
   }
   record::Tensor describe(record::Handle tensor) override {
     if (!of(tensor).is_readable) throw Error("it is locked");
+    ++described;
     return record::host_tensor(values_of(tensor));
   }
   record::Handle gradient(record::Handle tensor) override { return of(tensor).gradient.get(); }

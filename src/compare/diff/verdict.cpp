@@ -128,6 +128,9 @@ void ReportBuilder::note_unrecorded(const Timeline& stream) {
     left_out({{"unread",
                fmt::format("what {} would give if asked, since asking runs the program's code", some_of(unread))}});
   }
+  if (!segment.names_after(log::captured_lead).empty())
+    left_out(
+        {{"cuda-graph", "what a CUDA graph computes when it is replayed, unless a model is given it or it is saved"}});
   if (const auto every = segment.header_number("every"); every > 1) {
     left_out({{"every", fmt::format("gradients and state, except at multiples of {0} updates (--every {0})", every)}});
   }

@@ -48,40 +48,39 @@ Job make_job(const Layout& layout, const DType& dtype, std::uint64_t rows, Shape
 }  // namespace
 
 std::optional<Plan> plan_tensor(const void* data, const DType& dtype, Shape shape, Shape strides, const Extras& extras,
-                                std::uint32_t first_result) {
+                                std::uint32_t first_result, std::vector<Job>& jobs) {
   // A kernel that faults would take the program's context with it.
   const bool is_sound = dtype.size > 0 && std::ranges::all_of(shape, [](auto size) { return size >= 0; });
   if (!is_sound || strides.size() != shape.size()) return std::nullopt;
-  Plan plan;
+  Plan plan{first_result};
   if (std::ranges::count(shape, 0) > 0) {
-    plan.empty = Hasher(dtype, shape, extras).finish();
+    plan.empty = std::make_unique<Summary>(Hasher(dtype, shape, extras).finish());
     return plan;
   }
   const auto layout = lay_out(data, dtype.size, shape, strides);
   if (!data || !layout) return std::nullopt;
 
-  Job whole = make_job(*layout, dtype, 1, shape, first_result);
-  if (extras.sketch_key && dtype.is_floating()) {
+  Job& whole = jobs.emplace_back(make_job(*layout, dtype, 1, shape, first_result));
+  plan.has_sketch = extras.sketch_key && dtype.is_floating();
+  if (extras.sketch_key && plan.has_sketch) {
     whole.sketch_key = *extras.sketch_key;
     whole.encoding = dtype.encoding;
     whole.value_bytes = static_cast<std::uint8_t>(dtype.size / dtype.parts);
   }
   plan.has_value = whole.row_bytes == dtype.size && dtype.size <= sizeof(std::uint64_t);
-  plan.jobs.push_back(whole);
-  if (extras.samples && !shape.empty()) {
-    plan.jobs.push_back(make_job(*layout, dtype, shape[0], shape.subspan(1), first_result + 1));
-  }
+  plan.has_samples = extras.samples && !shape.empty();
+  if (plan.has_samples) jobs.push_back(make_job(*layout, dtype, shape[0], shape.subspan(1), first_result + 1));
   return plan;
 }
 
 Summary read_summary(const Plan& plan, const Result* results) {
-  if (plan.jobs.empty()) return plan.empty;
-  const Result& whole = results[plan.jobs[0].result];
+  if (plan.empty) return *plan.empty;
+  const Result& whole = results[plan.result];
   Summary summary;
   summary.digest = whole.digest;
   if (plan.has_value) summary.value = whole.first_word;
-  if (plan.jobs.size() > 1) summary.samples = results[plan.jobs[1].result].digest;
-  if (plan.jobs[0].encoding != Encoding::opaque) {
+  if (plan.has_samples) summary.samples = results[plan.result + 1].digest;
+  if (plan.has_sketch) {
     Sketch& sketch = summary.sketch.emplace();
     std::copy_n(whole.sums.values, sketch.sums.size(), sketch.sums.begin());
     sketch.squares = whole.sums.values[sketch.sums.size()];

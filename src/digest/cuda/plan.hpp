@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -10,15 +11,18 @@
 
 namespace repro::digest::cuda {
 
+/// How to read a tensor's results.
 struct Plan {
-  std::vector<Job> jobs;  // none for an empty tensor; else one for the whole, and perhaps one for the samples
-  Summary empty;          // the answer where there are no jobs
+  std::uint32_t result = 0;  // of the whole; that of the samples follows it
+  bool has_samples = false;
+  bool has_sketch = false;
   bool has_value = false;
+  std::unique_ptr<Summary> empty{};  // the answer for an empty tensor, which has no jobs
 };
 
-/// The jobs' results are numbered from `first_result`. Nothing where the kernels cannot take the tensor.
+/// Appends its jobs, whose results are numbered from `first_result`. Nothing where the kernels cannot take the tensor.
 std::optional<Plan> plan_tensor(const void* data, const DType& dtype, Shape shape, Shape strides, const Extras& extras,
-                                std::uint32_t first_result);
+                                std::uint32_t first_result, std::vector<Job>& jobs);
 
 /// `results` are those of the whole batch.
 Summary read_summary(const Plan& plan, const Result* results);

@@ -126,7 +126,13 @@ void Adapter::look_at_models() {
   }
 }
 
-std::optional<record::Contiguous> Adapter::contiguous(Handle tensor) { return contiguous_values(impl_of(tensor)); }
+std::optional<record::Contiguous> Adapter::contiguous(Handle tensor, bool /*is_known*/) {
+  return contiguous_values(impl_of(tensor));
+}
+
+std::optional<record::OnDevice> Adapter::on_device(Handle tensor, bool /*is_known*/) {
+  return values_on_device(impl_of(tensor));
+}
 
 std::span<const std::byte> Adapter::memory(Handle tensor) { return host_memory(impl_of(tensor)); }
 

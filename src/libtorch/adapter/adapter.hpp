@@ -79,7 +79,8 @@ class Adapter : private record::Framework {
     bool borrowed;
   };
 
-  std::optional<record::Contiguous> contiguous(record::Handle tensor) override;
+  std::optional<record::Contiguous> contiguous(record::Handle tensor, bool is_known) override;
+  std::optional<record::OnDevice> on_device(record::Handle tensor, bool is_known) override;
   std::span<const std::byte> memory(record::Handle tensor) override;
   record::Tensor describe(record::Handle tensor) override;
   record::Handle gradient(record::Handle tensor) override;

@@ -42,6 +42,21 @@ const void* address_of(const at::Tensor& tensor) {
   return tensor.const_data_ptr();
 }
 
+/// Null unless it has a usual dtype, and its values are what its memory holds.
+const digest::DType* dtype_if_plain(const c10::TensorImpl& tensor) {
+  static constexpr digest::DType bfloat16{"bfloat16", 2, digest::Encoding::bfloat16};
+  static constexpr digest::DType float16{"float16", 2, digest::Encoding::float16};
+  if (tensor.layout() != at::kStrided || tensor.is_nested() || tensor.is_neg() || tensor._is_zerotensor() ||
+      !tensor.has_storage() || !tensor.storage().data())
+    return nullptr;
+  return tensor.dtype() == at::kFloat      ? &digest::float32
+         : tensor.dtype() == at::kDouble   ? &digest::float64
+         : tensor.dtype() == at::kLong     ? &digest::int64
+         : tensor.dtype() == at::kBFloat16 ? &bfloat16
+         : tensor.dtype() == at::kHalf     ? &float16
+                                           : nullptr;
+}
+
 void feed_from_host(digest::Hasher& hasher, const at::Tensor& tensor) {
   if (tensor.numel() > 0) hasher.add(address_of(tensor), tensor.sizes(), tensor.strides());
 }
@@ -62,6 +77,8 @@ void feed(digest::Hasher& hasher, const at::Tensor& tensor) {
   if (is_being_captured(tensor)) {
     throw Error("a copy would break the CUDA graph that is being captured");
   }
+  // A copy from freed memory would take the CUDA context with it.
+  if (tensor.is_cuda() && tensor.numel() > 0 && !tensor._is_zerotensor()) address_of(tensor);
   const Unobserved unobserved;
   const auto bytes = tensor.numel() * tensor.element_size();
   if (bytes <= piece_bytes) {
@@ -79,7 +96,10 @@ record::Tensor describe_dense(const at::Tensor& tensor) {
   auto layout = record::describe_strides(tensor.sizes(), tensor.strides());
   if (!tensor.is_cpu())
     layout = c10::DeviceTypeName(tensor.device().type(), true) + (layout.empty() ? "" : ", ") + layout;
-  return {dtype_of(tensor), tensor.sizes().vec(), layout, 0, [tensor](auto& hasher) { feed(hasher, tensor); }};
+  record::Tensor described{dtype_of(tensor), tensor.sizes().vec(), layout, 0,
+                           [tensor](auto& hasher) { feed(hasher, tensor); }};
+  described.is_on_gpu = tensor.is_cuda();
+  return described;
 }
 
 /// The values as a dense tensor, under the whole's shape, with all else in the structure.
@@ -160,15 +180,22 @@ at::Tensor tensor_of(record::Handle tensor) {
 }
 
 std::optional<record::Contiguous> contiguous_values(const c10::TensorImpl& tensor) {
-  const auto* dtype = tensor.dtype() == at::kFloat    ? &digest::float32
-                      : tensor.dtype() == at::kDouble ? &digest::float64
-                      : tensor.dtype() == at::kLong   ? &digest::int64
-                                                      : nullptr;
-  if (!dtype || !tensor.is_cpu() || tensor.layout() != at::kStrided || tensor.is_nested() || tensor.is_neg() ||
-      tensor._is_zerotensor() || !tensor.has_storage() || !tensor.storage().data() || !tensor.is_contiguous() ||
+  const auto* dtype = tensor.is_cpu() ? dtype_if_plain(tensor) : nullptr;
+  if (!dtype || !tensor.is_contiguous() ||
       std::cmp_greater((tensor.storage_offset() + tensor.numel()) * dtype->size, tensor.storage().nbytes()))
     return std::nullopt;
   return record::Contiguous{dtype, {tensor.sizes().data(), tensor.sizes().size()}, tensor.data()};
+}
+
+std::optional<record::OnDevice> values_on_device(const c10::TensorImpl& tensor) {
+  const auto* dtype = tensor.is_cuda() ? dtype_if_plain(tensor) : nullptr;
+  if (!dtype) return std::nullopt;
+  const auto stream = cuda_stream_of(tensor_of(&tensor));
+  const digest::Shape shape(tensor.sizes().data(), tensor.sizes().size());
+  const digest::Shape strides(tensor.strides().data(), tensor.strides().size());
+  const auto extent = record::extent_of(tensor.data(), dtype->size, shape, strides).size();
+  if (!stream || tensor.storage_offset() * dtype->size + extent > tensor.storage().nbytes()) return std::nullopt;
+  return record::OnDevice{dtype, shape, strides, tensor.data(), tensor.device().index(), *stream};
 }
 
 std::span<const std::byte> host_memory(const c10::TensorImpl& tensor) {

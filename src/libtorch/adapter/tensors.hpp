@@ -31,6 +31,7 @@ inline const c10::TensorImpl& impl_of(record::Handle tensor) { return *static_ca
 at::Tensor tensor_of(record::Handle tensor);
 
 std::optional<record::Contiguous> contiguous_values(const c10::TensorImpl& tensor);
+std::optional<record::OnDevice> values_on_device(const c10::TensorImpl& tensor);
 
 std::span<const std::byte> host_memory(const c10::TensorImpl& tensor);
 inline at::Tensor base_of(const at::Tensor& tensor) { return tensor.is_view() ? at::Tensor(tensor._base()) : tensor; }

@@ -333,7 +333,7 @@ class Adapter:
         is_unused = not seen.has_updated and self._backwards == seen.backwards_before and seen.flattened is None
         return is_unused and not self.inputs.are_named and has_no_gradient(optimizer)
 
-    def before_update(self, optimizer: Optimizer, scaler: Mapping[str, object]) -> None:
+    def before_update(self, optimizer: Optimizer, scaler: Mapping[str, object], skips: object = None) -> None:
         seen = self.add_optimizer(optimizer)
         seen.scaler, seen.has_updated = scaler, True
         self.training.expect_update()
@@ -343,7 +343,7 @@ class Adapter:
         self._forget_modes()
         self._find_optimized(None)
         self._others.look()
-        self.training.before_update(seen.id, bool(scaler.get("skipped")))
+        self.training.before_update(seen.id, "skipped" in scaler, skips)
         self.runtime.record().environment("optimizer_kernel", implementation(optimizer))
 
     def after_update(self, optimizer: Optimizer, inner: Iterable[Optimizer] = ()) -> None:

@@ -9,7 +9,6 @@ import torch
 from torch import nn
 from torch.utils import data
 
-from repro_audit import _native
 from repro_audit._core import frames, process
 from repro_audit._core.frames import in_between
 from repro_audit._core.overrides import SETTINGS
@@ -19,7 +18,7 @@ from repro_audit._torch.adapter import Adapter
 from repro_audit._torch.dynamo import is_traced, not_compiled, unseen
 from repro_audit._torch.functions import note_autocast, thread
 from repro_audit._torch.modules import census, has_parameters
-from repro_audit._torch.tensors import PLAIN_TYPES, for_the_core
+from repro_audit._torch.tensors import show_to_the_core
 from repro_audit._torch.wrapping import follow, safely, tell, tell_about
 
 _is_autocast_on = torch._C._is_any_autocast_enabled
@@ -136,7 +135,7 @@ def _note_graft(adapter: Adapter, parent: nn.Module) -> None:
 
 @functools.cache
 def install() -> None:
-    _native.use_torch(PLAIN_TYPES, for_the_core)
+    show_to_the_core()
     Recording.new_adapter = Adapter
     process.follow_process()
     process.shield, process.is_traced, process.unseen = torch._C.DisableTorchFunction, is_traced, unseen

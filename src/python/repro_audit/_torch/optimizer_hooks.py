@@ -14,10 +14,10 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from repro_audit._core import process
 from repro_audit._core.frames import in_between
-from repro_audit._core.looking import attribute, is_a, own_attributes
+from repro_audit._core.looking import attribute, is_a, is_tensor, own_attributes
 from repro_audit._torch.adapter import Adapter
 from repro_audit._torch.dynamo import is_traced, not_compiled
-from repro_audit._torch.wrapping import follow, is_in_backward, safely, tell, tell_about
+from repro_audit._torch.wrapping import follow, is_capturing, is_in_backward, safely, tell, tell_about
 
 
 @dataclasses.dataclass
@@ -46,11 +46,10 @@ def _take_gradients(adapter: Adapter, step: _Step) -> None:
     step.gradients_taken = True
     scaler, _thread.scaler = _thread.scaler or {}, None
     # A fused optimizer is called even for a step that the scaler skips.
-    if scaler and vars(optimizer).get("found_inf"):
-        scaler["skipped"] = True
+    skips = vars(optimizer).get("found_inf") if scaler else None
     step.is_set_up = adapter.is_set_up(optimizer)
     if not step.is_set_up:
-        adapter.before_update(optimizer, scaler)
+        adapter.before_update(optimizer, scaler, skips if is_tensor(skips) else None)
 
 
 def _is_within(frame: FrameType | None, step: _Step) -> bool:
@@ -67,6 +66,8 @@ def enter_step(optimizer: Optimizer, args: Any, kwargs: Any, frame: FrameType) -
     _thread.step = None
     if not process.is_active():
         return None
+    if is_capturing():
+        return process.attempt(lambda it: it.writer.stop("an optimizer's step in a CUDA graph cannot be recorded"))
     if is_in_backward():
         # On a GPU this is a thread of torch's own.
         if (adapter := Adapter.in_backward()) is not None:
@@ -122,7 +123,10 @@ def _skipped_step(adapter: Adapter, optimizer: Optimizer, scaler: dict[str, Any]
 
 
 def _read_scaler(_: Adapter, scaler: torch.amp.GradScaler) -> None:
-    _thread.scaler = scaler.state_dict() or None
+    """What its `state_dict` has, which would wait for the GPU."""
+    if scaler._enabled and scaler._scale is not None:
+        keys = ("scale", "growth_factor", "backoff_factor", "growth_interval", "growth_tracker")
+        _thread.scaler = {key: getattr(scaler, "_" + key) for key in keys}
 
 
 def _wrap_scaler() -> None:

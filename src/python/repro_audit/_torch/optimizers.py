@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 
 from repro_audit._core import values
 from repro_audit._core.looking import is_a
-from repro_audit._native import Channel, Step
+from repro_audit._native import Channel, Role, Step
 
 # These choose a kernel, and are leads.
 _IMPLEMENTATION = ("foreach", "fused", "capturable")
@@ -122,7 +122,10 @@ class SeenOptimizer:
         _record_hyperparameters(step, self.get())
         _record_schedulers(step, self.schedulers)
         for key, value in self.scaler.items():
-            values.record_leaf(step, Channel.setting, "scaler." + key.lstrip("_"), value)
+            if isinstance(value, torch.Tensor):
+                step.tensor(Channel.setting, "scaler." + key, value, Role.real if key == "scale" else Role.count)
+            else:
+                values.record_leaf(step, Channel.setting, "scaler." + key, value)
 
     def record_other_state(self, step: Step, parameter: str, key: object, value: object) -> None:
         # LBFGS's `al` is scratch space.

@@ -58,6 +58,9 @@ def _piece(tensor: torch.Tensor) -> "_Piece":
 
 def _copied_pieces(tensor: torch.Tensor) -> "Iterator[_Piece]":
     size = tensor.numel() * tensor.element_size()
+    # A copy from freed memory would take the CUDA context with it.
+    if _is_on_gpu(tensor) and not tensor._is_zerotensor():
+        _piece(tensor)
     if _in_host_memory(tensor):
         yield _piece(tensor)
     elif tensor.is_cuda and torch.cuda.is_current_stream_capturing():
@@ -106,6 +109,10 @@ def _nested(tensor: torch.Tensor) -> "_Tensor":
     return dtype_name(tensor.dtype), tensor.element_size(), (len(parts),), "nested", structure, pieces
 
 
+def _is_wrapper(tensor: torch.Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
 def _wrapper(tensor: torch.Tensor) -> "_Tensor":
     """A subclass that has no memory of its own."""
     # A DTensor. Its full_tensor() would be a collective, and could hang.
@@ -137,7 +144,7 @@ def describe(tensor: torch.Tensor) -> "_Tensor":
         raise UnreadableError("a tensor on the meta device has no values")
     if tensor.is_nested:
         return _nested(tensor)
-    if type(tensor) not in PLAIN_TYPES and type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+    if _is_wrapper(tensor):
         return _wrapper(tensor)
     if tensor.is_quantized:
         return _quantized(tensor)
@@ -157,18 +164,23 @@ def _is_on_gpu(tensor: torch.Tensor) -> bool:
     return tensor.is_cuda
 
 
-def _current_stream(tensor: torch.Tensor) -> tuple[int, int]:
-    return tensor.get_device(), torch._C._cuda_getCurrentRawStream(tensor.get_device())
+def _current_stream(device: int) -> int:
+    return torch._C._cuda_getCurrentRawStream(device)
 
 
-def _place_of(tensor: torch.Tensor) -> "_Place | None":
-    """None where its values do not lie plainly in its memory."""
-    tensor = getattr(tensor, "_local_tensor", tensor)
-    if type(tensor) not in PLAIN_TYPES or tensor.layout is not torch.strided or _is_lazy_view(tensor):
+def _place_of(tensor: Any) -> "_Place | None":
+    """Of a tensor with no structure. None where its values do not lie plainly in one tensor's memory."""
+    if _is_wrapper(tensor):
+        if hasattr(tensor, "_local_tensor"):
+            return _place_of(tensor._local_tensor)
+        # By now its collective has been waited for.
+        parts = tensor.__tensor_flatten__()[0] if hasattr(tensor, "__tensor_flatten__") else []
+        return _place_of(getattr(tensor, parts[0])) if len(parts) == 1 else None
+    if torch.nn.parameter.is_lazy(tensor) or tensor.layout is not torch.strided or _is_lazy_view(tensor):
         return None
     address, _, strides = _piece(tensor)
-    device, stream = _current_stream(tensor)
-    return (device, address, strides, stream, tensor) if address else None
+    device = max(tensor.get_device(), 0)
+    return (device, address, strides, _current_stream(device), tensor) if address else None
 
 
 def _within_zeros(part: torch.Tensor, starts: list[int], shape: tuple[int, ...]) -> "Iterator[_Piece]":
@@ -212,13 +224,17 @@ def _placement_of(tensor: Any) -> "_Placement | None":
     return whole, counts, not any(coordinates)
 
 
-def for_the_core(tensor: torch.Tensor) -> "tuple[_Tensor, _Place | None, _Placement | None] | str":
+def _for_the_core(tensor: torch.Tensor) -> "tuple[_Tensor, _Place | None, _Placement | None, bool] | str":
     """Or else the reason why it cannot be read."""
     try:
-        described = describe(tensor)
-        place = _place_of(tensor) if _is_on_gpu(tensor) and not described[4] else None
-        return described, place, _placement_of(tensor) if described[3].startswith("shard") else None
+        described, is_on_gpu = describe(tensor), _is_on_gpu(tensor)
+        place = _place_of(tensor) if is_on_gpu and not described[4] else None
+        return described, place, _placement_of(tensor) if described[3].startswith("shard") else None, is_on_gpu
     except (UnreadableError, RuntimeError, TypeError) as error:
         if process.is_interruption(error):
             raise
         return str(error)
+
+
+def show_to_the_core(*, cpu_is_gpu: bool = False) -> None:
+    _native.use_torch(_for_the_core, _current_stream, cpu_is_gpu)

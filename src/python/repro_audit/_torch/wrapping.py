@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.utils import data
 
+from repro_audit import _native
 from repro_audit._core import process
 from repro_audit._core.frames import in_between
 from repro_audit._core.looking import is_a
@@ -22,9 +23,9 @@ def _tell_adapter(method: Callable[..., Any], *arguments: object) -> Any:
     # A backward pass that runs modules is recomputing them.
     if not process.is_active() or is_in_backward() or is_pretending():
         return None
-    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-        # Reading a tensor now would break the capture, and the replays will call no hook.
-        return process.attempt(lambda recording: recording.writer.stop("training in a CUDA graph cannot be recorded"))
+    # Reading a tensor now would break the capture, and the replays will call no hook.
+    if is_capturing():
+        return process.attempt(lambda recording: recording.writer.current().lead(_native.CAPTURED, b""))
     if data.get_worker_info() is not None:
         return None
     return process.attempt(lambda recording: method(adapter_of(recording), *arguments))
@@ -34,6 +35,10 @@ def _tell_own_adapter(thing: object, may_begin_job: bool, method: Callable[..., 
     if process.is_active() and not is_in_backward():
         process.go_to(thing, may_begin_job=may_begin_job)
     return _tell_adapter(method, *arguments)
+
+
+def is_capturing() -> bool:
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 def is_in_backward() -> bool:

@@ -1,0 +1,110 @@
+"""The way that a GPU's tensors take, with tensors on the CPU and the stand-in for the driver."""
+
+import json
+import os
+import shutil
+
+import pytest
+from support import LOOPS, SOURCE, entries, ids, outcome, record, script, steps
+
+import repro_audit
+
+START = """
+        import sys, torch
+        if "device" in sys.argv:
+            import fake_gpu
+        torch.manual_seed(0)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _with_the_stand_in(monkeypatch):
+    shutil.copy(SOURCE / "fixtures/python/fake_gpu.py", ".")
+    monkeypatch.setenv("REPRO_CUDA_LIBRARY", os.environ["REPRO_BUILD"] + "/tests/librepro_cuda_on_cpu.so")
+
+
+def test_it_gives_the_hosts_log():
+    loops = ["plain", "accumulation", "scaler", "fused_scaler", "several_optimizers", "lazy"]
+    on_device = record("device.h5", "fake_gpu.py", LOOPS, *loops)
+    assert on_device.stdout == record("host.h5", LOOPS, *loops).stdout
+    assert "repro:" not in on_device.stderr
+    assert outcome("host.h5", "device.h5") == "identical"
+
+
+def test_ordinary_tensors_stay_on_it_and_a_step_waits_only_for_the_one_before():
+    program = script(f"""{START}
+        class Packed(torch.nn.Parameter):
+            pass
+        layers = [torch.nn.Conv2d(2, 2, 2, padding="same") for _ in range(100)]
+        layers[0].weight = Packed(layers[0].weight.data, requires_grad=False)
+        layers[1].weight = Packed(layers[1].weight.data)
+        model = torch.nn.Sequential(*layers).to(memory_format=torch.channels_last).eval()
+        teacher = torch.nn.Linear(3, 3)
+        optimizer, scaler = torch.optim.Adam(model.parameters(), fused=True), torch.amp.GradScaler("cpu")
+        asked = []
+        def noting(read):
+            return lambda it: asked.append(sys._getframe(1).f_globals["__name__"]) or read(it)
+        for step in range(4):
+            if step == 3 and "device" in sys.argv:
+                before = fake_gpu.counts()
+                torch.Tensor.item, torch.Tensor.__bool__ = noting(torch.Tensor.item), noting(torch.Tensor.__bool__)
+            scaler.scale(model(torch.randn(2, 2, 3, 3)).sum()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        if "device" in sys.argv:
+            import json
+            print(json.dumps([{{key: now - before[key] for key, now in fake_gpu.counts().items()}}, asked]))
+    """)
+    done = record("device.h5", program, "device")
+    counts, asked = json.loads(done.stdout)
+    assert "repro:" not in done.stderr
+    assert (counts["waits"], counts["copies_back"], counts["allocations"], asked) == (1, 1, 0, [])
+    assert counts["calls"] < 100
+    record("host.h5", program)
+    assert outcome("host.h5", "device.h5") == "identical"
+    assert "0.weight" not in entries("device.h5", 3, "weight")
+    assert "1.weight" in entries("device.h5", 3, "weight")
+
+
+def test_a_copy_to_the_host_warns_once_with_its_cost_and_never_reads_freed_memory():
+    program = script(f"""{START}
+        model = torch.nn.Embedding(500, 500, sparse=True)
+        model.register_buffer("freed", torch.ones(4, dtype=torch.complex64).conj())
+        model.freed.untyped_storage().resize_(0)
+        optimizer = torch.optim.SGD(model.parameters())
+        for _ in range(3):
+            optimizer.zero_grad()
+            model(torch.tensor([1])).sum().backward()
+            optimizer.step()
+    """)
+    warnings = record("a.h5", program, "device").stderr
+    assert warnings.count("copied to the host") == 1
+    assert "For the 1 MB of `weight` that took" in warnings
+    assert "its memory has been freed" in str(repro_audit.diff("a.h5", "a.h5"))
+
+
+@pytest.mark.parametrize("captured", ["inference", "update"])
+def test_a_captured_forward_is_passed_over_and_a_captured_update_stops_the_recording(captured):
+    program = script(f"""{START}
+        capturing = False
+        torch.cuda.is_initialized = torch.cuda.is_current_stream_capturing = lambda: capturing
+        model = torch.nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(model.parameters())
+        for step in range(3):
+            model(torch.randn(2, 4)).sum().backward()
+            capturing = step == 1 and "update" in sys.argv
+            optimizer.step()
+            capturing = step == 1
+            with torch.no_grad():
+                model(torch.ones(2, 4))
+            capturing = False
+    """)
+    warnings = record("a.h5", program, "device", captured).stderr
+    report = repro_audit.diff("a.h5", "a.h5")
+    if captured == "update":
+        assert "an optimizer's step in a CUDA graph cannot be recorded" in warnings
+        assert report.verdict == "inconclusive"
+    else:
+        assert "repro:" not in warnings
+        assert (steps("a.h5"), report.verdict) == ({"main": 3}, "identical")
+        assert "cuda-graph" in ids(report.left_out)
