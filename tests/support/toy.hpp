@@ -98,13 +98,13 @@ class ToyProgram final : private record::Framework {
   void update(ToyOptimizer& optimizer, float fault = 0) {
     training.backward();
     training.writer().current().real(log::Channel::loss, "loss", 1);
-    for (const auto& it : optimizer.parameters) it->gradient = it->trains ? toy(it->values[0] / 4) : nullptr;
+    for (const auto& it : optimizer.parameters) replace(it->gradient, it->trains ? toy(it->values[0] / 4) : nullptr);
     training.before_update(optimizer.id, false, optimizer.skips.get());
     for (const auto& it : optimizer.parameters) {
       if (!it->trains) continue;
       it->values[0] += 1 + std::exchange(fault, 0);
       ++it->version;
-      optimizer.moments[it.get()] = toy(it->values[0] / 2);
+      replace(optimizer.moments[it.get()], toy(it->values[0] / 2));
     }
     if (optimizer.own_count) ++*optimizer.own_count;
     training.after_update(optimizer.id);
@@ -139,6 +139,12 @@ class ToyProgram final : private record::Framework {
 
     const ToyModel* model;
   };
+
+  /// A device's allocator reuses memory only in the order of its stream.
+  void replace(Toy& tensor, Toy next) {
+    if (stream) still_queued_.push_back(tensor);
+    tensor = std::move(next);
+  }
 
   static const ToyTensor& of(record::Handle tensor) { return *static_cast<const ToyTensor*>(tensor); }
   static record::Contiguous values_of(record::Handle it) {
@@ -180,6 +186,7 @@ class ToyProgram final : private record::Framework {
 
   std::vector<std::unique_ptr<ToyModel>> models_;
   std::map<const ToyModel*, record::ModelId> ids_;
+  std::vector<Toy> still_queued_;
 };
 
 }  // namespace repro::test
