@@ -41,6 +41,11 @@ def test_rewrites_layouts_and_generators_are_close(both, only_b):
     assert ("given-draws" in [it["id"] for it in report["left_out"]]) == ("dropout" in both)
 
 
+def test_a_relu_that_16_bits_tip_is_no_fault_even_module_by_module():
+    report = forms("mlp seed=1 steps=1", "bfloat16", status=0)
+    assert "units.1.drop" in {it["module"] for it in report["lock_step"]["places"] if it["pass"] == "backward"}
+
+
 @pytest.mark.parametrize(
     ("both", "only_b", "expected"),
     [

@@ -50,6 +50,9 @@ class Disturbed(Follower):
     def unmeasured(self, tensor: torch.Tensor) -> torch.Tensor:
         return self.given(tensor)
 
+    def untipped(self, theirs: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+        return gradient
+
     def take_gradients(self, gradients: list[Gradient]) -> None:
         super().take_gradients(gradients)
         # An update rounds as the weights' own dtype does, whatever the passes use.

@@ -17,6 +17,8 @@ from repro_audit._equivalence.overlap import Match
 from repro_audit._equivalence.side import Pass
 from repro_audit._equivalence.state_follower import StateFollower
 
+_MOST_TIPPED = 8
+
 
 @dataclasses.dataclass
 class Place:
@@ -38,13 +40,25 @@ class Follower(StateFollower):
         self._used: set[int] = set()
         self._last: tuple[object, torch.Tensor, torch.Tensor] | None = None
 
-    # A's second run does these two in another way.
+    # A's second run does these three in another way.
 
     def is_measured(self, phase: str, key: Key, place: Place) -> bool:
         return not exchange.OPTIONS.get("outermost") or key.module in place.outermost
 
     def unmeasured(self, tensor: torch.Tensor) -> torch.Tensor | None:
         return None
+
+    def untipped(self, theirs: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+        """Rounding to 16 bits may tip a ReLU or a maximum within a module's own code, and so move a few elements of a
+        gradient by their whole size. A's second run shows that reliably only where it happens to many."""
+        count = min(_MOST_TIPPED, gradient.numel() // 32)
+        if self.measures.rounding < 1e-4 or count == 0:
+            return gradient
+        a, b = theirs.float().flatten(), gradient.to("cpu", torch.float32, copy=True).flatten()
+        sizes, where = (a - b).abs().topk(count)
+        where = where[sizes <= 4 * a.abs().max()]
+        b[where] = a[where]
+        return b.view(gradient.shape)
 
     def enter(self, current: Pass, name: str, module: nn.Module, inputs: dict[Key, torch.Tensor]) -> None:
         place = current.own = current.own or Place()
@@ -164,7 +178,7 @@ class Follower(StateFollower):
             scaled = theirs if scale == 1 else theirs.to(torch.promote_types(theirs.dtype, torch.float32)) * scale
             measure = self.measure("backward", key, place, match.call)
             if not self._was_just_given(scaled, tensor):
-                measure.add(scaled, tensor[index])
+                measure.add(scaled, self.untipped(scaled, tensor[index]))
             parts.append((scaled, index))
         return self._forced(tensor, parts)
 
