@@ -1,5 +1,6 @@
 """How often `repro check --equivalent` is right: calibrate_equivalence.py [harmless] [float32] [bfloat16]."""
 
+import collections
 import json
 import shlex
 import subprocess
@@ -35,32 +36,34 @@ def harmless() -> None:
 
 
 def faults(words: str, sizes: tuple[float, ...]) -> None:
-    counts = {"pairs": 0, "passed": 0, "not judged": 0, "in the right module and pass": 0}
-    ratios = []
+    verdicts: collections.Counter[str] = collections.Counter()
+    ratios, placed = [], 0
     for net in NETS:
         for seed in range(SEEDS):
             kind, unit, size = ("forward", "backward")[seed % 2], seed % 3, sizes[seed // 2 % len(sizes)]
             both = f"{net} seed={seed} steps=1"
             report = judged(both, f"{both} {words} {kind}={size} in={unit}")
+            verdicts[report["verdict"]] += 1
             first = report["first"] or {}
-            counts["pairs"] += 1
-            counts["passed"] += report["verdict"] == "close"
-            counts["not judged"] += report["verdict"] == "inconclusive"
-            counts["in the right module and pass"] += (first.get("module"), first.get("pass")) == (
-                f"units.{unit}",
-                kind,
-            )
-            ratios.append(first["relative"] / first["level"] if first else furthest(report))
-    print(
-        f"{words}, faults of {sizes}: {counts}, at {min(ratios):.0f} to {max(ratios):.0f} times the level", flush=True
-    )
+            if (first.get("module"), first.get("pass")) == (f"units.{unit}", kind):
+                placed += 1
+            else:
+                found = report["reasons"] or first or f"{furthest(report):.1f} times the level"
+                print(f"{both} {kind}={size} in={unit}: {report['verdict']}, {found}", file=sys.stderr)
+            if first:
+                ratios.append(first["relative"] / first["level"])
+    counts = [verdicts.total(), *(verdicts[it] for it in ("close", "inconclusive", "diverged")), placed]
+    cells = [words, f"{sizes[0]:g} to {sizes[-1]:g}", *counts, f"{min(ratios):.0f} to {max(ratios):,.0f}"]
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or ["harmless", "float32", "bfloat16"]
     if "harmless" in chosen:
         harmless()
+    print("\n| B is | size | pairs | close | inconclusive | diverged | in the right place | times the level |")
+    print("|---" * 8 + "|")
     if "float32" in chosen:
-        faults("rewritten", (5e-6, 2e-5, 1e-4, 1e-3, 5e-3))
+        faults("rewritten", (2e-6, 1e-5, 1e-4, 1e-3, 5e-3))
     if "bfloat16" in chosen:
-        faults("bfloat16", (0.2, 0.5))
+        faults("bfloat16", (0.1, 0.2, 0.5))

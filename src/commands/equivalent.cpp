@@ -89,6 +89,12 @@ class Equivalence {
   void look_past_boundaries(LockStepJudge& judge) {
     auto outer = in_lock_step(Way::outermost);
     if (!is_close(outer) || !judge.result.fault) return;
+    // Over a whole model, 16 bits can round so much that this round would have missed such a difference.
+    const auto is_too_coarse = [&fault = *judge.result.fault](const Place& it) {
+      const bool would_show_it = (it.phase == Place::Phase::forward) == (fault.phase == Place::Phase::forward);
+      return would_show_it && 2 * diagnose::most_levels * it.level > fault.distance;
+    };
+    if (std::ranges::any_of(outer.result.places, is_too_coarse)) return;
     reruns_.notes.push_back(fmt::format(
         "the runs differ by {:.1e} within the model, at `{}`, and that reaches neither its outputs nor its gradients",
         judge.result.fault->distance, judge.result.fault->module));

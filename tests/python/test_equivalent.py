@@ -50,6 +50,7 @@ def test_a_relu_that_16_bits_tip_is_no_fault_even_module_by_module():
     ("both", "only_b", "expected"),
     [
         ("mlp", "renamed rewritten epsilon", (1, "units.1.norm", "forward", "layer-argument")),
+        ("mlp seed=1", "bfloat16 backward=0.1", (1, "units.1", "backward", "other-code")),
         ("mlp", "pieces=2 backward=1e-4", (1, "units.1", "backward", "other-code")),
         ("mlp", "pieces=2 undivided", (1, "head", "backward", "accumulation")),
         ("mlp", "smoothed", (1, "model", "backward", "other-code")),
