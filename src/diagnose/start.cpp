@@ -106,7 +106,10 @@ std::optional<Finding> late_initial_state(const Case& it) {
 std::optional<Finding> initial_state(const Case& it) {
   const bool at_start = it.at.step == 0 || (it.is_restored() && it.channel != Channel::optimizer);
   if (!at_start) return late_initial_state(it);
-  if (!log::is_state(it.channel) || it.is_rounding()) return std::nullopt;
+  const bool has_other_kernels = it.differs("cpu_dispatch") || it.differs("device") || it.differs("torch");
+  // Sizes are of all weights together, beside which a bias full of garbage can look like rounding.
+  const bool is_unexplained = it.at.step == 0 && !has_other_kernels && !it.differs("threads") && !it.differs("onednn");
+  if (!log::is_state(it.channel) || (it.is_rounding() && !is_unexplained)) return std::nullopt;
   if (it.at.kind != Difference::Kind::values && it.channel != Channel::optimizer) return std::nullopt;
   Lines names;
   for (const auto& mismatch : it.records.mismatches) {
@@ -115,11 +118,11 @@ std::optional<Finding> initial_state(const Case& it) {
   const auto all = std::ssize(names) + it.records.equal[static_cast<std::size_t>(it.channel)];
   // Nothing speaks for rounding where no size is known and both runs have the same kernels.
   const bool unsized =
-      it.rounding && !it.differs("cpu_dispatch") && !it.differs("device") && !it.differs("torch") &&
+      it.rounding && !has_other_kernels &&
       std::ranges::none_of(it.rounding->distances, [](const Distance& d) { return d.relative.has_value(); });
-  Finding finding{it.may_be_rounding() && !unsized              ? Fit::faint
-                  : it.may_be_rounding() || it.idle_generator() ? Fit::possible
-                                                                : Fit::likely,
+  Finding finding{it.may_be_rounding() && !unsized && !is_unexplained ? Fit::faint
+                  : it.may_be_rounding() || it.idle_generator()       ? Fit::possible
+                                                                      : Fit::likely,
                   {fmt::format("{} of {} in the channel {} differ before any update: {}", names.size(), all,
                                it.at.channel, quoted(names))},
                   ""};

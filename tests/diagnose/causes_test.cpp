@@ -49,6 +49,19 @@ TEST_CASE("a GPU's generator makes dropout differ by construction, and the fix s
   CHECK(diagnosed(made_on(on_cpu), with_gpu_generator(made_on(on_gpu, 1e-6F), 4), tolerant).verdict == Verdict::close);
 }
 
+TEST_CASE("starting values that differ only a little are the cause, unless other kernels made them") {
+  const Scratch scratch;
+  const auto starting_apart = [](const Facts& facts) {
+    auto run = made_on(facts);
+    run.nudge = nudge_at(0, "w", 1e-6F);
+    return run;
+  };
+  const auto report = diagnosed(made_on(on_cpu), starting_apart(on_cpu));
+  CHECK(the(report.rounding).answer == Rounding::Answer::yes);
+  CHECK(report.causes.at(0).id == "initial-state");
+  CHECK(diagnosed(made_on(on_cpu), starting_apart(on_gpu)).causes.at(0).id == "device");
+}
+
 TEST_CASE("another version of torch explains rounding") {
   const Scratch scratch;
   auto newer = on_cpu;
