@@ -1,124 +1,69 @@
-"""Measures each target of docs/performance.md beside its peer: `./dev bench [PART...]`, of those in PARTS."""
+"""Measures all that docs/performance.md gives: `./dev bench [PART...]`, of those in PARTS."""
 
 import collections
-import contextlib
 import os
-import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-BUILT = HERE.parent / "build/dev/bench"
-Command = list[str | Path]
-# Steps in a turn, and turns.
-EFFORT = {"mlp": (9, 12), "cnn": (1, 24), "transformer": (1, 10), "tiny": (200, 12), "many": (5, 24)}
-STARTS = 2
+from tables import heading, interval, quartiles, row
+from turns import BUILT, HERE, STEADY_HEAP, Command, recorded, running, step_ratios, trainer
+
 MODELS = ("mlp", "cnn", "transformer")
-OURS = {"control": "nothing, as a control", "repro": "`repro record`"}
-# Whether glibc gives memory back at every step depends on the heap's layout, and moves a step by a third either way.
-STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
+HEAPS = {"default": {}, "kept": STEADY_HEAP}
+OURS = {"control": "control", "repro": "`repro record`"}
+CHEAPEST_PEER = {"hash-tensor": "`hash_tensor` loop"}
+OTHER_PEERS = {"sha256": "SHA-256 loop", "debug-mode": "`DebugMode`", "ops": "`--ops 0:`"}
 
 
-def spread(values: Iterable[float], form: str) -> str:
-    low, middle, high = statistics.quantiles(values, n=4)
-    return f"{middle:{form}} ({low:{form}} to {high:{form}})"
+def variant(name: str, language: str, model: str, device: str) -> Command:
+    plain = trainer(language, model, *(["", device] if language == "Python" else []))
+    if name in ("plain", "control"):
+        return plain
+    if name in ("repro", "ops"):
+        return recorded(plain, *(["--ops", "0:"] if name == "ops" else []))
+    if name == "stand-in":
+        stand_in = f"REPRO_CUDA_LIBRARY={BUILT.parent}/tests/librepro_cuda_on_cpu.so"
+        return ["env", stand_in, f"PYTHONPATH={HERE.parent}/fixtures/python", *recorded(trainer(language, model, name))]
+    return [*plain, "own.h5"] if name == "recorder" else trainer(language, model, name, device)
 
 
-def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def heading(*cells: str) -> None:
-    print()
-    row(*cells)
-    print("|---" * len(cells) + "|")
-
-
-def recorded(command: Command, *options: str, log: str = "") -> Command:
-    return ["repro", "record", "--force", *options, "-o", log or tempfile.mkdtemp(dir="."), "--", *command]
-
-
-def trainer(language: str, *arguments: str) -> Command:
-    return (
-        [sys.executable, HERE / "steps.py", *arguments] if language == "Python" else [BUILT / "bench_steps", *arguments]
-    )
-
-
-class Trainer:
-    """Stopped between its turns, so that its idle threads do not spin against another's."""
-
-    def __init__(self, command: Command, variables: Mapping[str, str]) -> None:
-        self._process = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            start_new_session=True,
-            env={**os.environ, **variables},
-        )
-
-    def train(self, steps: int) -> tuple[float, float]:
-        """The median time of a step, and the peak memory so far in MiB."""
-        assert self._process.stdin and self._process.stdout
-        os.killpg(self._process.pid, signal.SIGCONT)
-        os.write(self._process.stdin.fileno(), b"%d\n" % steps)
-        seconds, memory = self._process.stdout.readline().split()
-        os.killpg(self._process.pid, signal.SIGSTOP)
-        return float(seconds), int(memory) / 1024
-
-    def close(self) -> None:
-        os.killpg(self._process.pid, signal.SIGCONT)
-        self._process.communicate()
-
-
-@contextlib.contextmanager
-def running(commands: Mapping[str, Command], variables: Mapping[str, str]) -> Iterator[dict[str, Trainer]]:
-    with contextlib.ExitStack() as stack:
-        yield {
-            name: stack.enter_context(contextlib.closing(Trainer(command, variables)))
-            for name, command in commands.items()
-        }
-
-
-def added_times(model: str, commands: Mapping[str, Command]) -> tuple[float, dict[str, list[float]]]:
-    """The time of a step of the first command, and for each turn the share of that which each other command adds."""
-    steps, turns = EFFORT[model]
-    plain, shares = [], collections.defaultdict(list)
-    for _ in range(STARTS):
-        with running(commands, STEADY_HEAP) as trainers:
-            for each in trainers.values():
-                each.train(max(steps, 3))
-            for turn in range(turns):
-                times = {name: trainers[name].train(steps)[0] for name in list(trainers)[:: -1 if turn % 2 else 1]}
-                plain.append(times.pop(next(iter(commands))))
-                for name, seconds in times.items():
-                    shares[name].append(seconds / plain[-1] - 1)
-    return statistics.median(plain), shares
-
-
-def compare(language: str, models: Iterable[str], titles: Mapping[str, str], device: str = "cpu") -> None:
-    heading(f"{language}: added to a step of", "plain step", *titles.values())
+def compare(
+    language: str, models: Iterable[str], titles: Mapping[str, str], heaps: Iterable[str] = HEAPS, device: str = "cpu"
+) -> None:
+    heading(language, "heap", "plain step", *titles.values())
     for model in models:
-        plain = trainer(language, model, *(["", device] if language == "Python" else []))
-        ours = {"plain": plain, "control": plain, "repro": recorded(plain), "ops": recorded(plain, "--ops", "0:")}
-        ours["recorder"] = [*plain, "own.h5"]
-        commands = {name: ours.get(name) or trainer(language, model, name, device) for name in ("plain", *titles)}
-        step, added = added_times(model, commands)
-        row(model, f"{step * 1000:.3g} ms", *(spread(added[name], ".1%") for name in titles))
+        for heap in heaps:
+            commands = {name: variant(name, language, model, device) for name in ("plain", *titles)}
+            step, ratios = step_ratios(model, commands, HEAPS[heap])
+            row(model, heap, f"{step * 1000:.3g} ms", *(interval(ratios[name]) for name in titles))
 
 
-def python(device: str = "cpu") -> None:
-    peers = {"hash-tensor": "`hash_tensor` loop", "sha256": "SHA-256 loop", "debug-mode": "`DebugMode`"}
-    compare("Python", MODELS, OURS | peers | {"ops": "`--ops 0:`"}, device)
-    compare("Python", ["many"], OURS, device)
+def python() -> None:
+    compare("Python", [*MODELS, "many"], OURS | CHEAPEST_PEER)
 
 
 def cpp() -> None:
     compare("C++", [*MODELS, "tiny"], OURS | {"recorder": "a Recorder"})
+
+
+def peers() -> None:
+    compare("Python", MODELS, {"repro": OURS["repro"]} | OTHER_PEERS, ["kept"])
+
+
+def gpu_host() -> None:
+    compare("Python", ["many"], {"stand-in": "the host's part of a GPU's route"}, ["kept"])
+
+
+def gpu(device: str) -> None:
+    is_real = device != "cpu"
+    subprocess.run([sys.executable, HERE / "gpu_digest.py", device, "4096" if is_real else "64"], check=True)
+    compare("Python", ["gpt", "many"] if is_real else ["many"], OURS | CHEAPEST_PEER, ["default"], device)
 
 
 def inside() -> None:
@@ -140,12 +85,13 @@ def digest() -> None:
         "threads": "the same, on all threads",
     }.items():
         ratios = [read / own for read, own in zip(times["read"], times[name])]
-        row(words, f"{0.5 * 2**30 / 1e9 / statistics.median(times[name]):.1f}", spread(ratios, ".0%"))
+        row(words, f"{0.5 * 2**30 / 1e9 / statistics.median(times[name]):.1f}", quartiles(ratios, ".0%"))
 
 
 def memory() -> None:
     heading("model", "steps", "plain peak", "added by `repro record`")
     for language, model, counts in [
+        ("Python", "billion", [2]),
         ("Python", "strided", [2]),
         ("Python", "mlp", [100, 700]),
         ("C++", "tiny", [1000, 29_000]),
@@ -159,6 +105,20 @@ def memory() -> None:
                     f"{plain:.0f} MiB",
                     f"{added - plain:.1f} MiB",
                 )
+
+
+def scale() -> None:
+    heading("tensors in a step", "plain step", "recorded", "added for each tensor")
+    for layers in (100, 1000):
+        command = trainer("Python", f"many:{layers}")
+        with running({"plain": command, "repro": recorded(command)}, STEADY_HEAP) as both:
+            turns = [[each.train(3)[0] for each in both.values()] for _ in range(10)][1:]
+        added = quartiles(((ours - plain) / (10 * layers) * 1e6 for plain, ours in turns), ".1f")
+        row(f"{10 * layers:,}", *(f"{statistics.median(it) * 1000:.1f} ms" for it in zip(*turns)), f"{added} µs")
+    heading("steps of 10 tensors, with no framework", "to record and pack", "peak memory")
+    for steps in (100_000, 1_000_000):
+        seconds, peak = timed(*recorded([BUILT / "bench_logs", str(steps), "10", "1", "0"], log="a.h5"), status=0)
+        row(f"{steps:,}", f"{seconds:.1f} s", f"{peak:.0f} MiB")
 
 
 def size() -> None:
@@ -180,11 +140,11 @@ def size() -> None:
     row("100 steps, packed", f"{Path('cnn.h5').stat().st_size / 1024:.0f} KiB")
 
 
-def timed(*command: str) -> tuple[float, float]:
+def timed(*command: str | Path, status: int = 1) -> tuple[float, float]:
     """Seconds, and the peak memory in MiB."""
     start = time.perf_counter()
     done = subprocess.run([BUILT / "bench_peak", *command], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-    assert done.returncode == 1, done.stderr
+    assert done.returncode == status, done.stderr
     return time.perf_counter() - start, int(done.stderr.split()[-1]) / 1024
 
 
@@ -195,21 +155,28 @@ def diff() -> None:
         (100_000, 200, 1),
         (100_000, 10, 1),
         (1_000_000, 10, 1),
-        (1000, 20, 26),
-        (1000, 20, 256),
+        (1000, 10_000, 1),
+        (1000, 20, 102),
+        (1000, 20, 1024),
     ]:
         for log, value in (("a.h5", "0"), ("b.h5", "1")):
             subprocess.run(recorded([BUILT / "bench_logs", *map(str, shape), value], log=log), check=True)
         turns = [(timed("repro-diff", "a.h5", "b.h5"), timed("h5diff", "-q", "a.h5", "b.h5")) for _ in range(3)]
         ours, theirs = (statistics.median(turn[side][0] for turn in turns) for side in (0, 1))
-        ratios = spread((peer[0] / own[0] for own, peer in turns), ".1f")
+        ratios = quartiles((peer[0] / own[0] for own, peer in turns), ".1f")
         row(*(f"{n:,}" for n in shape), f"{ours:.2f} s", f"{turns[0][0][1]:.0f} MiB", f"{theirs:.2f} s", ratios)
 
 
-PARTS = {"python": python, "cpp": cpp, "inside": inside, "digest": digest, "memory": memory, "size": size, "diff": diff}
+PARTS = {
+    it.__name__.replace("_", "-"): it
+    for it in (python, cpp, peers, gpu_host, inside, digest, memory, scale, size, diff)
+}
 
 if __name__ == "__main__":
+    on_request = {"gpu": partial(gpu, "cuda"), "gpu-rehearsal": partial(gpu, "cpu")}
+    if unknown := set(sys.argv[1:]) - {*PARTS, *on_request}:
+        sys.exit(f"{unknown.pop()} is no part. Choose among: {', '.join(PARTS)}, gpu")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         for part in sys.argv[1:] or PARTS:
-            python("cuda") if part == "gpu" else PARTS[part]()
+            {**PARTS, **on_request}[part]()

@@ -1,11 +1,13 @@
 """A model that trains on request: `steps.py MODEL [PEER [DEVICE]]` reads a count, and times that many steps.
 
-A peer is another way to hash a run, for comparison. steps.cpp is this program's twin.
+A peer is another way to hash a run, for comparison, or `stand-in` for a GPU's route with no kernel running.
+steps.cpp is this program's twin.
 """
 
 import contextlib
 import ctypes
 import hashlib
+import importlib
 import statistics
 import sys
 import time
@@ -33,9 +35,9 @@ def cnn() -> Workload:
     return model, torch.randn(32, 3, 32, 32), torch.randint(10, (32,))
 
 
-def many() -> Workload:
-    """Three hundred tiny tensors, which shows what each one costs apart from its values."""
-    return nn.Sequential(*[nn.Linear(4, 4) for _ in range(150)]), torch.randn(2, 4), torch.randint(4, (2,))
+def many(layers: int = 150) -> Workload:
+    """Tiny parameters, which show what each tensor costs apart from its values."""
+    return nn.Sequential(*[nn.Linear(4, 4) for _ in range(layers)]), torch.randn(2, 4), torch.randint(4, (2,))
 
 
 def transformer() -> Workload:
@@ -44,6 +46,32 @@ def transformer() -> Workload:
     model = nn.Sequential(nn.Embedding(words, width), nn.TransformerEncoder(layer, num_layers=4))
     model.extend([nn.Linear(width, words), nn.Flatten(0, 1)])
     return model, torch.randint(words, (8, 128)), torch.randint(words, (8 * 128,))
+
+
+class Gpt(nn.Module):  # type: ignore[misc]
+    """The sizes of the smallest GPT-2, with 124M parameters."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.words, self.places, self.norm = nn.Embedding(50304, 768), nn.Embedding(1024, 768), nn.LayerNorm(768)
+        layer = nn.TransformerEncoderLayer(768, 12, 3072, 0.0, "gelu", batch_first=True, norm_first=True)
+        self.layers = nn.TransformerEncoder(layer, 12, enable_nested_tensor=False)
+        self.register_buffer("mask", nn.Transformer.generate_square_subsequent_mask(1024))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(x.device.type, torch.bfloat16):
+            hidden = self.norm(self.layers(self.words(x) + self.places.weight, self.mask, is_causal=True))
+            return nn.functional.linear(hidden, self.words.weight).flatten(0, 1)
+
+
+def gpt(batch: int = 12) -> Workload:
+    return Gpt(), torch.randint(50304, (batch, 1024)), torch.randint(50304, (batch * 1024,))
+
+
+def billion() -> Workload:
+    """That many parameters in bfloat16, which take 8 GB with their gradients and moments."""
+    model = nn.Sequential(*[nn.Linear(4096, 4096, dtype=torch.bfloat16) for _ in range(60)])
+    return model, torch.randn(1, 4096, dtype=torch.bfloat16), torch.randint(4096, (1,))
 
 
 def strided() -> Workload:
@@ -76,19 +104,24 @@ def hashed_by(peer: str, optimizer: torch.optim.Optimizer, batch: list[torch.Ten
 
 def serve(name: str, peer: str = "", device: str = "cpu") -> None:
     torch.manual_seed(0)
-    model, x, y = (part.to(device) for part in globals()[name]())
+    name, *sizes = name.split(":")
+    model, x, y = (part.to(device) for part in globals()[name](*map(int, sizes)))
+    stand_in = importlib.import_module("fake_gpu") if peer == "stand-in" else None
     optimizer = torch.optim.AdamW(model.parameters())
     for line in sys.stdin:
         times = []
         for _ in range(int(line)):
             start = time.perf_counter()
-            with hashed_by(peer, optimizer, [x, y]):
+            with hashed_by("" if stand_in else peer, optimizer, [x, y]):
                 optimizer.zero_grad()
                 nn.functional.cross_entropy(model(x), y).backward()
                 optimizer.step()
             if device != "cpu":
                 torch.cuda.synchronize()
             times.append(time.perf_counter() - start)
+        # Only now, since the recorder checks a device's results when it first uses it.
+        if stand_in:
+            stand_in.skip_kernels()
         with open("/proc/self/status") as status:
             print(statistics.median(times), next(row.split()[1] for row in status if "VmHWM" in row), flush=True)
 

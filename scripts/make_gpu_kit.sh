@@ -13,7 +13,7 @@ fi
 mkdir -p "$kit"
 find "$kit" -mindepth 1 -maxdepth 1 ! -name built -exec rm -r {} +
 (cd "$build" && cp --parents -r bin lib/repro tests/{core,librepro_cuda_on_cpu.so} "$kit")
-(cd "$root" && cp --parents -r bench/{run,steps}.py examples/python/train.py fixtures/{on_device.cpp,python/{equivalents,loops}.py} \
+(cd "$root" && cp --parents -r bench/{gpu_digest,run,steps,tables,turns}.py examples/python/train.py fixtures/{on_device.cpp,python/{equivalents,loops}.py} \
   include/repro tests/python/{conftest,support,test_gpu,tiny}.py "$kit")
 cp "$root/scripts/run_gpu_kit.py" "$kit/run"
 # These are for the pinned torch.

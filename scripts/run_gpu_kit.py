@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Runs all of repro-audit that needs a GPU. It takes Python 3.12 or later with a CUDA torch, and no network.
 
-The parts `build`, `cpp`, `python` and `benchmark` run in that order, each for at most 10 minutes. A test that skips
-fails its part. `build` compiles what depends on the version of torch, and needs a C++20 compiler unless the kit has
-been run with this version before.
+The parts `build`, `cpp`, `python`, `benchmark` and `sanitizer` run in that order, each for at most 10 minutes. A test
+that skips fails its part. `build` compiles what depends on the version of torch, and needs a C++20 compiler unless the
+kit has been run with this version before. `sanitizer` needs the CUDA toolkit's compute-sanitizer.
 """
 
 import argparse
@@ -56,9 +56,14 @@ def commands_of(part: str, rehearses: bool) -> list[list[str | Path]]:
         ]
     if part == "cpp":
         return [[KIT / "tests/core", "[gpu]", "--allow-running-no-tests" if rehearses else "--warn=UnmatchedTestSpec"]]
+    if part == "sanitizer":
+        tools = () if rehearses else ("memcheck", "racecheck", "initcheck", "synccheck")
+        return [
+            ["compute-sanitizer", f"--tool={it}", "--error-exitcode=1", KIT / "tests/core", "[gpu]"] for it in tools
+        ]
     if part == "python":
         return [[sys.executable, "-m", "pytest", "-ra", "-pno:cacheprovider", KIT / "tests/python/test_gpu.py"]]
-    return [[sys.executable, KIT / "bench/run.py", "python" if rehearses else "gpu"]]
+    return [[sys.executable, KIT / "bench/run.py", "gpu-rehearsal" if rehearses else "gpu"]]
 
 
 def run_until(command: list[str | Path], deadline: float) -> str | None:
@@ -101,7 +106,7 @@ def prepend(variable: str, *folders: Path) -> None:
 
 
 def main() -> int:
-    parts = ["build", "cpp", "python", "benchmark"]
+    parts = ["build", "cpp", "python", "benchmark", "sanitizer"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help="all by default")
     parser.add_argument("--rehearse", action="store_true", help="with no GPU: run on the CPU all that can run there")

@@ -100,8 +100,13 @@ Sketch Sketcher::result() const {
 }
 
 #ifdef __x86_64__
-PlainArithmetic::PlainArithmetic() : saved_(_mm_getcsr()) { _mm_setcsr(_MM_MASK_MASK); }
-PlainArithmetic::~PlainArithmetic() { _mm_setcsr(saved_); }
+// Writing the register is slow, and seldom needed.
+PlainArithmetic::PlainArithmetic() : saved_(_mm_getcsr()) {
+  if ((saved_ & ~_MM_EXCEPT_MASK) != _MM_MASK_MASK) _mm_setcsr(_MM_MASK_MASK);
+}
+PlainArithmetic::~PlainArithmetic() {
+  if (_mm_getcsr() != saved_) _mm_setcsr(saved_);
+}
 #else
 PlainArithmetic::PlainArithmetic() {
   std::fegetenv(&saved_);
