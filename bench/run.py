@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -173,10 +173,10 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    on_request = {"gpu": partial(gpu, "cuda"), "gpu-rehearsal": partial(gpu, "cpu")}
-    if unknown := set(sys.argv[1:]) - {*PARTS, *on_request}:
+    parts: dict[str, Callable[[], None]] = {**PARTS, "gpu": partial(gpu, "cuda"), "gpu-rehearsal": partial(gpu, "cpu")}
+    if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"{unknown.pop()} is no part. Choose among: {', '.join(PARTS)}, gpu")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         for part in sys.argv[1:] or PARTS:
-            {**PARTS, **on_request}[part]()
+            parts[part]()
