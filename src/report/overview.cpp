@@ -59,7 +59,7 @@ void add_entries(Page& page, const StreamOverview& stream) {
         seen.value ? *seen.value : fmt::format("{} {:016x}", describe_type(seen), seen.digest.value_or(0));
     page.row(channel, fmt::format("{}  {}{}{}{}{}{}", name, hashed ? "" : "not hashed: ", value,
                                   seen.seed ? fmt::format(", seed {}", *seen.seed) : "",
-                                  seen.layout.empty() ? "" : ", " + seen.layout, lead ? " (lead)" : "",
+                                  seen.layout.empty() ? "" : ", " + seen.layout, lead ? " (fails no check)" : "",
                                   non_finite_mark(non_finite)));
   }
   for (const auto& it : stream.operators) {

@@ -107,8 +107,7 @@ std::string describe_values(const StreamPair& pair, const Difference& difference
                             : fmt::format("seed {} against {}", *a.seed, *b.seed);
   }
   if (a.shape.empty()) return fmt::format("another value ({})", describe_type(a));
-  auto text =
-      fmt::format("same shape, other {} ({})", difference.channel == "batch" ? "samples" : "values", describe_type(a));
+  auto text = fmt::format("same shape, other values ({})", describe_type(a));
   const auto layout = [](const Observation& seen) { return seen.layout.empty() ? "plain" : seen.layout; };
   if (a.layout != b.layout) text += fmt::format("; layout {} against {}", layout(a), layout(b));
   return text;
@@ -225,7 +224,7 @@ std::string describe_equal(const std::vector<Tally>& tallies) {
     } else if (channel == "weight" || channel == "buffer" || channel == "gradient") {
       parts.push_back(counted(equal, channel));
     } else {
-      parts.push_back(channel == "rng"                          ? "generators"
+      parts.push_back(channel == "rng"                          ? "torch's generators"
                       : channel == "optimizer"                  ? "optimizer state"
                       : channel == "batch" || channel == "loss" ? channel
                                                                 : plural(channel));

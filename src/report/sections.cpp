@@ -40,7 +40,7 @@ class Builder {
     }
     Lines equal;
     if (const auto before = describe_equal(report.state_before); !before.empty())
-      equal.push_back("going in: " + before);
+      equal.push_back(fmt::format("before {}: {}", when(first), before));
     if (const auto within = describe_equal(report.first_step); !within.empty())
       equal.push_back(fmt::format("at {}: {}", when(first), within));
     rows("still equal", equal);
@@ -54,8 +54,8 @@ class Builder {
     if (report.split) rows("split", describe_split(*report.split));
     row("growth", describe_drift(report.drift));
     Lines leads;
-    for (const auto& lead : report.leads) leads.push_back(located(lead));
-    rows("lead", leads);
+    for (const auto& lead : report.leads) leads.push_back(located(lead) + " (this alone fails no check)");
+    rows("clue", leads);
     if (report.closeness) rows("tolerance", describe_closeness(report, *report.closeness));
     return take();
   }
@@ -91,7 +91,8 @@ class Builder {
     static constexpr std::array changes{
         "the code or its data: the command repeats itself here, and nothing about the machine explains the difference",
         "the machine or its libraries: the command repeats itself here, and differs from the baseline only by rounding",
-        "not clear: it may be the code or the machine", "nothing need have: the command does not repeat itself"};
+        "not clear: it may be the code or the machine",
+        "perhaps nothing: two runs of this very command already differ from each other"};
     if (reruns.non_finite) rows("first not finite", describe_non_finite(*reruns.non_finite));
     if (reruns.changed) row("what changed", changes.at(static_cast<std::size_t>(*reruns.changed)));
     Lines lines;

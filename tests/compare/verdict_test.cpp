@@ -2,6 +2,7 @@
 #include <cmath>
 #include <random>
 
+#include "compare/diff/health.hpp"
 #include "support/testing.hpp"
 
 namespace repro::test {
@@ -130,6 +131,23 @@ TEST_CASE("repeats are numbered, and one more of them is a difference") {
   CHECK(outcome(compared(rewards({1, 2, 3}), rewards({1, 2, 4}))) == "2 metric reward#3");
   CHECK(outcome(compared(rewards({1, 2}), rewards({1, 2, 3}))) == "2 metric reward#3");
   CHECK(outcome(compared(rewards({}), rewards({1, 2, 3}))) == "identical");
+}
+
+TEST_CASE(
+    "a missing trial is blamed on an existing cluster only where the command ran well and no trial was recorded") {
+  const Scratch scratch;
+  const auto says = [](const std::string& folder, int exit_code, bool has_a_trial) {
+    fs::create_directory(folder);
+    const record::Wrapper wrapper{{folder, "one"}, {}};
+    MadeRun{.role = "driver", .to = 2, .wrapper = wrapper}.write("");
+    if (has_a_trial) MadeRun{.role = "trial0", .wrapper = wrapper}.write("");
+    auto run = log::read_run(folder);
+    run.launches.emplace_back().exit_code = exit_code;
+    return the(compare::missing_workers(run)).message;
+  };
+  CHECK_THAT(says("elsewhere", 0, false), ContainsSubstring("existing cluster"));
+  CHECK(says("failed", 1, false) == "failed has 0 of the 2 trials that were drawn");
+  CHECK(says("partial", 0, true) == "partial has 1 of the 2 trials that were drawn");
 }
 
 TEST_CASE("leads and generators that nobody draws from decide nothing") {

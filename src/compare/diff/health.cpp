@@ -66,9 +66,13 @@ std::optional<Remark> missing_workers(const log::Run& run) {
     if (role.starts_with("trial")) trials.insert(role);
   }
   if (std::ssize(trials) < drawn) {
-    return Remark{"missing-trial", fmt::format("{} has {} of the {} that were drawn; on an existing cluster, set "
-                                               "RAY_RUNTIME_ENV_HOOK=repro_audit.ray_runtime_env",
-                                               run.path.string(), trials.size(), counted(drawn, "trial"))};
+    // The recorder reaches either all of a cluster's workers or none.
+    const bool may_be_elsewhere = trials.empty() && std::ranges::none_of(run.launches, &log::Launch::failed);
+    return Remark{
+        "missing-trial",
+        fmt::format(
+            "{} has {} of the {} that were drawn{}", run.path.string(), trials.size(), counted(drawn, "trial"),
+            may_be_elsewhere ? "; on an existing cluster, set RAY_RUNTIME_ENV_HOOK=repro_audit.ray_runtime_env" : "")};
   }
 
   std::int64_t world = 0;

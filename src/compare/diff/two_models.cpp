@@ -49,7 +49,7 @@ TwoModels separate_models(const log::Run& run, const DiffOptions& options) {
   const auto [a, b] = options.models.value_or(std::pair<std::string, std::string>());
   check_options(options, a, b);
   TwoModels models{{log::Run{a, {}, run.launches}, log::Run{b, {}, run.launches}},
-                   {{"outside-models", "what cannot be laid to one of the two models, such as outputs and metrics"}}};
+                   {{"outside-models", "what belongs to neither of the two models, such as outputs and metrics"}}};
   std::set<std::string> all;
   for (const auto& stream : run.streams) {
     const log::ModelNames names(*stream.segments.back());
