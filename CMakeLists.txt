@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
+include(cmake/prerequisites.cmake)
 project(repro VERSION 0.1.0 DESCRIPTION "Find where two training runs first differ" LANGUAGES C CXX)
 
 set(REPRO_WITH_TORCH AUTO CACHE STRING "Build the recorder, which needs LibTorch: ON, OFF or AUTO")

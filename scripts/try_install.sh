@@ -87,7 +87,6 @@ names_an_operator() {
 use_from_python() {
   record_and_diff "$work/venv/bin" python "$root/examples/python/train.py"
   python -c 'import repro_audit; assert repro_audit.diff("a.h5", "b.h5").identical'
-  quietly repro setup --force
   local train="python $root/examples/python/train.py"
   names_an_operator "$train" "$train --no-onednn"
 }
@@ -100,11 +99,10 @@ use_other_libtorch() {
     -isystem "$LIBTORCH/include/torch/csrc/api/include" "$root/examples/train.cpp" -o train \
     -L "$LIBTORCH/lib" "-Wl,-rpath,$LIBTORCH/lib" -Wl,--allow-shlib-undefined -ltorch_cpu -lc10
   ./train >plain
-  repro record -o untouched.h5 -- ./train >wrapped 2>warning
+  CXX=false repro record -o untouched.h5 -- ./train >wrapped 2>warning
   cmp plain wrapped
   grep 'for which no recorder has been built' warning
   [[ $abi == 1 ]] || return 0
-  quietly repro setup --libtorch "$LIBTORCH"
   repro record -o attached.h5 -- ./train | cmp plain -
   record_and_diff "$(dirname "$(command -v repro)")" ./train
   names_an_operator 'OMP_NUM_THREADS=1 ./train' 'OMP_NUM_THREADS=2 ./train'

@@ -8,6 +8,7 @@
 #include "commands/injection.hpp"
 #include "commands/judging.hpp"
 #include "commands/lock_step.hpp"
+#include "commands/setup.hpp"
 #include "common/secrets.hpp"
 #include "common/system.hpp"
 #include "common/text.hpp"
@@ -245,6 +246,9 @@ class Equivalence {
 
 }  // namespace
 
-diagnose::Examination check_equivalence(const EquivalenceRequest& request) { return Equivalence(request).run(); }
+diagnose::Examination check_equivalence(const EquivalenceRequest& request) {
+  for (const auto* command : {&request.a, &request.b}) set_up_for(command->arguments, false);
+  return Equivalence(request).run();
+}
 
 }  // namespace repro::commands

@@ -9,6 +9,7 @@
 #include "commands/destination.hpp"
 #include "commands/injection.hpp"
 #include "commands/mistakes.hpp"
+#include "commands/setup.hpp"
 #include "common/system.hpp"
 #include "common/text.hpp"
 #include "compare/diff/health.hpp"
@@ -90,6 +91,7 @@ void wrap_up(Destination& destination, const log::Launch& launch, const RecordRe
 }  // namespace
 
 Recording record_command(const RecordRequest& request) {
+  set_up_for(request.command, request.options.operators.has_value());
   const auto now = std::chrono::system_clock::now().time_since_epoch();
   log::Launch launch;
   launch.id = random_id();

@@ -1,9 +1,12 @@
 #include "commands/setup.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <set>
 
+#include "commands/find_torch.hpp"
 #include "commands/installation.hpp"
 #include "common/system.hpp"
 #include "common/text.hpp"
@@ -22,31 +25,38 @@ struct Torch {
   bool has_new_abi = true;
 };
 
-/// Returns what the command printed, and throws with the end of that where it fails.
-std::string output_of(const Words& command, std::string_view remedy) {
+/// A part that depends on LibTorch's layouts.
+struct TorchPart {
+  const char* name;
+  const char* file;
+  bool is_recorder;
+};
+
+constexpr TorchPart tracer{"tracer", "librepro_trace.so", false};
+constexpr TorchPart recorder{"recorder", "librepro_attach.so", true};
+
+/// Any failure but the user's interrupt.
+struct CannotBuild : Error {
+  using Error::Error;
+};
+
+/// Shows the end of what the compiler printed where it fails.
+void compile(const Words& command) {
   constexpr std::size_t most_shown = 1500;
+  constexpr auto remedy =
+      "It takes a C++20 compiler, such as g++ 11 or later: install one, or name it in $CXX or with `repro setup "
+      "--compiler`.";
   const auto file = temporary_beside(cache_folder() / "output");
   const auto outcome = process::run_process_tree(command, {}, file, [] { return true; });
   const auto output = read_file(file);
   fs::remove(file);
   if (outcome.start_error != 0)
-    throw Error(fmt::format("cannot run {}: {}. {}", command.front(), error_text(outcome.start_error), remedy));
-  if (outcome.exit_code == 0) return output;
+    throw CannotBuild(fmt::format("cannot run {}: {}. {}", command.front(), error_text(outcome.start_error), remedy));
+  if (outcome.exit_code == 0) return;
   for (const auto& line :
        split(trimmed(std::string_view(output).substr(output.size() - std::min(output.size(), most_shown))), '\n'))
     warn(line);
-  throw Error(fmt::format("{} failed. {}", command.front(), remedy));
-}
-
-/// conda keeps torch's headers and libraries in the environment's own folders.
-fs::path torch_of(const std::string& python) {
-  const auto* program =
-      "import importlib.util, os, sys\n"
-      "package = importlib.util.find_spec('torch').submodule_search_locations[0]\n"
-      "print('\\nfound ' + (package if os.path.exists(package + '/include/ATen') else sys.base_prefix))";
-  const auto output =
-      output_of({python, "-c", program}, "Give --python the interpreter that has your torch, or give --libtorch.");
-  return split(output.substr(output.rfind("\nfound ") + 7), '\n').at(0);
+  throw CannotBuild(fmt::format("{} failed. {}", command.front(), remedy));
 }
 
 std::string word_after(const std::string& text, std::string_view start, std::string_view letters) {
@@ -56,7 +66,7 @@ std::string word_after(const std::string& text, std::string_view start, std::str
              : text.substr(at + start.size(), text.find_first_not_of(letters, at + start.size()) - at - start.size());
 }
 
-Torch inspect(const fs::path& folder) {
+std::optional<Torch> inspect(const fs::path& folder) {
   std::string version;
   for (const auto* header : {"include/torch/csrc/api/include/torch/version.h", "include/torch/headeronly/version.h"}) {
     const auto text = read_file(folder / header);
@@ -66,12 +76,9 @@ Torch inspect(const fs::path& folder) {
     if (!part("MAJOR").empty()) version = fmt::format("{}.{}.{}", part("MAJOR"), part("MINOR"), part("PATCH"));
   }
   const auto library = read_file(folder / "lib/libc10.so");
-  if (version.empty() || library.empty()) {
-    throw Error(fmt::format(
-        "{} is no LibTorch: it lacks include/torch or lib/libc10.so. Give the folder that has both.", folder.string()));
-  }
+  if (version.empty() || library.empty()) return std::nullopt;
   // One of its own functions must tell, since it may also carry parts of the standard library in either ABI.
-  return {absolute(folder), version, library.find("torchCheckFailEPKcS2_jRKSs") == std::string::npos};
+  return Torch{absolute(folder), version, library.find("torchCheckFailEPKcS2_jRKSs") == std::string::npos};
 }
 
 /// The library appears whole or not at all.
@@ -111,7 +118,7 @@ void build(const SetupRequest& request, const Torch& torch, const fs::path& outp
   command.insert(command.end(), libraries.begin(), libraries.end());
   std::error_code ignored;
   try {
-    output_of(command, "It takes a C++20 compiler, such as g++ 11 or later: install one, or name it with --compiler.");
+    compile(command);
   } catch (const Error&) {
     fs::remove(main, ignored);
     throw;
@@ -131,32 +138,73 @@ Words attach_sources() {
   return sources;
 }
 
+fs::path place_of(const TorchPart& part, const Torch& torch) { return fs::path("torch-" + torch.version) / part.file; }
+
+bool is_built(const TorchPart& part, const Torch& torch) {
+  std::error_code ignored;
+  return exists(cache_folder() / place_of(part, torch), ignored) ||
+         exists(support_folder() / place_of(part, torch), ignored);
+}
+
+void build_part(const SetupRequest& request, const TorchPart& part, const Torch& torch) {
+  if (part.is_recorder && !torch.has_new_abi)
+    throw CannotBuild(
+        "this LibTorch has the pre-C++11 ABI, so C++ programs cannot be recorded. Use a build with the C++11 ABI, as "
+        "all are from 2.7 on.");
+  const auto output = cache_folder() / place_of(part, torch);
+  std::error_code error;
+  if (fs::create_directories(output.parent_path(), error); error || access(output.parent_path().c_str(), W_OK) != 0) {
+    throw CannotBuild(fmt::format("cannot write in {}: {}. Set XDG_CACHE_HOME to a folder that is writable.",
+                                  output.parent_path().string(), error ? error.message() : error_text(errno)));
+  }
+  request.say(fmt::format("building the {} for torch {} into {}; this is done once, and can take a minute or two",
+                          part.name, torch.version, output.parent_path().string()));
+  if (part.is_recorder) return build(request, torch, output, attach_sources(), {core_library()});
+  build(request, torch, output, {"libtorch/trace/tracer.cpp"}, {});
+}
+
+/// A command that is run many times does not try again what has failed.
+void build_if_missing(const TorchPart& part, const std::optional<fs::path>& folder) try {
+  static std::set<fs::path> tried;
+  const auto torch = folder ? inspect(*folder) : std::nullopt;
+  if (!torch || is_built(part, *torch) || !tried.insert(place_of(part, *torch)).second) return;
+  SetupRequest request{.say = warn};
+  if (const auto compiler = environment_variable("CXX"); !compiler.empty()) request.compiler = compiler;
+  build_part(request, part, *torch);
+} catch (const CannotBuild& error) {
+  warn(fmt::format("going on without the {}: {}", part.name, error.what()));
+}
+
 }  // namespace
 
 void set_up(const SetupRequest& request) {
-  if (std::error_code error; fs::create_directories(cache_folder(), error), error) {
-    throw Error(fmt::format("cannot create {}: {}. Set XDG_CACHE_HOME to a folder that is writable.",
-                            cache_folder().string(), error.message()));
+  const auto folder = request.libtorch.empty() ? torch_of_python(request.python) : request.libtorch;
+  if (!folder) {
+    throw Error(fmt::format(
+        "{} cannot be run, or has no torch. Give --python the interpreter that has your torch, or give --libtorch.",
+        request.python));
   }
-  const auto torch = inspect(request.libtorch.empty() ? torch_of(request.python) : request.libtorch);
-  const auto folder = "torch-" + torch.version;
-  const auto make = [&](const char* what, const char* file, const Words& sources, const Words& libraries) {
-    if (!request.force && (exists(cache_folder() / folder / file) || exists(support_folder() / folder / file))) {
-      request.say(fmt::format("the {} for torch {} is built already; --force builds it anew", what, torch.version));
-      return;
-    }
-    request.say(
-        fmt::format("building the {} for torch {} into {}", what, torch.version, (cache_folder() / folder).string()));
-    fs::create_directories(cache_folder() / folder);
-    build(request, torch, cache_folder() / folder / file, sources, libraries);
-  };
-  make("tracer", "librepro_trace.so", {"libtorch/trace/tracer.cpp"}, {});
-  if (request.libtorch.empty()) return;
-  if (!torch.has_new_abi)
+  const auto torch = inspect(*folder);
+  if (!torch) {
     throw Error(
-        "this LibTorch has the pre-C++11 ABI, so C++ programs cannot be recorded. Use a build with the C++11 ABI, as "
-        "all are from 2.7 on.");
-  make("recorder", "librepro_attach.so", attach_sources(), {core_library()});
+        fmt::format("{} is no LibTorch: it lacks include/torch or lib/libc10.so. Give the folder that has both.",
+                    folder->string()));
+  }
+  for (const auto& part : {tracer, recorder}) {
+    if (part.is_recorder && request.libtorch.empty()) continue;
+    if (request.force || !is_built(part, *torch)) {
+      build_part(request, part, *torch);
+    } else {
+      request.say(
+          fmt::format("the {} for torch {} is built already; --force builds it anew", part.name, torch->version));
+    }
+  }
+}
+
+void set_up_for(const std::vector<std::string>& command, bool traces) {
+  const auto linked = torch_of_program(command);
+  if (linked && !linked->has_recorder) build_if_missing(recorder, linked->folder);
+  if (traces) build_if_missing(tracer, linked ? linked->folder : torch_of_script(command));
 }
 
 }  // namespace repro::commands

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <string>
+#include <vector>
 
 namespace repro::commands {
 
@@ -16,5 +17,9 @@ struct SetupRequest {
 };
 
 void set_up(const SetupRequest& request);
+
+/// Builds what this command will need and is not there. Where that fails it warns, since the run can do without;
+/// and where the command's torch cannot be found, the recorded process says what is missing.
+void set_up_for(const std::vector<std::string>& command, bool traces);
 
 }  // namespace repro::commands

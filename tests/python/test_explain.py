@@ -1,7 +1,6 @@
 """The operator trace, `repro explain` and `repro check` on Python programs."""
 
 import sys
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -166,26 +165,3 @@ def test_junit_and_markdown_keep_names_as_text():
     assert page.startswith("### DIVERGED at step 1")
     assert not any(markup in page for markup in ("<b>", "[a]", "@c", "://", "\x1b"))
     assert all(line.count("|") == 3 for line in page.splitlines()[2:])
-
-
-def test_setup_compiles_for_the_abi_of_the_libtorch_itself(tmp_path):
-    (tmp_path / "old/include/torch/headeronly").mkdir(parents=True)
-    (tmp_path / "old/lib").mkdir()
-    version = [f"#define TORCH_VERSION_{part} 1" for part in ("MAJOR", "MINOR", "PATCH")]
-    script("\n".join(version), "old/include/torch/headeronly/version.h")
-    # As in PyPI's torch 2.5, whose own functions take the old string.
-    script("_ZNSt7__cxx1112basic_stringIcE _ZN3c106detail14torchCheckFailEPKcS2_jRKSs", "old/lib/libc10.so")
-    Path(script('#!/bin/sh\necho "$@" >arguments; exit 1', "compiler")).chmod(0o755)
-    run("repro", "setup", "--libtorch", "old", "--compiler", "./compiler", status=2, XDG_CACHE_HOME=str(tmp_path))
-    assert "-D_GLIBCXX_USE_CXX11_ABI=0" in Path("arguments").read_text()
-
-
-def test_setup_builds_a_tracer_that_works(tmp_path):
-    cache = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
-    assert "built already" in run("repro", "setup", **cache).stderr
-    assert "no LibTorch" in run("repro", "setup", "--libtorch", ".", status=2, **cache).stderr
-    assert "--compiler" in run("repro", "setup", "--force", "--compiler", "false", status=2, **cache).stderr
-    run("repro", "setup", "--force", **cache)
-    program = script(SUM + "    print(open('/proc/self/maps').read())")
-    assert str(tmp_path / "cache") in record("a.h5", program, options=["--ops", "0:"], **cache).stdout
-    assert repro_audit.diff("a.h5", "a.h5").data["streams"][0]["operators_compared"] >= 4
