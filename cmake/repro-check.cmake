@@ -1,9 +1,10 @@
-# repro_add_check(NAME name COMMAND program [argument...] [BASELINE log] [STEPS n] [OPTIONS option...])
+# repro_add_check(NAME name COMMAND program [argument...] [BASELINE log] [STEPS n] [OPTIONS option...]
+#                 [RESUME program [argument...] | EQUIVALENT program [argument...]])
 #
-# Adds a test that passes only if `repro check` does. The program may be a target, and `{run_dir}` in an argument is a
+# Adds a test that passes only if `repro check` does. A program may be a target, and `{run_dir}` in an argument is a
 # fresh folder for each run. With a baseline, building the target NAME-update rewrites it.
 function(repro_add_check)
-  cmake_parse_arguments(PARSE_ARGV 0 arg "" "NAME;BASELINE;STEPS" "COMMAND;OPTIONS")
+  cmake_parse_arguments(PARSE_ARGV 0 arg "" "NAME;BASELINE;STEPS" "COMMAND;OPTIONS;RESUME;EQUIVALENT")
   if(NOT arg_NAME OR NOT arg_COMMAND OR arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "Call repro_add_check(NAME name COMMAND program... [BASELINE log] [STEPS n] [OPTIONS option...])")
   endif()
@@ -12,6 +13,21 @@ function(repro_add_check)
     set(program $<TARGET_FILE:${program}>)
   endif()
   set(check $<TARGET_FILE:repro::cli> check ${arg_OPTIONS})
+  foreach(mode IN ITEMS RESUME EQUIVALENT)
+    if(DEFINED arg_${mode})
+      list(POP_FRONT arg_${mode} other)
+      if(TARGET ${other})
+        set(other $<TARGET_FILE:${other}>)
+      endif()
+      # The second command is a line for the shell, in which `repro check` quotes the run's folder itself.
+      list(PREPEND arg_${mode} ${other})
+      list(TRANSFORM arg_${mode} REPLACE "'" "'\"'\"'")
+      list(JOIN arg_${mode} "' '" line)
+      string(REPLACE "{run_dir}" "'{run_dir}'" line "'${line}'")
+      string(TOLOWER --${mode} option)
+      list(APPEND check ${option} "${line}")
+    endif()
+  endforeach()
   if(arg_STEPS)
     list(APPEND check --steps ${arg_STEPS})
   endif()

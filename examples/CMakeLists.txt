@@ -13,4 +13,4 @@ repro_example(with_recorder repro::recorder)
 # The project gates its own example as any other would.
 repro_add_check(NAME "example: train repeats itself" COMMAND example_train STEPS 6)
 repro_add_check(NAME "example: a resume of train rejoins it" COMMAND example_train
-  OPTIONS --resume "'$<TARGET_FILE:example_train>' resume-whole")
+  RESUME example_train resume-whole)

@@ -10,6 +10,7 @@ sys.path.insert(0, os.environ.get("REPRO_PACKAGE", str(BUILD / "lib/repro/python
 NOT_QUICKENED = {"test_api", "test_attach", "test_hdf5_host", "test_trainers"}
 # These start many short programs, and are not about the compiler.
 WITHOUT_COMPILER = {
+    "assertions",
     "bisect",
     "causes",
     "equivalent",
@@ -19,6 +20,7 @@ WITHOUT_COMPILER = {
     "origins",
     "requeue",
     "resume",
+    "setup",
 }
 
 

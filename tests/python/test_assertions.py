@@ -1,0 +1,108 @@
+"""The assertions for a user's own tests, given this file's functions to run."""
+
+import functools
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from support import EXAMPLES, SOURCE, run, script
+
+import repro_audit
+
+
+def train(seed=0, first=0, eps=1e-5):
+    torch.manual_seed(seed)
+    model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.LayerNorm(8, eps))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    checkpoint = Path(os.environ["REPRO_RUN_DIR"], "step2.pt")
+    if first:
+        model.load_state_dict(torch.load(checkpoint))
+    for step in range(first, 4):
+        optimizer.zero_grad()
+        model(torch.randn(3, 4)).sin().sum().backward()
+        optimizer.step()
+        if step == 1:
+            torch.save(model.state_dict(), checkpoint)
+
+
+def unseeded():
+    train(seed=os.getpid())
+
+
+def resumed_without_the_generator():
+    train(first=2)
+
+
+def with_another_epsilon():
+    train(eps=1e-2)
+
+
+def test_a_function_that_does_not_repeat_fails_with_the_report():
+    with pytest.raises(AssertionError, match="the runs have other seeds"):
+        repro_audit.assert_reproducible(unseeded)
+
+
+def test_a_function_of_the_running_script_is_checked():
+    program = script(
+        """
+        import repro_audit
+
+        def train():
+            from test_assertions import train
+            train()
+
+        if __name__ == "__main__":
+            repro_audit.assert_reproducible(train)
+        """,
+        "my script.py",
+    )
+    run(sys.executable, program, PYTHONPATH=os.pathsep.join(sys.path))
+
+
+@pytest.mark.parametrize("function", [lambda: None, functools.partial(train, 1), [].clear])
+def test_a_function_that_cannot_be_imported_is_refused(function):
+    with pytest.raises(repro_audit.Error, match="top level"):
+        repro_audit.assert_reproducible(function)
+
+
+def test_arguments_for_a_function_are_refused():
+    with pytest.raises(repro_audit.Error, match="no arguments"):
+        repro_audit.assert_reproducible(train, "1")
+
+
+def test_a_resume_is_asserted():
+    program = [sys.executable, EXAMPLES / "train.py"]
+    repro_audit.assert_resumes(
+        [*program, "--out", "{run_dir}"], [*program, "--resume={run_dir}/step8.pt"], options=["--logs", "it's here"]
+    )
+    with pytest.raises(AssertionError, match="rng-not-restored"):
+        repro_audit.assert_resumes(train, resumed_without_the_generator)
+
+
+def test_an_equivalence_is_asserted():
+    with pytest.raises(AssertionError, match=r"forward pass of `1`[\s\S]*layer-argument"):
+        repro_audit.assert_equivalent(train, with_another_epsilon, steps=1)
+
+
+@pytest.mark.parametrize("mode", ["RESUME", "EQUIVALENT"])
+def test_ctest_hands_the_shell_each_word_of_the_second_command_whole(mode):
+    """`repro check` puts the quoted folder in the marker's place, as this stand-in does."""
+    Path("repro").write_text("""#!/bin/bash\necho "$2" >seen; sh -c "${3//'{run_dir}'/"'a b'"}" >>seen\n""")
+    Path("repro").chmod(0o755)
+    script(
+        f"""
+        cmake_minimum_required(VERSION 3.25)
+        project(user NONE)
+        include({SOURCE}/cmake/repro-check.cmake)
+        add_executable(repro::cli IMPORTED)
+        set_target_properties(repro::cli PROPERTIES IMPORTED_LOCATION {Path.cwd()}/repro)
+        enable_testing()
+        repro_add_check(NAME it COMMAND true {mode} printf <%s> "it's" "two words" --from={{run_dir}}/x)
+        """,
+        "CMakeLists.txt",
+    )
+    run("cmake", "-G", "Ninja", "-B", "built")
+    run("ctest", "--test-dir", "built")
+    assert Path("built/seen").read_text() == f"--{mode.lower()}\n<it's><two words><--from=a b/x>"
