@@ -100,7 +100,7 @@ repro_use_torch(libtorch)
 repro_tests(attach SOURCES libtorch/attach_test.cpp commands/check_test.cpp commands/explain_test.cpp libtorch/trace_test.cpp
   libtorch/whole_run_test.cpp
   LINKS nlohmann_json::nlohmann_json)
-add_dependencies(attach fixture_train fixture_whole_run example_train example_with_recorder)
+add_dependencies(attach fixture_train fixture_whole_run example_train example_port example_with_recorder)
 target_compile_definitions(attach PRIVATE
   REPRO_TRAIN="$<TARGET_FILE:fixture_train>"
   REPRO_WHOLE_RUN="$<TARGET_FILE:fixture_whole_run>"

@@ -259,9 +259,10 @@ TEST_CASE("an installation whose path has a space records") {
 
 TEST_CASE("the examples work") {
   const Scratch scratch;
-  const auto demo = shell(shell_quoted(REPRO_SOURCE "/examples/demo.sh") + " " + shell_quoted(REPRO_EXAMPLES "/train"));
+  const auto demo = shell(shell_quoted(REPRO_SOURCE "/examples/demo.sh") + " " + shell_quoted(REPRO_EXAMPLES));
   CHECK(demo.status == 0);
-  CHECK_THAT(demo.out, ContainsSubstring("DIVERGED at step 9, the first step after the resume"));
+  CHECK_THAT(demo.out,
+             ContainsSubstring("CONFIRMED: the checkpoint lacks 1 thing") && ContainsSubstring("`eps` is 0.001 in A"));
   for (const char* log : {"a.h5", "b.h5"}) run({REPRO_EXAMPLES "/with_recorder", log});
   CHECK(outcome(diff("a.h5", "b.h5")) == "identical");
 }

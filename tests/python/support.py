@@ -109,7 +109,11 @@ def commands_of(guide, section=""):
     """The lines of a guide's `sh` blocks, or of one section's, each with the exit status that its comment gives."""
     text = (SOURCE / f"docs/guides/{guide}.md").read_text()
     text = text.split(f"\n## {section}\n")[1].split("\n## ")[0] if section else text
-    lines = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines()
+    return commands_in("".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)))
+
+
+def commands_in(block):
+    lines = block.splitlines()
     assert lines
     return [(line, int(found[1]) if (found := re.search(r"# exits with (\d+)", line)) else 0) for line in lines]
 

@@ -1,11 +1,15 @@
-"""Runs the `sh` blocks of each guide, in a copy of examples/python. test_ray.py runs those that start Ray."""
+"""Runs the `sh` blocks of the manual, and holds the `text` block after one against what its last command printed.
+
+test_ray.py runs those that start Ray.
+"""
 
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
-from support import EXAMPLES, SOURCE, commands_of, follow_on_loopback, run
+from support import EXAMPLES, SOURCE, commands_in, follow_on_loopback, run
 
 
 def rounds_alike(guide):
@@ -18,14 +22,28 @@ def rounds_alike(guide):
     return all(torch.equal(weights[0][name], weights[1][name]) for name in weights[0])
 
 
-@pytest.mark.parametrize("guide", ["spawned", "resumed", "devices", "equivalent", "ci"])
-def test_the_commands_of_a_guide_do_what_it_says(guide, tmp_path):
-    shutil.copytree(EXAMPLES, ".", dirs_exist_ok=True)
-    for line, status in commands_of(guide):
-        done = run("sh", "-c", line, status=None, XDG_CACHE_HOME=str(tmp_path))
-        if (status, done.returncode) == (1, 0) and guide in ("spawned", "devices") and rounds_alike(guide):
-            pytest.skip("these kernels round alike on this processor")
-        assert done.returncode == status, line + done.stdout + done.stderr
+@pytest.mark.parametrize(
+    "page",
+    ["../README", "getting-started", *(f"guides/{it}" for it in ("spawned", "resumed", "devices", "equivalent", "ci"))],
+)
+def test_the_commands_of_a_page_do_and_print_what_it_says(page, tmp_path):
+    blocks = re.findall(r"```(\w*)\n(.*?)```", (SOURCE / f"docs/{page}.md").read_text(), re.DOTALL)
+    assert "sh" in dict(blocks)
+    if page == "getting-started":
+        Path("train.py").write_text(dict(blocks)["python"])
+    else:
+        shutil.copytree(EXAMPLES, ".", dirs_exist_ok=True)
+    guide, printed = Path(page).name, ""
+    for language, block in blocks:
+        for line, status in commands_in(block) if language == "sh" else ():
+            done = run("sh", "-c", line, status=None, XDG_CACHE_HOME=str(tmp_path))
+            if (status, done.returncode) == (1, 0) and guide in ("spawned", "devices") and rounds_alike(guide):
+                pytest.skip("these kernels round alike on this processor")
+            assert done.returncode == status, line + done.stdout + done.stderr
+            printed = done.stdout
+        if language == "text":
+            lines = iter(printed.splitlines())
+            assert all(shown in lines for shown in block.splitlines() if shown), f"{block}\nis no part of\n\n{printed}"
 
 
 @pytest.mark.parametrize("section", ["torchrun, DDP and FSDP2", "A job that is requeued"])
