@@ -1,4 +1,4 @@
-"""Measures all that docs/performance.md gives: `./dev bench [PART...]`, of those in PARTS."""
+"""Measures what recording and comparing cost: `./dev bench [PART...]`, of those in PARTS."""
 
 import collections
 import os
