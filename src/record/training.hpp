@@ -175,6 +175,7 @@ class Training {
   std::vector<Model*> all_models();
 
   [[nodiscard]] bool has_optimizer() const;
+  [[nodiscard]] bool has_trained_model_run();
   void watch_weights();
   bool has_changed_weights();
   static std::string fitted_name(std::size_t number);

@@ -31,22 +31,24 @@ bool Training::has_optimizer() const {
   return std::ranges::any_of(optimizers_, [](const auto& item) { return !item.second.source->is_gone(); });
 }
 
-bool Training::needs_graph() {
-  return calls_.is_in_doubt() || std::ranges::none_of(models_.all(), [](const auto& item) {
-           return item.second.active && item.second.is_trained;
-         });
+bool Training::has_trained_model_run() {
+  return std::ranges::any_of(models_.all(),
+                             [](const auto& item) { return item.second.active && item.second.is_trained; });
 }
+
+bool Training::needs_graph() { return calls_.is_in_doubt() || !has_trained_model_run(); }
 
 std::vector<Handle> Training::take_graph(const Graph& graph) {
   calls_.reach(graph.nodes);
   std::vector<Handle> loose;
   bool meets_a_model = false;
+  // A function of the weights calls no module. A compiled one hides its calls, and may hide the optimizer's step too.
+  const bool shows_what_ran = !has_optimizer() || !has_trained_model_run();
   for (const auto* leaf : graph.leaves) {
     const auto& named = models_.find(leaf);
     meets_a_model = meets_a_model || named;
     if (!named) loose.push_back(leaf);
-    // A function of the weights calls no module.
-    if (named && !has_optimizer()) named->model->active = true;
+    if (named && shows_what_ran) named->model->active = true;
   }
   // Beside a model's weights, they are inputs that want a gradient.
   if (meets_a_model) loose.clear();

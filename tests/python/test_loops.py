@@ -57,7 +57,7 @@ def test_eager_loops_are_unchanged_and_recorded():
         assert seen(loop, 4, "setting")["scaler.scale"] == "32768"
 
 
-@pytest.mark.parametrize("loop", ["compiled", "compiled_in_place", "compiled_step"])
+@pytest.mark.parametrize("loop", ["compiled", "compiled_in_place", "compiled_step", "compiled_own_optimizer"])
 def test_compiled_loops_are_unchanged_and_recorded(loop, tmp_path_factory):
     cache = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path_factory.getbasetemp() / "inductor")}
     plain, recorded = run(sys.executable, LOOPS, loop, **cache), record("a.h5", LOOPS, loop, **cache)
@@ -66,7 +66,9 @@ def test_compiled_loops_are_unchanged_and_recorded(loop, tmp_path_factory):
     assert re.sub(r"(?m)^W[\d :.]+", "", recorded.stderr) == re.sub(r"(?m)^W[\d :.]+", "", plain.stderr)
     assert steps("a.h5") == {"main": 5}
     assert list(entries("a.h5", 2, "gradient")) == WEIGHTS
-    assert list(entries("a.h5", 2, "batch")) == ([] if loop == "compiled_step" else ["input.0", "input.1"])
+    assert list(entries("a.h5", 2, "batch")) == (
+        ["input.0", "input.1"] if loop in ("compiled", "compiled_in_place") else []
+    )
 
 
 def test_a_python_run_compares_with_its_cpp_port():

@@ -169,6 +169,8 @@ def _set_state(scheduler: Any, state: dict[str, Any]) -> None:
 
 def install() -> None:
     _wrap_scaler()
+    # All optimizers share the code that calls these hooks. Compiling it gains nothing, and would hide the step.
+    not_compiled(Optimizer.profile_hook_step(print))
     register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_after_step)
     follow(Optimizer, "add_param_group", Adapter.on_optimizer_changed)
