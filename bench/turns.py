@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -16,6 +16,8 @@ Command = list[str | Path]
 STARTS = 4
 # Steps in a turn, and turns after each start.
 EFFORT = {"mlp": (7, 10), "cnn": (1, 14), "transformer": (1, 6), "tiny": (200, 10), "many": (5, 10), "gpt": (3, 6)}
+# How long idle OpenMP threads spin: longer than any gap within a step, and over before the next process's turn.
+SPIN_MS = 20
 # Whether glibc gives memory back at every step depends on the heap's layout, which recording can change.
 STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 
@@ -31,28 +33,21 @@ def trainer(language: str, *arguments: str) -> Command:
 
 
 class Trainer:
-    """Stopped between its turns, so that its idle threads do not spin against another's."""
+    """Waits for its turn on a pipe, and ends when that closes."""
 
     def __init__(self, command: Command, variables: Mapping[str, str]) -> None:
-        self._process = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            start_new_session=True,
-            env={**os.environ, **variables},
-        )
+        environment = {**os.environ, "KMP_BLOCKTIME": str(SPIN_MS), **variables}
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
 
     def train(self, steps: int) -> tuple[float, float]:
         """The median time of a step, and the peak memory so far in MiB."""
         assert self._process.stdin and self._process.stdout
-        os.killpg(self._process.pid, signal.SIGCONT)
         os.write(self._process.stdin.fileno(), b"%d\n" % steps)
         seconds, memory = self._process.stdout.readline().split()
-        os.killpg(self._process.pid, signal.SIGSTOP)
+        time.sleep(1.5 * SPIN_MS / 1000)
         return float(seconds), int(memory) / 1024
 
     def close(self) -> None:
-        os.killpg(self._process.pid, signal.SIGCONT)
         self._process.communicate()
 
 
