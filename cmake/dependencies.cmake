@@ -1,6 +1,7 @@
 find_package(Threads REQUIRED)
 find_package(HDF5 1.10.3 COMPONENTS C)
 find_package(fmt 9 QUIET)
+set(REPRO_FMT fmt::fmt CACHE STRING "With fmt::fmt-header-only, nothing needs fmt's library to run")
 find_package(nlohmann_json 3.11 QUIET)
 find_package(CLI11 2.1 QUIET)
 # Used as a header only, and Debian's package has no CMake files.

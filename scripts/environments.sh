@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# Installs the environments of env/ into $home. Sourced by ./dev, which sets $root and $home.
+# Installs the environments of env/ into $home. Whoever sources this sets $root and $home.
 
 micromamba_release=2.3.3-0
 
@@ -33,9 +33,10 @@ find_installer() {
   echo "$fetched"
 }
 
+# install_environment NAME [FILE]
 # An environment holds its own path, so it is made anew when the checkout moves, as when its pins change.
 install_environment() {
-  local pins=$root/env/$1.yml prefix=$home/$1 installer wanted
+  local pins=${2:-$root/env/$1.yml} prefix=$home/$1 installer wanted
   wanted=$(echo "# $prefix"; cat "$pins")
   [[ -f $prefix/installed.yml && $(<"$prefix/installed.yml") == "$wanted" ]] && return
   installer=$(find_installer)
@@ -47,6 +48,13 @@ install_environment() {
     *) CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$installer" env create --prefix "$prefix" --file "$pins" ;;
   esac </dev/null >"$prefix.log" 2>&1 || { tail -n 30 "$prefix.log" >&2; say "the installation failed"; return 1; }
   echo "$wanted" >"$prefix/installed.yml"
+}
+
+# install_alone NAME PACKAGE: an environment for what cannot share one.
+install_alone() {
+  mkdir -p "$home"
+  echo "{channels: [conda-forge, nodefaults], dependencies: [$2]}" >"$home/$1.yml"
+  install_environment "$1" "$home/$1.yml"
 }
 
 install_test_packages() {

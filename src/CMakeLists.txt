@@ -1,4 +1,4 @@
-repro_layer(repro_common FOLDER common LINKS fmt::fmt Threads::Threads)
+repro_layer(repro_common FOLDER common LINKS ${REPRO_FMT} Threads::Threads)
 
 repro_layer(repro_digest
   SOURCES digest/digest.cpp digest/dtype.cpp digest/kernel.cpp digest/kernel_scalar.cpp digest/sketch.cpp
@@ -32,9 +32,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_options(repro_kernel_avx512 PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
 endif()
 
-repro_layer(repro_log FOLDER log LINKS repro_common repro_digest HDF5::HDF5 fmt::fmt nlohmann_json::nlohmann_json)
+repro_layer(repro_log FOLDER log LINKS repro_common repro_digest HDF5::HDF5 ${REPRO_FMT} nlohmann_json::nlohmann_json)
 
-repro_layer(repro_record FOLDER record LINKS repro_log fmt::fmt ${CMAKE_DL_LIBS})
+repro_layer(repro_record FOLDER record LINKS repro_log ${REPRO_FMT} ${CMAKE_DL_LIBS})
 
 repro_compile_together(repro_common repro_log repro_record)
 
@@ -62,13 +62,13 @@ file(GLOB setup_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
 repro_copy_files(repro_setup_sources ${CMAKE_CURRENT_SOURCE_DIR} ${REPRO_SUPPORT_DIR}/source ${setup_sources})
 repro_copy_files(repro_setup_headers ${PROJECT_SOURCE_DIR}/include ${REPRO_SUPPORT_DIR}/source repro/error.hpp)
 
-repro_layer(repro_compare FOLDER compare LINKS repro_log fmt::fmt)
+repro_layer(repro_compare FOLDER compare LINKS repro_log ${REPRO_FMT})
 repro_compile_together(repro_compare)
 
-repro_layer(repro_diagnose FOLDER diagnose LINKS repro_compare fmt::fmt)
+repro_layer(repro_diagnose FOLDER diagnose LINKS repro_compare ${REPRO_FMT})
 repro_compile_together(repro_diagnose)
 
-repro_layer(repro_report FOLDER report LINKS repro_diagnose fmt::fmt nlohmann_json::nlohmann_json)
+repro_layer(repro_report FOLDER report LINKS repro_diagnose ${REPRO_FMT} nlohmann_json::nlohmann_json)
 repro_compile_together(repro_report)
 # The page is joined while configuring, so that the linters find it without a build.
 file(GLOB page_files CONFIGURE_DEPENDS report/html/*)
@@ -76,8 +76,8 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_files})
 repro_embed_page(${CMAKE_CURRENT_SOURCE_DIR}/report/html ${CMAKE_CURRENT_BINARY_DIR}/generated/html_page.hpp)
 target_include_directories(repro_report SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
-repro_layer(repro_process FOLDER process LINKS repro_common fmt::fmt)
-repro_layer(repro_commands FOLDER commands LINKS repro_process repro_record repro_diagnose fmt::fmt nlohmann_json::nlohmann_json)
+repro_layer(repro_process FOLDER process LINKS repro_common ${REPRO_FMT})
+repro_layer(repro_commands FOLDER commands LINKS repro_process repro_record repro_diagnose ${REPRO_FMT} nlohmann_json::nlohmann_json)
 repro_compile_together(repro_process repro_commands)
 file(RELATIVE_PATH support_from_bin /${CMAKE_INSTALL_BINDIR} /${REPRO_SUPPORT_DIR})
 file(RELATIVE_PATH package_from_bin /${CMAKE_INSTALL_BINDIR} /${REPRO_PACKAGE_DIR})
@@ -85,7 +85,7 @@ target_compile_definitions(repro_commands PRIVATE
   REPRO_SUPPORT_FOLDER="${support_from_bin}" REPRO_PACKAGE_FOLDER="${package_from_bin}")
 
 # The comparison that programs call, which is done by `repro-diff`.
-repro_layer(repro_library FOLDER library LINKS repro_common fmt::fmt ${CMAKE_DL_LIBS})
+repro_layer(repro_library FOLDER library LINKS repro_common ${REPRO_FMT} ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH bin_from_library /${CMAKE_INSTALL_LIBDIR} /${CMAKE_INSTALL_BINDIR})
 file(RELATIVE_PATH bin_from_package /${REPRO_PACKAGE_DIR} /${CMAKE_INSTALL_BINDIR})
 target_compile_definitions(repro_library PRIVATE
