@@ -102,6 +102,7 @@ struct Key {
   std::string_view text;
   Marks marks = 0;
 
+  bool operator==(const Key&) const = default;
   [[nodiscard]] bool is(Marks any) const { return (marks & any) != 0; }
   /// Of the step's own entries, and compared.
   [[nodiscard]] bool is_own(Channel wanted) const { return channel == wanted && !lead && !is(mark::apart); }

@@ -107,7 +107,8 @@ std::int64_t contents_checksum(std::string_view launches, const std::vector<std:
   return static_cast<std::int64_t>(sum);
 }
 
-FileContents read_log_file(const std::filesystem::path& path, const Progress& progress) {
+FileContents read_log_file(const std::filesystem::path& path, const std::shared_ptr<KeyPool>& pool,
+                           const Progress& progress) {
   check_signature(path);
   FileContents contents;
   std::optional<std::int64_t> version;
@@ -133,7 +134,8 @@ FileContents read_log_file(const std::filesystem::path& path, const Progress& pr
     throw Error(fmt::format("{} has log format {}, and this repro-audit reads up to format {}. Upgrade repro-audit.",
                             path.string(), *version, format_version));
   }
-  for (auto& one : tables) contents.segments.push_back(std::make_shared<SegmentFile>(path, std::move(one), progress));
+  for (auto& one : tables)
+    contents.segments.push_back(std::make_shared<SegmentFile>(path, std::move(one), pool, progress));
   return contents;
 }
 

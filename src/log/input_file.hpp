@@ -16,7 +16,8 @@ struct FileContents {
 };
 
 /// Opens a log file, whether live, killed or packed. Each way of not being one gets its own message.
-FileContents read_log_file(const std::filesystem::path& path, const Progress& progress);
+FileContents read_log_file(const std::filesystem::path& path, const std::shared_ptr<KeyPool>& pool,
+                           const Progress& progress);
 
 /// Ties a packed file's list of launches to its streams, so that neither can be lost unnoticed.
 std::int64_t contents_checksum(std::string_view launches, const std::vector<std::string>& groups);

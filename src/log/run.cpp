@@ -41,6 +41,7 @@ void drop_launches_without_steps(std::vector<fs::path>& files) {
 struct Gathered {
   std::map<std::string, SegmentPtr> segments;
   std::map<std::string, Launch> launches;
+  std::shared_ptr<KeyPool> keys = std::make_shared<KeyPool>();
 
   void add(Launch launch) {
     const auto [known, is_new] = launches.try_emplace(launch.id, launch);
@@ -48,7 +49,7 @@ struct Gathered {
   }
 
   void add_file(const fs::path& path, const Progress& progress) {
-    auto contents = read_log_file(path, progress);
+    auto contents = read_log_file(path, keys, progress);
     for (auto& launch : contents.launches) add(std::move(launch));
     for (const auto& segment : contents.segments) {
       const auto length = [](const SegmentPtr& one) { return std::pair(one->last_step(), one->has_end_record()); };

@@ -6,8 +6,6 @@
 #include <charconv>
 
 #include "common/text.hpp"
-#include "digest/digest.hpp"
-#include "digest/mix.hpp"
 
 namespace repro::log {
 namespace {
@@ -50,19 +48,12 @@ const SketchRow* Record::sketch(const Entry& entry) const {
 }
 
 void Segment::copy_facts(const Segment& source) {
+  pool_ = source.pool_;
   header_ = source.header_;
   changes_ = source.changes_;
   drawn_ = source.drawn_;
   last_step_ = source.last_step_;
   ending_ = source.ending_;
-}
-
-const StoredKey& Segment::add_key(Key key) {
-  for (auto* part : {&key.name, &key.dtype, &key.shape, &key.layout, &key.text}) *part = *texts_.emplace(*part).first;
-  const auto place = digest::fold(digest::hash_text(key.name), static_cast<std::uint64_t>(key.channel));
-  const auto counter = counters_.try_emplace(place + (key.lead ? 1 : 0) + (key.marks & mark::apart), 0).first;
-  keys_.push_back({key, traits_of(key), place, &counter->second});
-  return keys_.back();
 }
 
 void Segment::number_entries(Record& record) {
@@ -82,7 +73,7 @@ void Segment::sum_up_entries(Record& record) {
 
 std::set<std::string_view> Segment::names_after(std::string_view lead) const {
   std::set<std::string_view> names;
-  for (const auto& key : keys_) {
+  for (const auto& key : keys()) {
     if (key.lead && key.name.starts_with(lead)) names.insert(key.name.substr(lead.size()));
   }
   return names;

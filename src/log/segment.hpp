@@ -1,30 +1,22 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <string>
-#include <unordered_map>
-#include <unordered_set>
 #include <vector>
 
-#include "log/format.hpp"
+#include "log/key_pool.hpp"
 
 namespace repro::log {
 
 /// Told how far a long task has come, from 0 to 1.
 using Progress = std::function<void(std::string_view task, double fraction)>;
 using Properties = std::map<std::string, std::string, std::less<>>;
-
-struct StoredKey : Key {
-  KeyTraits traits;
-  std::uint64_t place = 0;           // stands for the channel and name
-  std::uint32_t* counter = nullptr;  // the segment's scratch space, for numbering the repeats at this place
-};
 
 struct Entry {
   const StoredKey* key = nullptr;
@@ -85,14 +77,16 @@ class Segment {
   [[nodiscard]] const std::vector<EnvironmentChange>& environment_changes() const { return changes_; }
   [[nodiscard]] bool draws_from(std::string_view generator) const { return drawn_.contains(generator); }
 
-  [[nodiscard]] const std::deque<StoredKey>& keys() const { return keys_; }
+  [[nodiscard]] auto keys() const {
+    return std::views::transform(keys_, [](const StoredKey* key) -> const StoredKey& { return *key; });
+  }
   /// What follows this start in the names of its leads, as after `unread_lead`.
   [[nodiscard]] std::set<std::string_view> names_after(std::string_view lead) const;
 
  protected:
   /// Takes over all but the keys and the records. The source must outlive this.
   void copy_facts(const Segment& source);
-  const StoredKey& add_key(Key key);
+  const StoredKey& add_key(const Key& key) { return *keys_.emplace_back(&pool_->add(key)); }
   /// Fills in each entry's index and repeat.
   static void number_entries(Record& record);
   /// Likewise, and makes the commit sum up these entries and no others.
@@ -103,11 +97,8 @@ class Segment {
   std::set<std::string_view> drawn_;
   std::int64_t last_step_ = -1;
   Ending ending_ = Ending::unfinished;
-
- private:
-  std::unordered_set<std::string> texts_;
-  std::deque<StoredKey> keys_;
-  std::unordered_map<std::uint64_t, std::uint32_t> counters_;
+  std::shared_ptr<KeyPool> pool_;
+  std::vector<const StoredKey*> keys_;
 };
 
 using SegmentPtr = std::shared_ptr<const Segment>;

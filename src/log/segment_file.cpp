@@ -28,9 +28,12 @@ void throw_damaged(const std::filesystem::path& file, std::string_view cause) {
                           file.string(), cause));
 }
 
-SegmentFile::SegmentFile(std::filesystem::path file, std::unique_ptr<Tables> tables, const Progress& progress)
+SegmentFile::SegmentFile(std::filesystem::path file, std::unique_ptr<Tables> tables, std::shared_ptr<KeyPool> pool,
+                         const Progress& progress)
     : file_(std::move(file)), tables_(std::move(tables)) {
+  pool_ = std::move(pool);
   scan(progress);
+  keys_.shrink_to_fit();
   if (header_.empty()) throw_damaged(file_, "a stream has no header");
 }
 
@@ -111,7 +114,7 @@ void SegmentFile::add_redacted(const Key& stored) {
   const Redacted redacted(stored);
   const auto& key = redacted.key;
   if (key.kind != stored.kind || key.name != stored.name || key.text != stored.text) {
-    if (!redacted.rule.changes_nothing()) redactions_.emplace(keys().size(), redacted.rule);
+    if (!redacted.rule.changes_nothing()) redactions_.emplace(keys_.size(), redacted.rule);
     sums_are_stale_ = sums_are_stale_ || (!key.lead && (!redacted.rule.changes_nothing() || key.name != stored.name));
   }
   add_key(key);
@@ -165,8 +168,8 @@ Record SegmentFile::record(std::int64_t step) const {
   for (const auto row : rows) {
     if (row.key >= result.commit.keys_end) throw_damaged(file_, "an entry has no key");
     const auto rule = redactions_.find(row.key);
-    const auto value = rule == redactions_.end() ? row.value : rule->second.apply(keys()[row.key], row.value);
-    result.entries.push_back({&keys()[row.key], value});
+    const auto value = rule == redactions_.end() ? row.value : rule->second.apply(*keys_[row.key], row.value);
+    result.entries.push_back({keys_[row.key], value});
   }
   sums_are_stale_ ? sum_up_entries(result) : number_entries(result);
   return result;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <unordered_map>
 
 #include "log/redaction.hpp"
 #include "log/segment.hpp"
@@ -13,7 +14,8 @@ struct Tables;
 class SegmentFile : public Segment {
  public:
   /// The file must stay open. Throws where not even the header is intact.
-  SegmentFile(std::filesystem::path file, std::unique_ptr<Tables> tables, const Progress& progress);
+  SegmentFile(std::filesystem::path file, std::unique_ptr<Tables> tables, std::shared_ptr<KeyPool> pool,
+              const Progress& progress);
   ~SegmentFile() override;
 
   [[nodiscard]] CommitRow commit(std::int64_t step) const override;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <tuple>
 #include <unordered_set>
 #include <utility>
 
@@ -310,6 +311,14 @@ class Walk {
 };
 
 }  // namespace
+
+bool comes_earlier(const Difference& a, const std::optional<Difference>& b) {
+  const auto time = [](const Difference& at) {
+    return std::tuple(at.step, at.moment == Difference::Moment::end, at.moment != Difference::Moment::restored,
+                      at.channel != "config", log::find_channel(at.channel));
+  };
+  return !b || time(a) < time(*b);
+}
 
 StreamDiff diff_streams(const Timeline& a, const Timeline& b, const Alignment& alignment, Context& context,
                         std::int64_t from) {

@@ -35,6 +35,9 @@ struct StreamDiff {
   std::optional<Closeness> closeness;
 };
 
+/// Of two differences in different streams. Any comes earlier than none.
+bool comes_earlier(const Difference& a, const std::optional<Difference>& b);
+
 inline constexpr std::int64_t steps_between_progress = 256;
 
 /// What the comparisons of one report share.

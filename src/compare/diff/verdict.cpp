@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <tuple>
+#include <utility>
 
 #include "common/text.hpp"
 #include "compare/diff/health.hpp"
@@ -21,14 +21,6 @@ std::string some_of(const Names& names) {
   return join_some({names.begin(), names.end()}, most_names_in_a_remark);
 }
 
-bool comes_earlier(const Difference& a, const std::optional<Difference>& b) {
-  const auto time = [](const Difference& at) {
-    return std::tuple(at.step, at.moment == Difference::Moment::end, at.moment != Difference::Moment::restored,
-                      at.channel != "config", log::find_channel(at.channel));
-  };
-  return !b || time(a) < time(*b);
-}
-
 }  // namespace
 
 ReportBuilder::ReportBuilder(const log::Run& a, const log::Run& b) {
@@ -41,6 +33,14 @@ void ReportBuilder::note(std::vector<Remark>& remarks, std::optional<Remark> rem
 }
 
 bool ReportBuilder::add(StreamDiff result) {
+  if (result.real && comes_earlier(result.real->difference, earliest_real_)) {
+    earliest_real_ = result.real->difference;
+  } else if (result.real) {
+    result.real->records = {};
+  }
+  auto onset = std::exchange(result.onset, std::nullopt);
+  auto state_before = std::exchange(result.state_before, {});
+  auto first_step = std::exchange(result.first_step, {});
   pairs_.push_back(result);
   report_.streams.push_back(result.pair);
   report_.steps_compared = std::max(report_.steps_compared, result.pair.steps_compared);
@@ -60,9 +60,10 @@ bool ReportBuilder::add(StreamDiff result) {
     report_.first_tensor = std::move(result.first_tensor);
   if (!result.first || !comes_earlier(*result.first, report_.first)) return report_.streams.size() == 1;
   first_ = pairs_.size() - 1;
+  pairs_.back().onset = std::move(onset);
   report_.first = std::move(result.first);
-  report_.state_before = std::move(result.state_before);
-  report_.first_step = std::move(result.first_step);
+  report_.state_before = std::move(state_before);
+  report_.first_step = std::move(first_step);
   report_.drift = std::move(result.drift);
   return true;
 }

@@ -27,7 +27,8 @@ class ReportBuilder {
  public:
   ReportBuilder(const log::Run& a, const log::Run& b);
 
-  /// Returns whether this pair now has the first difference, or is the first pair.
+  /// Returns whether this pair now has the first difference, or is the first pair. A pair's records are kept only where
+  /// the report may tell of them, since there may be a thousand ranks.
   bool add(StreamDiff result);
   void set_environments(const log::Properties& a, const log::Properties& b);
 
@@ -57,6 +58,7 @@ class ReportBuilder {
   std::vector<StreamDiff> pairs_;
   std::size_t first_ = 0;
   std::optional<std::size_t> later_;
+  std::optional<Difference> earliest_real_;
   std::uint32_t channels_ = 0;
 };
 
