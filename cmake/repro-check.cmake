@@ -6,7 +6,8 @@
 function(repro_add_check)
   cmake_parse_arguments(PARSE_ARGV 0 arg "" "NAME;BASELINE;STEPS" "COMMAND;OPTIONS;RESUME;EQUIVALENT")
   if(NOT arg_NAME OR NOT arg_COMMAND OR arg_UNPARSED_ARGUMENTS)
-    message(FATAL_ERROR "Call repro_add_check(NAME name COMMAND program... [BASELINE log] [STEPS n] [OPTIONS option...])")
+    message(FATAL_ERROR "Call repro_add_check(NAME name COMMAND program... [BASELINE log] [STEPS n] [OPTIONS option...] "
+      "[RESUME program... | EQUIVALENT program...])")
   endif()
   list(POP_FRONT arg_COMMAND program)
   if(TARGET ${program})

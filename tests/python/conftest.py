@@ -1,5 +1,6 @@
 import os
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,8 @@ def _in_an_empty_folder(tmp_path, monkeypatch, request):
         monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("quick")))
     if request.path.stem.removeprefix("test_") in WITHOUT_COMPILER:
         monkeypatch.setenv("TESTS_DEFER_COMPILER", "1")
+        # The shortcut relies on the inside of the pinned torch.
+        monkeypatch.setenv("TESTS_DEFER_SHAPE_RULES", str(int(version("torch").startswith("2.14."))))
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -75,6 +75,7 @@ def on_loopback(*command, **variables):
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(200 << 20),
             "GLOO_SOCKET_IFNAME": "lo",
+            "TESTS_DEFER_SHAPE_RULES": "0",  # sharded tensors need them
         }
         return run(*unshare, sys.executable, Path(__file__).with_name("loopback.py"), *command, **quiet | variables)
 
@@ -103,6 +104,11 @@ def entries(log, step, channel, *options):
     """The digests, or else the values, that a step of the first stream has in a channel, by name."""
     listed = shown(log, "--step", step, *options)["streams"][0]["entries"]
     return {e["name"]: e.get("digest", e.get("value")) for e in listed if e["channel"] == channel and not e["lead"]}
+
+
+def blocks_of(page):
+    """The language and the text of each fenced block in a page of the manual."""
+    return re.findall(r"```(\w*)\n(.*?)```", (SOURCE / f"docs/{page}.md").read_text(), re.DOTALL)
 
 
 def commands_of(guide, section=""):

@@ -2,12 +2,13 @@
 
 import functools
 import os
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-from support import EXAMPLES, SOURCE, run, script
+from support import EXAMPLES, SOURCE, blocks_of, run, script
 
 import repro_audit
 
@@ -86,23 +87,48 @@ def test_an_equivalence_is_asserted():
         repro_audit.assert_equivalent(train, with_another_epsilon, steps=1)
 
 
-@pytest.mark.parametrize("mode", ["RESUME", "EQUIVALENT"])
-def test_ctest_hands_the_shell_each_word_of_the_second_command_whole(mode):
-    """`repro check` puts the quoted folder in the marker's place, as this stand-in does."""
-    Path("repro").write_text("""#!/bin/bash\necho "$2" >seen; sh -c "${3//'{run_dir}'/"'a b'"}" >>seen\n""")
+def test_the_guides_assertions_pass():
+    shutil.copy(EXAMPLES / "train.py", ".")
+    given = "import sys, repro_audit\nfrom test_assertions import train as train_old, train as train_new\n"
+    exec(given + dict(blocks_of("guides/ci"))["python"], names := {})
+    tests = [test for name, test in names.items() if name.startswith("test_")]
+    assert [test() for test in tests] == [None] * 3
+
+
+def configure(checks, repro):
+    """A user's project with these lines, and a shell script in the place of `repro`."""
+    Path("repro").write_text(f"#!/bin/bash\n{repro}\n")
     Path("repro").chmod(0o755)
-    script(
-        f"""
+    Path("CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.25)
         project(user NONE)
         include({SOURCE}/cmake/repro-check.cmake)
         add_executable(repro::cli IMPORTED)
         set_target_properties(repro::cli PROPERTIES IMPORTED_LOCATION {Path.cwd()}/repro)
         enable_testing()
-        repro_add_check(NAME it COMMAND true {mode} printf <%s> "it's" "two words" --from={{run_dir}}/x)
-        """,
-        "CMakeLists.txt",
-    )
+        {checks}
+        """)
     run("cmake", "-G", "Ninja", "-B", "built")
+
+
+def test_the_guides_cmake_lines_make_their_checks():
+    configure(dict(blocks_of("guides/ci"))["cmake"].removeprefix("find_package(repro REQUIRED)"), 'echo "$@" >>seen')
+    run("ctest", "--test-dir", "built")
+    run("cmake", "--build", "built", "--target", "repeats-update")
+    assert Path("built/seen").read_text().splitlines() == [
+        f"check --steps 10 --baseline {Path.cwd()}/golden.h5 -- train --out {{run_dir}}",
+        "check --resume 'train' '--resume' ''{run_dir}'/step8.pt' -- train --out {run_dir}",
+        "check --equivalent 'port' 'infer' -- python model.py infer",
+        f"check --steps 10 --baseline {Path.cwd()}/golden.h5 --update -- train --out {{run_dir}}",
+    ]
+
+
+@pytest.mark.parametrize("mode", ["RESUME", "EQUIVALENT"])
+def test_ctest_hands_the_shell_each_word_of_the_second_command_whole(mode):
+    """`repro check` puts the quoted folder in the marker's place, as this stand-in does."""
+    configure(
+        f"""repro_add_check(NAME it COMMAND true {mode} printf <%s> "it's" "two words" --from={{run_dir}}/x)""",
+        """echo "$2" >seen; sh -c "${3//'{run_dir}'/"'a b'"}" >>seen""",
+    )
     run("ctest", "--test-dir", "built")
     assert Path("built/seen").read_text() == f"--{mode.lower()}\n<it's><two words><--from=a b/x>"

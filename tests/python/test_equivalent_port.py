@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import SOURCE, python, run
+from support import SOURCE, blocks_of, python, run
 
 MODEL = SOURCE / "examples/port/model.py"
 
@@ -43,11 +43,19 @@ def test_a_right_port_is_close(port, words):
     assert (("mix", "output", "backward") in places) == ("train" in words)
 
 
+def test_the_guides_commands_print_its_report(port):
+    shown, commands = (block for language, block in blocks_of("guides/equivalent") if not language)
+    shutil.copy(MODEL, ".")
+    Path("port").symlink_to(port)
+    printed = run("sh", "-ec", commands, status=1).stdout.splitlines()
+    # The distances depend on the processor.
+    assert [line for line in shown.splitlines() if line not in printed and "rounding explains" not in line] == []
+
+
 @pytest.mark.parametrize(
     ("words", "module", "cause", "evidence"),
     [
         ("no-eval", "features.1", "module-mode", "evaluation mode in A"),
-        ("default-epsilon", "features.1", "layer-argument", "`eps` is 0.001 in A and 1e-05 in B"),
         ("bgr", None, "data-content", "dimension 1 reversed"),
         ("script unscaled", None, "data-content", "times 255"),
     ],

@@ -5,11 +5,12 @@ test_ray.py runs those that start Ray.
 
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 import torch
-from support import EXAMPLES, SOURCE, commands_in, follow_on_loopback, run
+from support import EXAMPLES, SOURCE, blocks_of, commands_in, follow_on_loopback, run
 
 
 def rounds_alike(guide):
@@ -27,7 +28,7 @@ def rounds_alike(guide):
     ["../README", "getting-started", *(f"guides/{it}" for it in ("spawned", "resumed", "devices", "equivalent", "ci"))],
 )
 def test_the_commands_of_a_page_do_and_print_what_it_says(page, tmp_path):
-    blocks = re.findall(r"```(\w*)\n(.*?)```", (SOURCE / f"docs/{page}.md").read_text(), re.DOTALL)
+    blocks = blocks_of(page)
     assert "sh" in dict(blocks)
     if page == "getting-started":
         Path("train.py").write_text(dict(blocks)["python"])
@@ -42,6 +43,8 @@ def test_the_commands_of_a_page_do_and_print_what_it_says(page, tmp_path):
             assert done.returncode == status, line + done.stdout + done.stderr
             printed = done.stdout
         if language == "text":
+            if sys.version_info < (3, 12):  # as the page says
+                printed = printed.replace(", in what was compared", "")
             lines = iter(printed.splitlines())
             assert all(shown in lines for shown in block.splitlines() if shown), f"{block}\nis no part of\n\n{printed}"
 

@@ -17,6 +17,7 @@ def from_the_real_compiler(name):
         raise AttributeError(name)
     if sys.modules[PLACEHOLDER.__name__] is PLACEHOLDER:
         del sys.modules[PLACEHOLDER.__name__]
+        importlib.import_module("torch._meta_registrations")
     return getattr(importlib.import_module(PLACEHOLDER.__name__), name)
 
 
@@ -27,3 +28,18 @@ PLACEHOLDER.graph_break = lambda: None
 PLACEHOLDER.__getattr__ = from_the_real_compiler
 if "TESTS_DEFER_COMPILER" in os.environ:
     sys.modules[PLACEHOLDER.__name__] = PLACEHOLDER
+
+
+class WithoutShapeRules:
+    """A third of importing torch goes on the compiler's rules for the shapes of results, which come next after this."""
+
+    def find_spec(self, name, *_):
+        if name == "torch.distributed._meta_registrations":
+            torch = sys.modules["torch"]
+            torch._meta_registrations = None
+            # Their import also does this.
+            torch._C._set_generator_metaclass(importlib.import_module("torch._custom_class_base").CustomClassBaseMeta)
+
+
+if os.environ.get("TESTS_DEFER_SHAPE_RULES") == "1":
+    sys.meta_path.insert(0, WithoutShapeRules())
