@@ -30,7 +30,7 @@ def variant(name: str, language: str, model: str, device: str) -> Command:
     if name == "stand-in":
         stand_in = f"REPRO_CUDA_LIBRARY={BUILT.parent}/tests/librepro_cuda_on_cpu.so"
         return ["env", stand_in, f"PYTHONPATH={HERE.parent}/fixtures/python", *recorded(trainer(language, model, name))]
-    return [*plain, "own.h5"] if name == "recorder" else trainer(language, model, name, device)
+    return [*plain, name] if language == "C++" else trainer(language, model, name, device)
 
 
 def compare(
@@ -49,7 +49,7 @@ def python() -> None:
 
 
 def cpp() -> None:
-    compare("C++", [*MODELS, "tiny"], OURS | {"recorder": "a Recorder"})
+    compare("C++", [*MODELS, "tiny"], OURS | {"recorder": "a Recorder", "observer": "an observer that does nothing"})
 
 
 def peers() -> None:
@@ -156,8 +156,9 @@ def diff() -> None:
         (100_000, 10, 1),
         (1_000_000, 10, 1),
         (1000, 10_000, 1),
-        (1000, 20, 102),
-        (1000, 20, 1024),
+        (10, 1000, 1),
+        (10, 1000, 102),
+        (10, 1000, 1024),
     ]:
         for log, value in (("a.h5", "0"), ("b.h5", "1")):
             subprocess.run(recorded([BUILT / "bench_logs", *map(str, shape), value], log=log), check=True)

@@ -1,5 +1,6 @@
-// The twin of steps.py: `steps MODEL [LOG]` reads a count, and prints that many steps' median time and its peak memory.
-// Given a log, it records itself.
+// The twin of steps.py: `steps MODEL [recorder|observer]` reads a count, and prints that many steps' median time and
+// its peak memory.
+#include <ATen/record_function.h>
 #include <torch/nn.h>
 #include <torch/optim/adamw.h>
 
@@ -57,6 +58,14 @@ Workload make(const std::string& name) {
   return {tiny, torch::randn({2, 4}), classes(4, {2})};
 }
 
+/// What LibTorch itself charges for showing each operator's inputs, which is how a Recorder finds the update.
+void observe_idly() {
+  const auto before = [](const at::RecordFunction&) { return std::unique_ptr<at::ObserverContext>(); };
+  const auto after = [](const at::RecordFunction&, at::ObserverContext*) {};
+  at::addGlobalCallback(
+      at::RecordFunctionCallback(before, after).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
+}
+
 std::string peak_memory() {
   std::ifstream status("/proc/self/status");
   std::string word;
@@ -73,7 +82,9 @@ int main(int count, char** arguments) {
   auto [model, x, y] = make(count > 1 ? arguments[1] : "");
   torch::optim::AdamW optimizer(model->parameters());
   std::optional<repro::Recorder> recorder;
-  if (count > 2) recorder.emplace(arguments[2], model, optimizer, repro::RecorderOptions{.force = true});
+  const std::string variant = count > 2 ? arguments[2] : "";
+  if (variant == "recorder") recorder.emplace("own.h5", model, optimizer, repro::RecorderOptions{.force = true});
+  if (variant == "observer") observe_idly();
   for (std::size_t steps = 0; std::cin >> steps;) {
     std::vector<double> times(steps);
     for (auto& time : times) {
