@@ -25,8 +25,6 @@ unset CFLAGS CXXFLAGS CONDA_PREFIX PYTHONPATH
 # The process must have one exception runtime, so libstdc++ stays shared. What the oldest that such systems have lacks
 # is linked in.
 echo "INPUT($home/wheel-libstdcxx/lib/libstdc++.so.6 $("$CXX" -print-file-name=libstdc++.a))" >"$work/runtime/libstdc++.so"
-# This compiler's own rules would write the toolchain's folder into every binary's search path.
-sed -i -E 's/%\{!static:-rpath [^}]*\}//' "$("$CXX" -print-file-name=specs)"
 export LDFLAGS="-L$work/runtime -Wl,--as-needed -Wl,-rpath-link,$tools/lib"
 export CMAKE_ARGS="-DCMAKE_PREFIX_PATH=$tools -DCMAKE_SKIP_RPATH=ON -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
   -DHDF5_USE_STATIC_LIBRARIES=ON -DREPRO_FMT=fmt::fmt-header-only -DREPRO_WITH_CUDA=ON -DREPRO_NVCC=$tools/bin/nvcc"
@@ -36,9 +34,12 @@ for version in "$@"; do
   install_alone "wheel-python$version" "python=$version, pip"
   python=$home/wheel-python$version/bin/python
   say "building for Python $version"
-  rm -rf "$work/built" "$work/plain"
-  "$python" -m pip install --quiet --root-user-action=ignore 'auditwheel>=6,<7'
+  rm -rf "$work/built" "$work/plain" "$work/unpacked"
+  "$python" -m pip install --quiet --root-user-action=ignore 'auditwheel>=6,<7' 'nanobind>=2.4,<3' wheel
   "$python" -m pip wheel --quiet --no-deps --wheel-dir "$work/plain" --config-settings "build-dir=$work/built" "$root"
+  "$python" -m wheel unpack --dest "$work/unpacked" "$work"/plain/*.whl >/dev/null
+  "$python" "$root/scripts/add_licenses.py" "$tools" "$work"/unpacked/*/*.dist-info
+  "$python" -m wheel pack --dest-dir "$work/plain" "$work"/unpacked/* >/dev/null
   LD_LIBRARY_PATH=$tools/lib "$python" -m auditwheel repair --plat manylinux_2_28_x86_64 --only-plat \
     --wheel-dir "$output" "$work"/plain/*.whl
 done

@@ -5,9 +5,9 @@
 #   LIBTORCH=FOLDER ./dev run scripts/try_install.sh other-libtorch
 #   scripts/try_install.sh wheel pip debian        with Debian's compiler and libraries; these download PyPI's torch
 #
-# TORCH names another torch for those three, such as torch==2.5.1, and PYTHON the interpreter. WORK names a folder to
-# keep the installations in. Where LOGS names one too, each way leaves a log there, and every installation that is still
-# there must read them all.
+# TORCH names another torch for those three, such as torch==2.5.1, PYTHON the interpreter, and WHEELS a folder of wheels
+# that are built already. WORK names a folder to keep the installations in. Where LOGS names one too, each way leaves a log
+# there, and every installation that is still there must read them all.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=${WORK:-$(mktemp -d)}
@@ -91,6 +91,13 @@ use_from_python() {
   names_an_operator "$train" "$train --no-onednn"
 }
 
+follow_getting_started() {
+  quietly pip install pytest
+  mkdir empty
+  quietly env -C empty pytest --noconftest "$root/tests/python/test_guides.py" -k getting-started
+  tail -n 1 "$work/output"
+}
+
 # A program that is linked to $LIBTORCH must run unharmed under a `repro` that was built for another.
 use_other_libtorch() {
   local abi=1
@@ -136,9 +143,10 @@ FetchContent_MakeAvailable(repro)" "-DCMAKE_PREFIX_PATH=$CONDA_PREFIX" -DREPRO_W
       ;;
     wheel)
       with_torch
-      quietly "$root/scripts/build_wheel.sh" .
-      quietly pip install --force-reinstall repro_audit-*.whl
-      ldd "$work"/venv/lib/*/site-packages/repro_audit/_native*.so | grep 'repro_audit.libs/libhdf5'
+      [[ -n ${WHEELS:-} ]] || quietly "$root/scripts/build_wheel.sh" wheels
+      quietly pip install --force-reinstall --no-index --find-links "${WHEELS:-wheels}" repro-audit
+      quietly ls "$work"/venv/lib/*/site-packages/repro_audit/lib/repro/librepro_cuda.so
+      follow_getting_started
       use_from_python
       ;;
     debian)

@@ -224,6 +224,36 @@ TEST_CASE("an include pattern that matches nothing rules out identical") {
   CHECK(diff("a.h5", "a.h5").verdict == Verdict::identical);
 }
 
+TEST_CASE("the rank that differs earliest is told of in full, wherever it stands among the others") {
+  const Scratch scratch;
+  const int earliest = GENERATE(1, 2, 3);
+  for (const auto* folder : {"a", "b"}) fs::create_directory(folder);
+  for (int rank = 0; rank < 4; ++rank) {
+    const auto role = "rank" + std::to_string(rank);
+    const int step = rank == 0 ? 9 : rank == earliest ? 2 : 4;
+    MadeRun{.role = role}.write("a/" + role + ".h5");
+    MadeRun{.role = role, .nudge = nudge_at(step, "w")}.write("b/" + role + ".h5");
+  }
+  for (const auto& report : {diff("a", "b"), self_diff("b")}) {
+    CHECK(report.first.value().step == 2);
+    CHECK(report.first.value().stream_b == "rank" + std::to_string(earliest));
+    CHECK(!report.first_step.empty());
+    CHECK(!report.causes.empty());
+  }
+}
+
+TEST_CASE("the ranks of a run share their keys, so that memory does not grow with ranks times tensors") {
+  const Scratch scratch;
+  fs::create_directory("run");
+  MadeRun{.role = "rank0"}.write("run/0.h5");
+  MadeRun{.role = "rank1"}.write("run/1.h5");
+  const auto run = log::read_run(fs::path("run"));
+  const auto a = run.streams.at(0).segments.at(0)->record(1).entries;
+  const auto b = run.streams.at(1).segments.at(0)->record(1).entries;
+  REQUIRE(!a.empty());
+  CHECK(std::ranges::equal(a, b, {}, &log::Entry::key, &log::Entry::key));
+}
+
 TEST_CASE("a rank that has no replica is listed as left out") {
   const Scratch scratch;
   fs::create_directory("run");
