@@ -347,7 +347,7 @@ def test_the_global_generators_are_read_anew_however_they_change():
         lambda: None,
         lambda: (random.random(), np.random.rand()),
         # The second of each pair of normals moves no word.
-        *[lambda: (random.gauss(), np.random.randn())] * 2,
+        *[lambda: (random.gauss(0, 1), np.random.randn())] * 2,
         lambda: (random.seed(1), np.random.seed(2)),
         lambda: (random.setstate(random.Random(2).getstate()), np.random.set_bit_generator(spare)),
         lambda: (random.getrandbits(1), spare.random_raw()),

@@ -255,6 +255,22 @@ def test_a_model_that_its_own_tensors_or_parts_refer_to_is_freed_and_its_final_s
     assert len(entries("a.h5", 2, "weight")) == len(entries("a.h5", 3, "weight")) == 4
 
 
+def test_a_stopped_recording_that_is_collected_does_not_stop_the_next(request):
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    with pytest.MonkeyPatch.context() as patch, Recorder("stopped.h5"):
+        stopped, teacher = start(), nn.Linear(2, 2)
+        train(*stopped, 1)
+        patch.setattr(Model, "mode", lambda _: 1 / 0)
+        train(*stopped, 1)
+    with Recorder("a.h5"):
+        train(*(own := start()), 1)
+        gc.collect()
+        train(*own, 1)
+    assert (outcome("stopped.h5", "stopped.h5"), outcome("a.h5", "a.h5")) == ("inconclusive", "identical")
+    assert "teacher/weight" in entries("stopped.h5", 1, "weight") and teacher.training
+
+
 @pytest.mark.parametrize("hooked", [False, True])
 def test_a_bare_tensor_is_freed_and_its_final_state_counts(hooked):
     for log, factor in (("a.h5", 2), ("b.h5", 3)):

@@ -145,11 +145,11 @@ void ReportBuilder::note_unrecorded(const Timeline& stream) {
 void ReportBuilder::note_unseen(const Timeline& stream, const log::Run& run, const Timeline& other) {
   const auto path = run.path.string();
   if (!stream.sees(log::sees_targets)) {
-    left_out(
-        {{"targets",
-          fmt::format("the targets of loss functions, and evaluations in compiled functions, which the Python of {} "
-                      "does not show; Python 3.12 does",
-                      path)}});
+    left_out({{"targets",
+               fmt::format(
+                   "the targets and results of loss functions, scores from `item` and `float`, and the results of "
+                   "compiled functions and `torch.func.grad`, which the Python of {} does not show; Python 3.12 does",
+                   path)}});
   }
   if (stream.last().is_of_format_1()) {
     left_out({{"older-log",

@@ -31,12 +31,15 @@ class _Garbage:
 _lenders: "weakref.WeakSet[Lender]" = weakref.WeakSet()
 
 
-def _take_back(loans: list[Callable[[], None]], cycle: list[_Garbage]) -> None:
+def _take_back(loans: dict[Lender, Callable[[], None]], cycle: list[_Garbage]) -> None:
     # Otherwise gc.collect() would count our garbage, and a loop that waits for it to find none would never end.
     cycle.clear()
     try:
         while loans:
-            process.guarded(loans.pop())
+            lender, take_back = loans.popitem()
+            # Otherwise it was garbage too, as a stopped recording may be, and its weak references are cleared.
+            if lender in _lenders:
+                process.guarded(take_back)
     finally:
         process.leave()
 
@@ -44,11 +47,11 @@ def _take_back(loans: list[Callable[[], None]], cycle: list[_Garbage]) -> None:
 def _lend() -> None:
     if not _lenders or not process.try_to_enter():
         return
-    loans: list[Callable[[], None]] = []
+    loans: dict[Lender, Callable[[], None]] = {}
     try:
         for lender in list(_lenders):
             if loan := process.guarded(lender.lend):
-                loans.append(loan)
+                loans[lender] = loan
     finally:
         cycle: list[_Garbage] = []
         cycle.append(_Garbage(functools.partial(_take_back, loans, cycle)))
