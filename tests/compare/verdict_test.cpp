@@ -235,8 +235,8 @@ TEST_CASE("the rank that differs earliest is told of in full, wherever it stands
     MadeRun{.role = role, .nudge = nudge_at(step, "w")}.write("b/" + role + ".h5");
   }
   for (const auto& report : {diff("a", "b"), self_diff("b")}) {
-    CHECK(report.first.value().step == 2);
-    CHECK(report.first.value().stream_b == "rank" + std::to_string(earliest));
+    CHECK(the(report.first).step == 2);
+    CHECK(the(report.first).stream_b == "rank" + std::to_string(earliest));
     CHECK(!report.first_step.empty());
     CHECK(!report.causes.empty());
   }
