@@ -50,6 +50,13 @@ def _in_an_empty_folder(tmp_path, monkeypatch, request):
         monkeypatch.setenv("TESTS_DEFER_SHAPE_RULES", str(int(version("torch").startswith("2.14."))))
 
 
+@pytest.fixture
+def whole_torch(_in_an_empty_folder, monkeypatch):
+    """For programs that compile or shard, which need the parts of torch whose import is otherwise put off."""
+    monkeypatch.delenv("TESTS_DEFER_COMPILER")
+    monkeypatch.delenv("TESTS_DEFER_SHAPE_RULES")
+
+
 def pytest_terminal_summary(terminalreporter):
     """`./dev test` ends by listing the skips of all tests, which ctest does not see within a file."""
     if listing := os.environ.get("REPRO_SKIPS"):

@@ -100,15 +100,14 @@ def test_a_program_that_does_not_repeat_itself_is_never_close():
 
 
 @pytest.mark.parametrize("layout", ["fsdp", "tensor", "compiled"])
-def test_a_fault_in_a_hugging_face_model_is_placed_in_its_layer(layout, monkeypatch):
-    monkeypatch.delenv("TESTS_DEFER_COMPILER")
+def test_a_fault_in_a_hugging_face_model_is_placed_in_its_layer(layout, whole_torch):
     pytest.importorskip("transformers")
     report = judged(python(LLAMA, "single"), python(LLAMA, layout, "eager", "fault"), status=1)
     assert report["first"]["module"].startswith("model.layers.1.mlp")
     assert (report["first"]["step"], report["first"]["pass"]) == (1, "forward")
 
 
-def test_a_two_dimensional_mesh_is_close_to_tensor_parallelism():
+def test_a_two_dimensional_mesh_is_close_to_tensor_parallelism(whole_torch):
     pytest.importorskip("transformers")
     report = judged(python(LLAMA, "tensor"), python(LLAMA, "mesh", "eager"), status=0)
     assert (report["verdict"], report["steps_compared"]) == ("close", 3)

@@ -42,7 +42,7 @@ LAYOUTS = """
 """
 
 
-def test_shards_add_up_to_the_whole():
+def test_shards_add_up_to_the_whole(whole_torch):
     program = script(LAYOUTS)
     for name, words in {
         "whole": "1 1 -",
