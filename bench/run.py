@@ -62,7 +62,7 @@ def gpu_host() -> None:
 
 def gpu(device: str) -> None:
     is_real = device != "cpu"
-    subprocess.run([sys.executable, HERE / "gpu_digest.py", device, "4096" if is_real else "64"], check=True)
+    subprocess.run(recorded([sys.executable, HERE / "gpu_digest.py", device, "4096" if is_real else "64"]), check=True)
     compare("Python", ["gpt", "many"] if is_real else ["many"], OURS | CHEAPEST_PEER, ["default"], device)
 
 
