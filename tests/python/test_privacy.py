@@ -77,7 +77,11 @@ def test_a_baseline_of_each_format_passes_the_gate(version):
 
 
 def test_a_trace_keeps_no_whole_number_that_a_tensor_holds():
-    record("a.h5", "-c", "import torch; (torch.tensor([987654321]) + 1).item()", options=["--ops", "0:"])
+    # Python 3.13.0 puts the command's text there by itself.
+    cached = "import linecache, sys; linecache.cache['<string>'] = 0, None, sys.orig_argv[-1:], ''"
+    record(
+        "a.h5", "-c", f"import torch; n = 987654321; {cached}; (torch.tensor([n]) + 1).item()", options=["--ops", "0:"]
+    )
     assert leaks(stored("a.h5")) == []
     assert repro_audit.diff("a.h5", "a.h5").data["streams"][0]["operators_compared"] > 1
 

@@ -1,7 +1,6 @@
 """Whose code a file or a frame is."""
 
 import functools
-import linecache
 import os
 import sys
 import sysconfig
@@ -10,6 +9,7 @@ from types import FrameType
 import torch
 
 from repro_audit import _native
+from repro_audit._core.source import source_line
 
 _UNFOLLOWED = ("<frozen ", *(os.path.dirname(module.__file__ or "") + os.sep for module in (torch, _native)))
 _LONGEST_LINE = 70
@@ -49,6 +49,6 @@ def stack() -> list[FrameType]:
 
 def line_of(frame: FrameType) -> str:
     path, line = frame.f_code.co_filename, frame.f_lineno or 0
-    text = _native.without_secrets(linecache.getline(path, line).strip())
+    text = source_line(path, line)
     text = text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "..."
     return f"{os.path.basename(path)}:{line}" + (f", `{text}`" if text else "")

@@ -3,7 +3,6 @@
 import atexit
 import functools
 import itertools
-import linecache
 import os
 import re
 import sys
@@ -16,6 +15,7 @@ from torch.utils import data
 
 from repro_audit import _native
 from repro_audit._core import process
+from repro_audit._core.source import source_line
 from repro_audit._torch.dynamo import not_compiled, unseen
 
 _LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (torch, _native))
@@ -32,7 +32,7 @@ def _is_the_users(path: str) -> bool:
 
 @functools.lru_cache(4096)
 def _source(path: str, line: int) -> str:
-    text = _native.without_secrets(linecache.getline(path, line).strip())[:_LONGEST_LINE]
+    text = source_line(path, line)[:_LONGEST_LINE]
     return f"{os.path.basename(path)}:{line}: {text}".rstrip(": ")
 
 
