@@ -1,4 +1,5 @@
 // Torch's older format: five pickles, and then each storage. Unlike the newer one, it needs no zip archive.
+// Torch 2.16 loads it only with `weights_only=False`.
 #include "commands/torch_file.hpp"
 
 #include <fmt/format.h>

@@ -82,7 +82,7 @@ def test_the_rows_that_differ_are_named_and_torch_loads_both_tensors():
     report = explained("--budget", "5", python(program), python(program, "other-rows"))
     elements = report["first"]["op"]["elements"]
     assert (elements["differing"], elements["rows"]) == (2, [1, 3])
-    tensors = torch.load(elements["file"])
+    tensors = torch.load(elements["file"], weights_only=False)
     assert tensors["a"].equal(torch.ones(4, 3))
     assert (tensors["b"] - tensors["a"]).nonzero().tolist() == [[1, 2], [3, 2]]
     assert report["next"][-1].startswith("repro explain --budget 10 ")
