@@ -8,10 +8,11 @@ namespace repro::tools {
 Action define_setup(CLI::App& command) {
   const auto request = std::make_shared<commands::SetupRequest>();
   request->say = warn;
+  // A wheel's launcher sets it. As the option's own variable, it would count as given, and rule out --libtorch.
+  if (const auto own = environment_variable("REPRO_PYTHON"); !own.empty()) request->python = own;
   command.description("Build the operator tracer for your own torch, once for each version.");
   command.footer("Examples:\n  repro setup\n  repro setup --libtorch /opt/libtorch");
   auto* python = command.add_option("--python", request->python, "The interpreter that has your torch")
-                     ->envname("REPRO_PYTHON")
                      ->capture_default_str()
                      ->type_name("PATH");
   command

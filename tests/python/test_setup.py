@@ -51,6 +51,9 @@ def test_setup_says_what_stands_in_its_way(tmp_path):
     cache = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
     assert "built already" in run("repro", "setup", **cache).stderr
     assert "no LibTorch" in run("repro", "setup", "--libtorch", ".", status=2, **cache).stderr
+    # A wheel's launcher names its own Python in this way.
+    assert "no LibTorch" in run("repro", "setup", "--libtorch", ".", status=2, REPRO_PYTHON="false", **cache).stderr
+    assert "false cannot be run" in run("repro", "setup", status=2, REPRO_PYTHON="false", **cache).stderr
     assert "has no torch" in run("repro", "setup", "--python", "false", status=2, **cache).stderr
     assert "--compiler" in run("repro", "setup", "--force", "--compiler", "false", status=2, **cache).stderr
     assert "XDG_CACHE_HOME" in run("repro", "setup", "--force", status=2, XDG_CACHE_HOME=script("")).stderr
