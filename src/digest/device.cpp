@@ -33,18 +33,6 @@ struct Registry {
 /// The process that first asked for a device. CUDA does not survive a fork, and neither need the locks.
 std::atomic<pid_t> owner = 0;
 
-using Jobs = std::vector<cuda::Job>;
-
-/// The list of the last launch, which the next one fills again. It takes no lock, and is never destroyed.
-std::atomic<Jobs*> spare_jobs = nullptr;
-
-std::unique_ptr<Jobs> take_jobs() {
-  std::unique_ptr<Jobs> jobs(spare_jobs.exchange(nullptr));
-  if (!jobs) return std::make_unique<Jobs>();
-  jobs->clear();
-  return jobs;
-}
-
 std::string find_library() {
   namespace fs = std::filesystem;
   Dl_info info{};
@@ -75,7 +63,7 @@ Opened load(const std::string& path, int ordinal) {
 struct DeviceBatch::State : Opened {
   struct Queue {
     void* stream;
-    std::unique_ptr<Jobs> jobs;
+    std::vector<cuda::Job> jobs;
   };
 
   explicit State(const Opened& opened) : Opened(opened) {}
@@ -154,13 +142,13 @@ std::optional<std::size_t> DeviceBatch::add(const void* data, const DType& dtype
     if (state.is_capturing(stream)) throw StreamIsCaptured();
     if (!state.slot) state.check(state.table->acquire(state.device, &state.slot));
     if (!state.slot) return std::nullopt;
-    queue = state.queues.insert(queue, {stream, take_jobs()});
+    queue = state.queues.insert(queue, {stream, {}});
   }
   if (is_full()) return std::nullopt;
-  const auto queued = queue->jobs->size();
-  auto plan = cuda::plan_tensor(data, dtype, shape, strides, extras, state.jobs, *queue->jobs);
+  const auto queued = queue->jobs.size();
+  auto plan = cuda::plan_tensor(data, dtype, shape, strides, extras, state.jobs, queue->jobs);
   if (!plan) return std::nullopt;
-  state.jobs += queue->jobs->size() - queued;
+  state.jobs += queue->jobs.size() - queued;
   state.plans.push_back(std::move(*plan));
   return state.plans.size() - 1;
 }
@@ -171,11 +159,10 @@ bool DeviceBatch::is_full() const { return state_->jobs + 2 > cuda::jobs_per_bat
 void DeviceBatch::launch() {
   State& state = *state_;
   state.check_usable();
-  for (auto& [stream, jobs] : std::exchange(state.queues, {})) {
-    if (jobs->empty()) continue;
+  for (const auto& [stream, jobs] : std::exchange(state.queues, {})) {
+    if (jobs.empty()) continue;
     if (state.is_capturing(stream)) state.check("their stream began to be captured into a CUDA graph");
-    state.check(state.table->launch(state.slot, stream, jobs->data(), jobs->size()));
-    delete spare_jobs.exchange(jobs.release());
+    state.check(state.table->launch(state.slot, stream, jobs.data(), jobs.size()));
   }
 }
 

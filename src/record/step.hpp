@@ -56,8 +56,9 @@ struct Slot : SlotKey {
   // These and the key hold for as long as the tensor has the same dtype, layout and role, and goes into the same log.
   std::uint64_t log_id = 0;
   std::size_t size = 0;
-  std::uint64_t form = 0;                          // a hash of its shape, and on a device of its strides
-  std::shared_ptr<const std::string> late_name{};  // for its entries that wait for a device, and may outlive it
+  std::vector<std::int64_t> shape{};
+  std::optional<std::vector<std::int64_t>> strides{};  // on a device
+  std::shared_ptr<const std::string> late_name{};      // for its entries that wait for a device, and may outlive it
   std::string name;
 };
 
@@ -240,8 +241,8 @@ class Step {
   void add(const log::Key& key, std::uint64_t value);
   void store(const log::Key& key, std::uint64_t value);
   void scalar(Channel channel, std::string_view name, const digest::DType& dtype, std::uint64_t bits, Role role);
-  [[nodiscard]] bool is_described(const Slot& slot, const digest::DType* dtype, std::uint64_t form, Role role) const;
-  void describe(Slot& slot, const Contiguous& tensor, std::uint64_t form, std::string_view layout, Role role);
+  [[nodiscard]] bool is_described(const Slot& slot, const digest::DType* dtype, digest::Shape shape, Role role) const;
+  void describe(Slot& slot, const Contiguous& tensor, std::string_view layout, Role role);
   void add_sketch(Channel channel, Role role, std::uint64_t name_hash, std::uint64_t members,
                   const digest::Summary& summary, const Measured* shard = nullptr);
   std::optional<log::SketchRow> sketch_in_place(const Tensor& shard, std::uint64_t sketch_key);

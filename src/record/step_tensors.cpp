@@ -36,11 +36,6 @@ std::uint64_t member_of(std::uint64_t sketch_key, std::string_view shape, std::u
   return fold(fold(sketch_key, hash_text(shape)), structure);
 }
 
-std::uint64_t hash_sizes(digest::Shape sizes, std::uint64_t hash = 0) {
-  for (const auto size : sizes) hash = fold(hash, static_cast<std::uint64_t>(size));
-  return fold(hash, sizes.size());
-}
-
 }  // namespace
 
 /// Returns whether the weight is new or has changed.
@@ -105,14 +100,16 @@ Measured Step::measure(Channel channel, std::string_view name, const Tensor& ten
   return measured;
 }
 
-bool Step::is_described(const Slot& slot, const digest::DType* dtype, std::uint64_t form, Role role) const {
-  return slot.dtype == dtype && slot.form == form && slot.role == role && slot.log_id == history_->log_id;
+bool Step::is_described(const Slot& slot, const digest::DType* dtype, digest::Shape shape, Role role) const {
+  return slot.dtype == dtype && slot.role == role && slot.log_id == history_->log_id &&
+         std::ranges::equal(slot.shape, shape);
 }
 
-void Step::describe(Slot& slot, const Contiguous& tensor, std::uint64_t form, std::string_view layout, Role role) {
+void Step::describe(Slot& slot, const Contiguous& tensor, std::string_view layout, Role role) {
   slot.role = role;
   slot.dtype = tensor.dtype;
-  slot.form = form;
+  slot.shape.assign(tensor.shape.begin(), tensor.shape.end());
+  slot.strides.reset();
   slot.log_id = history_->log_id;
   slot.size = tensor.size();
   slot.name_hash = hash_text(slot.name);
@@ -139,8 +136,7 @@ void Step::tensor(Slot& slot, const Contiguous& tensor, Role role) {
     this->tensor(slot.channel, slot.name, host_tensor(tensor), role);
     return;
   }
-  if (const auto form = hash_sizes(tensor.shape); !is_described(slot, tensor.dtype, form, role))
-    describe(slot, tensor, form, "", role);
+  if (!is_described(slot, tensor.dtype, tensor.shape, role) || slot.strides) describe(slot, tensor, "", role);
   given_ |= 1U << static_cast<unsigned>(slot.channel);
   if (count) {
     const auto value = static_cast<std::uint64_t>(*count);
@@ -155,9 +151,10 @@ void Step::tensor(Slot& slot, const Contiguous& tensor, Role role) {
 bool Step::tensor(Slot& slot, const OnDevice& tensor, Role role) {
   const bool is_count = role == Role::count && tensor.shape.empty();
   if ((role != Role::compared && !is_count) || marks != 0 || draft_.entries.size() >= most_entries) return false;
-  if (const auto form = hash_sizes(tensor.strides, hash_sizes(tensor.shape));
-      !is_described(slot, tensor.dtype, form, role)) {
-    describe(slot, {tensor.dtype, tensor.shape, nullptr}, form, layout_of(tensor), role);
+  if (!is_described(slot, tensor.dtype, tensor.shape, role) || !slot.strides ||
+      !std::ranges::equal(*slot.strides, tensor.strides)) {
+    describe(slot, {tensor.dtype, tensor.shape, nullptr}, layout_of(tensor), role);
+    slot.strides.emplace(tensor.strides.begin(), tensor.strides.end());
     slot.late_name = std::make_shared<std::string>(slot.name);
   }
   auto ticket = devices_.add(tensor, {is_count ? std::nullopt : std::optional(digest::mix(slot.name_hash))});

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 #include <bit>
-#include <span>
 #include <utility>
 
 namespace repro::digest::cuda {
 namespace {
 
-/// Merges neighbours where one stride walks through both. The tensor is not empty. False where too many are left.
-bool lay_out(Layout& layout, const void* data, std::size_t element_size, Shape shape, Shape strides) {
+/// Merges neighbours where one stride walks through both. The tensor is not empty.
+std::optional<Layout> lay_out(const void* data, std::size_t element_size, Shape shape, Shape strides) {
+  Layout layout{};
   layout.address = reinterpret_cast<std::uintptr_t>(data);
   layout.chunk_bytes = element_size;
   for (std::size_t i = shape.size(); i-- > 0;) {
@@ -24,14 +24,15 @@ bool lay_out(Layout& layout, const void* data, std::size_t element_size, Shape s
       layout.sizes[layout.rank] = shape[i];
       layout.strides[layout.rank++] = stride;
     } else {
-      return false;
+      return std::nullopt;
     }
   }
-  return true;
+  return layout;
 }
 
-void cut_into_rows(Job& job, const DType& dtype, std::uint64_t rows, Shape row_shape, std::uint32_t result) {
-  auto& layout = job.layout;
+Job make_job(const Layout& layout, const DType& dtype, std::uint64_t rows, Shape row_shape, std::uint32_t result) {
+  Job job{};
+  job.layout = layout;
   job.rows = rows;
   job.row_bytes = dtype.size;
   for (const auto size : row_shape) job.row_bytes *= size;
@@ -39,8 +40,9 @@ void cut_into_rows(Job& job, const DType& dtype, std::uint64_t rows, Shape row_s
   job.result = result;
   job.value_bytes = sizeof(float);
   auto multiples = layout.address | layout.chunk_bytes | job.row_bytes | sizeof(std::uint64_t);
-  for (const auto stride : std::span(layout.strides, layout.rank)) multiples |= static_cast<std::uint64_t>(stride);
-  layout.grain = 1U << std::countr_zero(multiples);
+  for (const auto stride : layout.strides) multiples |= static_cast<std::uint64_t>(stride);
+  job.layout.grain = 1U << std::countr_zero(multiples);
+  return job;
 }
 
 }  // namespace
@@ -55,13 +57,10 @@ std::optional<Plan> plan_tensor(const void* data, const DType& dtype, Shape shap
     plan.empty = std::make_unique<Summary>(Hasher(dtype, shape, extras).finish());
     return plan;
   }
-  // In place, since copying a job takes longer than filling it.
-  Job& whole = jobs.emplace_back();
-  if (!data || !lay_out(whole.layout, data, dtype.size, shape, strides)) {
-    jobs.pop_back();
-    return std::nullopt;
-  }
-  cut_into_rows(whole, dtype, 1, shape, first_result);
+  const auto layout = lay_out(data, dtype.size, shape, strides);
+  if (!data || !layout) return std::nullopt;
+
+  Job& whole = jobs.emplace_back(make_job(*layout, dtype, 1, shape, first_result));
   plan.has_sketch = extras.sketch_key && dtype.is_floating();
   if (extras.sketch_key && plan.has_sketch) {
     whole.sketch_key = *extras.sketch_key;
@@ -70,12 +69,7 @@ std::optional<Plan> plan_tensor(const void* data, const DType& dtype, Shape shap
   }
   plan.has_value = whole.row_bytes == dtype.size && dtype.size <= sizeof(std::uint64_t);
   plan.has_samples = extras.samples && !shape.empty();
-  if (plan.has_samples) {
-    Job samples{};
-    samples.layout = whole.layout;
-    cut_into_rows(samples, dtype, shape[0], shape.subspan(1), first_result + 1);
-    jobs.push_back(samples);
-  }
+  if (plan.has_samples) jobs.push_back(make_job(*layout, dtype, shape[0], shape.subspan(1), first_result + 1));
   return plan;
 }
 
