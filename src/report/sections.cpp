@@ -118,6 +118,12 @@ class Builder {
   Section next(const diagnose::Reruns& reruns) {
     row("logs", reruns.logs);
     rows("next", reruns.next);
+    if (reruns.next.empty() && report_->verdict == Verdict::inconclusive) {
+      row("next", "mend what stands under \"because\", and compare again");
+    } else if (reruns.next.empty() && report_->verdict == Verdict::diverged &&
+               (has_proof(reruns) || !report_->causes.empty())) {
+      row("next", "follow the advice above, and compare again");
+    }
     for (auto& row : section_) row.wraps = false;
     return take();
   }

@@ -328,6 +328,14 @@ def test_an_exception_or_a_recorder_left_open_is_a_failed_run():
     assert ids(repro_audit.diff("a.h5", "b.h5").reasons) == ["failed", "failed"]
 
 
+def test_an_inconclusive_report_ends_with_what_to_do():
+    with pytest.raises(KeyError), repro_audit.Recorder("a.h5") as recorder, recorder.step():
+        raise KeyError
+    report = repro_audit.diff("a.h5", "a.h5")
+    assert "\n  because " in report.text
+    assert report.text.splitlines()[-1].endswith('mend what stands under "because", and compare again')
+
+
 def test_set_up_errors_are_loud_and_lose_nothing():
     Path("taken.h5").write_text("precious")
     with pytest.raises(repro_audit.Error, match=r"taken\.h5 exists already"):
