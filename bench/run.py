@@ -166,6 +166,16 @@ def diff() -> None:
         ours, theirs = (statistics.median(turn[side][0] for turn in turns) for side in (0, 1))
         ratios = quartiles((peer[0] / own[0] for own, peer in turns), ".1f")
         row(*(f"{n:,}" for n in shape), f"{ours:.2f} s", f"{turns[0][0][1]:.0f} MiB", f"{theirs:.2f} s", ratios)
+    heading("ranks, a file each", "`repro-diff`", "its peak memory", "`repro pack`", "its peak memory")
+    for ranks in (102, 1024):
+        for log, value in ((f"a{ranks}/", "0"), (f"b{ranks}/", "1")):
+            subprocess.run(recorded([BUILT / "bench_logs", "10", "1000", str(ranks), value], log=log), check=True)
+        comparing = timed("repro-diff", f"a{ranks}", f"b{ranks}")
+        packing = timed("repro", "pack", "--force", f"a{ranks}", "-o", "a.h5", status=0)
+        row(
+            f"{ranks:,}",
+            *(cell for time, peak in (comparing, packing) for cell in (f"{time:.2f} s", f"{peak:.0f} MiB")),
+        )
 
 
 PARTS = {

@@ -52,7 +52,7 @@ repro_tests(core
           record/kept_state_test.cpp record/training_test.cpp
           digest/sketch_test.cpp commands/record_test.cpp commands/replacing_test.cpp commands/smallest_set_test.cpp
           log/damage_test.cpp
-          log/hardship_test.cpp log/redaction_test.cpp log/survival_test.cpp report/report_test.cpp
+          log/hardship_test.cpp log/many_ranks_test.cpp log/redaction_test.cpp log/survival_test.cpp report/report_test.cpp
           tools/tools_test.cpp tools/typing_test.cpp
   LINKS repro_commands nlohmann_json::nlohmann_json)
 target_include_directories(core SYSTEM PRIVATE ${REPRO_XXHASH_INCLUDE_DIR})

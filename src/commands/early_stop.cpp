@@ -51,7 +51,7 @@ bool EarlyStop::look() try {
     const auto result = compare::compare_runs(*reference_, live, options);
     const auto& report = result.report;
     // Only its end can show that a condition has changed no result.
-    const bool has_parted = std::ranges::any_of(result.pairs, &compare::StreamDiff::results_differ);
+    const bool has_parted = result.results_differ;
     const bool resumes = std::ranges::any_of(report.streams, [](const StreamPair& pair) { return pair.offset != 0; });
     run_->stopped = (report.verdict == Verdict::diverged && has_parted) || (resumes && !offset_);
     if (run_->stopped) return false;

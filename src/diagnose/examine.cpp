@@ -36,15 +36,14 @@ void add_commits(Report& report, const log::Run& a, const log::Run& b) {
 void add_causes(compare::Result& result, const DiffOptions& options) {
   auto& report = result.report;
   if (!report.first) return;
-  if (const auto& pair = result.pairs[result.first]; pair.onset) {
+  if (const auto& pair = result.first; pair.onset) {
     const compare::Spot first{*report.first, *pair.onset};
     const Case it(result, pair, first, report.rounding, options.ignore);
     report.causes = rank_causes(it);
     add_further_causes(it, options.ignore, report.causes);
   }
-  if (!result.later) return;
-  if (const auto& pair = result.pairs[*result.later]; pair.real)
-    report.later_causes = rank_causes(Case(result, pair, *pair.real, std::nullopt, options.ignore));
+  if (const auto& pair = result.later; pair && pair->real)
+    report.later_causes = rank_causes(Case(result, *pair, *pair->real, std::nullopt, options.ignore));
 }
 
 }  // namespace

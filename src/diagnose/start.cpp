@@ -192,10 +192,8 @@ std::optional<Finding> config(const Case& it) {
 }
 
 std::optional<Finding> search_seed(const Case& it) {
-  const auto& pairs = it.result.pairs;
-  const auto driver =
-      std::ranges::find_if(pairs, [](const auto& one) { return one.pair.a == "driver" && one.pair.b == "driver"; });
-  if (it.channel != Channel::config || driver == pairs.end()) return std::nullopt;
+  const auto& driver = it.result.drivers;
+  if (it.channel != Channel::config || !driver) return std::nullopt;
   const auto draw = driver->first.value_or(Difference());
   if (draw.channel != "config" || !draw.a || !draw.b) return std::nullopt;
   Finding finding{Fit::possible,

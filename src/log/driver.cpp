@@ -1,6 +1,7 @@
 #include "log/driver.hpp"
 
 #include <fmt/format.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -20,21 +21,24 @@
 namespace repro::log {
 namespace {
 
+// Tables are read front to back.
+constexpr std::size_t metadata_cache_bytes = 128 << 10;
+
 struct File : H5FD_t {
-  std::shared_ptr<Sink> sink;
+  std::shared_ptr<RawFile> raw;
   haddr_t allocated = 0;
 };
 
 File& file_of(H5FD_t* base) { return *static_cast<File*>(base); }
 const File& file_of(const H5FD_t* base) { return *static_cast<const File*>(base); }
 
-// Set while create_file runs, under the Hdf5Scope.
-const std::shared_ptr<Sink>* sink_to_open = nullptr;
+// Set while HDF5 opens a file, under the Hdf5Scope.
+const std::shared_ptr<RawFile>* file_to_open = nullptr;
 
 H5FD_t* open_file(const char* /*name*/, unsigned flags, hid_t /*access*/, haddr_t /*largest*/) {
-  // HDF5 first tries to open the name as it is, to see whether it has that file open already.
-  if (!sink_to_open || !(flags & H5F_ACC_TRUNC)) return nullptr;
-  return new (std::nothrow) File{{}, *sink_to_open};
+  // To create a file, HDF5 first tries to open it as it is, to see whether it has that file open already.
+  if (!file_to_open || !(flags & (H5F_ACC_TRUNC | H5F_ACC_SWMR_READ))) return nullptr;
+  return new (std::nothrow) File{{}, *file_to_open};
 }
 
 herr_t close_file(H5FD_t* base) {
@@ -56,14 +60,14 @@ herr_t set_allocated(H5FD_t* base, H5FD_mem_t /*type*/, haddr_t address) {
   return 0;
 }
 
-haddr_t get_size(const H5FD_t* base, H5FD_mem_t /*type*/) { return file_of(base).sink->size; }
+haddr_t get_size(const H5FD_t* base, H5FD_mem_t /*type*/) { return file_of(base).raw->size; }
 
 herr_t read_bytes(H5FD_t* base, H5FD_mem_t /*type*/, hid_t /*transfer*/, haddr_t address, size_t size, void* buffer) {
   auto* bytes = static_cast<char*>(buffer);
   size_t done = 0;
   while (done < size) {
     const auto got =
-        pread(file_of(base).sink->descriptor, bytes + done, size - done, static_cast<off_t>(address + done));
+        pread(file_of(base).raw->descriptor, bytes + done, size - done, static_cast<off_t>(address + done));
     if (got < 0 && errno == EINTR) continue;
     if (got < 0) return -1;
     if (got == 0) break;
@@ -75,25 +79,25 @@ herr_t read_bytes(H5FD_t* base, H5FD_mem_t /*type*/, hid_t /*transfer*/, haddr_t
 
 herr_t write_bytes(H5FD_t* base, H5FD_mem_t type, hid_t /*transfer*/, haddr_t address, size_t size,
                    const void* buffer) {
-  auto& sink = *file_of(base).sink;
-  sink.write(buffer, size, address);
+  auto& raw = *file_of(base).raw;
+  raw.write(buffer, size, address);
   if (type == H5FD_MEM_DRAW) {
-    sink.last_rows = buffer;
-    sink.last_rows_address = address;
+    raw.last_rows = buffer;
+    raw.last_rows_address = address;
   }
   return 0;
 }
 
 herr_t truncate_file(H5FD_t* base, hid_t /*transfer*/, hbool_t /*closing*/) {
-  auto& sink = *file_of(base).sink;
+  auto& raw = *file_of(base).raw;
   const auto allocated = file_of(base).allocated;
-  if (sink.size < allocated) {
+  if (raw.size < allocated) {
     const char zero = 0;
-    sink.write(&zero, 1, allocated - 1);
-  } else if (sink.size > allocated && sink.may_write()) {
-    if (ftruncate(sink.descriptor, static_cast<off_t>(allocated)) != 0) sink.error = errno;
+    raw.write(&zero, 1, allocated - 1);
+  } else if (raw.size > allocated && raw.may_write()) {
+    if (ftruncate(raw.descriptor, static_cast<off_t>(allocated)) != 0) raw.error = errno;
   }
-  sink.size = allocated;
+  raw.size = allocated;
   return 0;
 }
 
@@ -114,16 +118,16 @@ void check_library_version() {
 
 }  // namespace
 
-Sink::Sink(int open_descriptor) : descriptor(open_descriptor), owner(getpid()) {}
+RawFile::RawFile(int open_descriptor) : descriptor(open_descriptor), owner(getpid()) {}
 
 // A forked child may have closed the descriptor and reused its number.
-Sink::~Sink() {
+RawFile::~RawFile() {
   if (owner == getpid()) close(descriptor);
 }
 
-bool Sink::may_write() const { return error == 0 && owner == getpid(); }
+bool RawFile::may_write() const { return error == 0 && owner == getpid(); }
 
-void Sink::write(const void* data, std::size_t count, std::uint64_t address) noexcept {
+void RawFile::write(const void* data, std::size_t count, std::uint64_t address) noexcept {
   if (may_write()) error = write_at(descriptor, data, count, address);
   size = std::max(size, address + count);
 }
@@ -155,15 +159,36 @@ Handle register_driver() {
   return Handle(H5FDregister(&driver));
 }
 
-Handle create_file(hid_t driver, const std::shared_ptr<Sink>& sink, const char* name) {
+Handle create_file(hid_t driver, const std::shared_ptr<RawFile>& raw, const char* name) {
   const Handle access(H5Pcreate(H5P_FILE_ACCESS));
   check(H5Pset_driver(access, driver, nullptr));
   check(H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110));
   // In SWMR mode HDF5 would retry a bad read for minutes, as after a failed write.
   check(H5Pset_metadata_read_attempts(access, 1));
-  sink_to_open = &sink;
+  file_to_open = &raw;
   const hid_t file = H5Fcreate(name, H5F_ACC_TRUNC, H5P_DEFAULT, access);
-  sink_to_open = nullptr;
+  file_to_open = nullptr;
+  return Handle(file);
+}
+
+Handle open_to_read(hid_t driver, const std::shared_ptr<RawFile>& raw, const char* name) {
+  struct stat status{};
+  if (fstat(raw->descriptor, &status) != 0) throw Error(error_text(errno));
+  raw->size = static_cast<std::uint64_t>(status.st_size);
+  const Handle access(H5Pcreate(H5P_FILE_ACCESS));
+  check(H5Pset_driver(access, driver, nullptr));
+  // A live writer can tear a read; a few tries cover that without waiting minutes on a damaged file.
+  check(H5Pset_metadata_read_attempts(access, 20));
+  H5AC_cache_config_t cache{};
+  cache.version = H5AC__CURR_CACHE_CONFIG_VERSION;
+  check(H5Pget_mdc_config(access, &cache));
+  cache.set_initial_size = true;
+  cache.initial_size = cache.min_size = cache.max_size = metadata_cache_bytes;
+  check(H5Pset_mdc_config(access, &cache));
+  file_to_open = &raw;
+  // A killed writer's file opens only in SWMR mode.
+  const hid_t file = H5Fopen(name, H5F_ACC_RDONLY | H5F_ACC_SWMR_READ, access);
+  file_to_open = nullptr;
   return Handle(file);
 }
 

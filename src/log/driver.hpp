@@ -16,11 +16,11 @@ namespace repro::log {
 
 /// An open file, and the first error that writing to it met. After an error nothing more is written, so the file
 /// stays as a kill at that moment would have left it.
-struct Sink {
-  explicit Sink(int open_descriptor);
-  ~Sink();
-  Sink(const Sink&) = delete;
-  Sink& operator=(const Sink&) = delete;
+struct RawFile {
+  explicit RawFile(int open_descriptor);
+  ~RawFile();
+  RawFile(const RawFile&) = delete;
+  RawFile& operator=(const RawFile&) = delete;
 
   /// Writes nothing in a forked child, or after an error.
   void write(const void* data, std::size_t count, std::uint64_t address) noexcept;
@@ -38,7 +38,9 @@ struct Sink {
 /// Keep it until its file is closed: where a file holds the last reference, HDF5 frees the driver and then calls it.
 Handle register_driver();
 
-/// Creates an HDF5 file on the sink.
-Handle create_file(hid_t driver, const std::shared_ptr<Sink>& sink, const char* name);
+/// The name serves only in HDF5's messages.
+Handle create_file(hid_t driver, const std::shared_ptr<RawFile>& raw, const char* name);
+/// Opens a log, whether live, killed or packed.
+Handle open_to_read(hid_t driver, const std::shared_ptr<RawFile>& raw, const char* name);
 
 }  // namespace repro::log

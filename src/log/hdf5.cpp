@@ -74,6 +74,12 @@ Handle create_group(hid_t parent, const std::string& name) {
   return Handle(H5Gcreate2(parent, name.c_str(), links, H5P_DEFAULT, H5P_DEFAULT));
 }
 
+Handle with_chunk_cache(std::size_t bytes) {
+  Handle access(H5Pcreate(H5P_DATASET_ACCESS));
+  check(H5Pset_chunk_cache(access, 17, bytes, 1.0));
+  return access;
+}
+
 bool has_child(hid_t parent, const std::string& name) {
   if (check(H5Lexists(parent, name.c_str(), H5P_DEFAULT)) == 0) return false;
   H5L_info_t link{};

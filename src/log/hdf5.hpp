@@ -59,6 +59,9 @@ class Handle {
 
 Handle create_group(hid_t parent, const std::string& name);
 
+/// Properties for opening a dataset.
+Handle with_chunk_cache(std::size_t bytes);
+
 /// Whether `name` exists. Throws where it is a link that could lead out of the file.
 bool has_child(hid_t parent, const std::string& name);
 

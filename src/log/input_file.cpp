@@ -1,14 +1,16 @@
 #include "log/input_file.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
-#include <fstream>
 
 #include "common/system.hpp"
 #include "digest/digest.hpp"
 #include "digest/mix.hpp"
+#include "log/read_cache.hpp"
 #include "log/segment_file.hpp"
 #include "log/table.hpp"
 #include "repro/error.hpp"
@@ -18,19 +20,22 @@ namespace {
 
 constexpr std::uint64_t most_launch_bytes = 64 << 20;
 constexpr std::size_t most_streams = 1 << 16;
-constexpr std::size_t metadata_cache_bytes = 128 << 10;
 constexpr std::string_view how_to_get_one = "Give a log that `repro record` or a Recorder wrote.";
 
 [[noreturn]] void throw_foreign(const std::filesystem::path& path) {
   throw Error(fmt::format("{} is an HDF5 file, but not a repro-audit log. {}", path.string(), how_to_get_one));
 }
 
-void check_signature(const std::filesystem::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) throw Error(fmt::format("cannot read {}: {}. Check its permissions.", path.string(), error_text(errno)));
+[[noreturn]] void throw_unreadable(const std::filesystem::path& path) {
+  const auto* remedy = errno == EMFILE ? "Raise the limit on open files (`ulimit -n`)" : "Check its permissions";
+  throw Error(fmt::format("cannot read {}: {}. {}.", path.string(), error_text(errno), remedy));
+}
+
+void check_signature(const std::filesystem::path& path, int descriptor) {
   std::array<char, 32> bytes{};
-  file.read(bytes.data(), bytes.size());
-  const std::string_view start(bytes.data(), static_cast<std::size_t>(file.gcount()));
+  const auto size = pread(descriptor, bytes.data(), bytes.size(), 0);
+  if (size < 0) throw_unreadable(path);
+  const std::string_view start(bytes.data(), static_cast<std::size_t>(size));
   if (start.starts_with("\x89HDF\r\n\x1a\n")) {
     // HDF5's older layouts have no checksums, and damage to them can crash it. No log has them.
     constexpr char oldest_superblock = 3;
@@ -56,24 +61,6 @@ void check_signature(const std::filesystem::path& path) {
   throw Error(fmt::format("{} {}. {}", path.string(), what, how_to_get_one));
 }
 
-Handle open_for_reading(const std::filesystem::path& path) {
-  const Handle access(H5Pcreate(H5P_FILE_ACCESS));
-#if H5_VERSION_GE(1, 12, 1) || (H5_VERS_MAJOR == 1 && H5_VERS_MINOR == 10 && H5_VERS_RELEASE >= 7)
-  check(H5Pset_file_locking(access, false, true));
-#endif
-  // A live writer can tear a read; a few tries cover that without waiting minutes on a damaged file.
-  check(H5Pset_metadata_read_attempts(access, 20));
-  // Tables are read front to back, and a run may have hundreds of files.
-  H5AC_cache_config_t cache{};
-  cache.version = H5AC__CURR_CACHE_CONFIG_VERSION;
-  check(H5Pget_mdc_config(access, &cache));
-  cache.set_initial_size = true;
-  cache.initial_size = cache.min_size = cache.max_size = metadata_cache_bytes;
-  check(H5Pset_mdc_config(access, &cache));
-  // A killed writer's file opens only in SWMR mode.
-  return Handle(H5Fopen(path.c_str(), H5F_ACC_RDONLY | H5F_ACC_SWMR_READ, access));
-}
-
 herr_t collect_name(hid_t /*group*/, const char* name, const H5L_info_t* /*link*/, void* names) {
   auto& found = *static_cast<std::vector<std::string>*>(names);
   found.emplace_back(name);
@@ -85,13 +72,15 @@ Handle open_group(hid_t parent, const std::string& name) {
   return Handle(H5Gopen2(parent, name.c_str(), H5P_DEFAULT));
 }
 
-std::vector<Launch> read_launches(hid_t file, const std::vector<std::string>& groups) {
+std::vector<Launch> read_launches(const std::shared_ptr<ReadFile>& source, const std::vector<std::string>& groups) {
+  const auto opened = source->open();
+  const hid_t file = opened->file;
   const auto checksum = read_attribute(file, "contents_checksum");
   if (!checksum && !has_child(file, "launches")) {
     if (groups.size() != 1) throw Error("a live log must have one stream");
     return {};
   }
-  const Table<char> table(file, "launches");
+  const Table<char> table(file, "launches", std::make_shared<const ReadGroup>(ReadGroup{source, ""}));
   if (table.size() > most_launch_bytes) throw Error("the list of launches is too long");
   const auto bytes = table.read(0, table.size());
   const std::string_view text(bytes.data(), bytes.size());
@@ -109,22 +98,28 @@ std::int64_t contents_checksum(std::string_view launches, const std::vector<std:
 
 FileContents read_log_file(const std::filesystem::path& path, const std::shared_ptr<KeyPool>& pool,
                            const Progress& progress) {
-  check_signature(path);
+  const int descriptor = above_standard_streams(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (descriptor < 0) throw_unreadable(path);
+  const auto source = std::make_shared<ReadFile>(path, descriptor);
+  check_signature(path, descriptor);
   FileContents contents;
   std::optional<std::int64_t> version;
   std::vector<std::unique_ptr<Tables>> tables;
   try {
     const Hdf5Scope scope;
-    note_file_in_use(path.native());
-    const auto file = open_for_reading(path);
+    const auto opened = source->open();
+    const hid_t file = opened->file;
     version = read_attribute(file, format_attribute);
     if (version >= 1 && version <= format_version) {
       const auto streams = open_group(file, "streams");
       std::vector<std::string> groups;
       check(H5Literate(streams, H5_INDEX_NAME, H5_ITER_INC, nullptr, collect_name, &groups));
       if (groups.size() > most_streams) throw Error("it has more streams than a log can");
-      contents.launches = read_launches(file, groups);
-      for (const auto& group : groups) tables.push_back(std::make_unique<Tables>(open_group(streams, group)));
+      contents.launches = read_launches(source, groups);
+      for (const auto& group : groups) {
+        const auto place = std::make_shared<const ReadGroup>(ReadGroup{source, "streams/" + group});
+        tables.push_back(std::make_unique<Tables>(open_group(streams, group), place));
+      }
     }
   } catch (const Error& error) {
     throw_damaged(path, error.what());

@@ -1,5 +1,7 @@
 #include "log/key_pool.hpp"
 
+#include <utility>
+
 #include "digest/digest.hpp"
 #include "digest/mix.hpp"
 
@@ -17,6 +19,20 @@ const StoredKey& KeyPool::add(Key key) {
   stored.place = digest::fold(digest::hash_text(key.name), static_cast<std::uint64_t>(key.channel));
   stored.counter = &counters_[stored.place + (key.lead ? 1 : 0) + (key.marks & mark::apart)];
   return *keys_.insert(stored).first;
+}
+
+const StoredKey& KeyList::add(KeyPool& pool, const Key& key) {
+  if (own_.size() == block_size) {
+    shared_.push_back(&pool.add(own_));
+    own_.clear();
+  }
+  ++size_;
+  return *own_.emplace_back(&pool.add(key));
+}
+
+void KeyList::close(KeyPool& pool) {
+  shared_.push_back(&pool.add(std::exchange(own_, {})));
+  shared_.shrink_to_fit();
 }
 
 }  // namespace repro::log

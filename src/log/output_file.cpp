@@ -15,12 +15,12 @@ namespace repro::log {
 OutputFile::OutputFile(const std::filesystem::path& path) : temporary_(temporary_beside(absolute(path))) {
   const int descriptor = above_standard_streams(open(temporary_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (descriptor < 0) throw Error(error_text(errno));
-  sink_ = std::make_shared<Sink>(descriptor);
+  raw_ = std::make_shared<RawFile>(descriptor);
   try {
     in_use_.emplace(temporary_);
     const Hdf5Scope scope;
     driver_ = register_driver();
-    file_ = create_file(driver_, sink_, temporary_.c_str());
+    file_ = create_file(driver_, raw_, temporary_.c_str());
     write_attribute(file_, format_attribute, format_version);
     streams_ = create_group(file_, "streams");
   } catch (...) {
@@ -30,7 +30,7 @@ OutputFile::OutputFile(const std::filesystem::path& path) : temporary_(temporary
 }
 
 OutputFile::~OutputFile() {
-  if (!temporary_.empty() && sink_->owner == getpid()) unlink(temporary_.c_str());
+  if (!temporary_.empty() && raw_->owner == getpid()) unlink(temporary_.c_str());
 }
 
 void OutputFile::start_live_writing() {
@@ -50,13 +50,13 @@ bool OutputFile::publish(const std::filesystem::path& path, bool overwrite) {
 }
 
 void OutputFile::check_writes() const {
-  if (sink_->error != 0) throw Error(error_text(sink_->error));
+  if (raw_->error != 0) throw Error(error_text(raw_->error));
 }
 
 void OutputFile::close(bool durable) {
   streams_ = {};
   file_ = {};
-  if (durable && sink_->error == 0 && fsync(sink_->descriptor) != 0 && errno != EINVAL) sink_->error = errno;
+  if (durable && raw_->error == 0 && fsync(raw_->descriptor) != 0 && errno != EINVAL) raw_->error = errno;
   check_writes();
 }
 

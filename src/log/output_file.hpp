@@ -8,7 +8,7 @@
 
 namespace repro::log {
 
-struct Sink;
+struct RawFile;
 
 /// A new log file. It is written under a temporary name until `publish`, and removed if that never comes.
 /// Errors name the cause only: callers know what the file is for.
@@ -22,7 +22,7 @@ class OutputFile {
 
   [[nodiscard]] hid_t root() const { return file_; }
   [[nodiscard]] hid_t streams() const { return streams_; }
-  [[nodiscard]] Sink* sink() const { return sink_.get(); }
+  [[nodiscard]] RawFile* raw() const { return raw_.get(); }
 
   /// From here on a kill leaves a readable file, and no object may be added.
   void start_live_writing();
@@ -36,7 +36,7 @@ class OutputFile {
  private:
   std::filesystem::path temporary_;
   std::optional<UseMark> in_use_;
-  std::shared_ptr<Sink> sink_;
+  std::shared_ptr<RawFile> raw_;
   Handle driver_;
   Handle file_;
   Handle streams_;

@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Every file of a run stays open, and there may be more than a process may open by default.
+/// Every file of a run keeps its descriptor, and there may be more than a process may open by default.
 void make_room_for(std::size_t files) {
   constexpr std::size_t surely_fits = 100;
   rlimit limit{};

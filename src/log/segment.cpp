@@ -80,8 +80,12 @@ std::set<std::string_view> Segment::names_after(std::string_view lead) const {
 }
 
 std::string Segment::header(std::string_view key) const {
-  const auto found = header_.find(key);
-  return found == header_.end() ? std::string() : found->second;
+  const auto found = std::ranges::find(header_.rbegin(), header_.rend(), key, &StoredKey::name);
+  return std::string(found == header_.rend() ? "" : (*found)->text);
+}
+
+void Segment::set_header(std::string_view key, std::string_view value) {
+  header_.push_back(&pool_->add({Channel::header, Kind::text, true, false, key, {}, {}, {}, value}));
 }
 
 bool Segment::sees(std::string_view what) const {

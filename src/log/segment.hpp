@@ -78,7 +78,8 @@ class Segment {
   [[nodiscard]] bool draws_from(std::string_view generator) const { return drawn_.contains(generator); }
 
   [[nodiscard]] auto keys() const {
-    return std::views::transform(keys_, [](const StoredKey* key) -> const StoredKey& { return *key; });
+    return std::views::iota(std::size_t{0}, keys_.size()) |
+           std::views::transform([this](std::size_t index) -> const StoredKey& { return keys_[index]; });
   }
   /// What follows this start in the names of its leads, as after `unread_lead`.
   [[nodiscard]] std::set<std::string_view> names_after(std::string_view lead) const;
@@ -86,19 +87,20 @@ class Segment {
  protected:
   /// Takes over all but the keys and the records. The source must outlive this.
   void copy_facts(const Segment& source);
-  const StoredKey& add_key(const Key& key) { return *keys_.emplace_back(&pool_->add(key)); }
+  const StoredKey& add_key(const Key& key) { return keys_.add(*pool_, key); }
+  void set_header(std::string_view key, std::string_view value);
   /// Fills in each entry's index and repeat.
   static void number_entries(Record& record);
   /// Likewise, and makes the commit sum up these entries and no others.
   static void sum_up_entries(Record& record);
 
-  Properties header_;
+  std::vector<const StoredKey*> header_;  // the last of a name counts
   std::vector<EnvironmentChange> changes_;
   std::set<std::string_view> drawn_;
   std::int64_t last_step_ = -1;
   Ending ending_ = Ending::unfinished;
   std::shared_ptr<KeyPool> pool_;
-  std::vector<const StoredKey*> keys_;
+  KeyList keys_;
 };
 
 using SegmentPtr = std::shared_ptr<const Segment>;

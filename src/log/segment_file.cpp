@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "log/table.hpp"
 #include "repro/error.hpp"
@@ -11,6 +12,13 @@ namespace repro::log {
 namespace {
 
 constexpr std::uint64_t commits_per_read = 128;
+
+/// A run may have thousands of segments, so only the commits that were read last are kept.
+std::shared_ptr<const std::vector<CommitRow>> keep_for_a_while(std::vector<CommitRow> rows) {
+  thread_local std::array<std::shared_ptr<const std::vector<CommitRow>>, 32> kept;
+  thread_local std::size_t count = 0;
+  return kept.at(count++ % kept.size()) = std::make_shared<const std::vector<CommitRow>>(std::move(rows));
+}
 
 bool may_stand_at(RecordKind kind, std::uint64_t index) {
   if (index < 2) return kind == (index == 0 ? RecordKind::header : RecordKind::start);
@@ -33,7 +41,8 @@ SegmentFile::SegmentFile(std::filesystem::path file, std::unique_ptr<Tables> tab
     : file_(std::move(file)), tables_(std::move(tables)) {
   pool_ = std::move(pool);
   scan(progress);
-  keys_.shrink_to_fit();
+  keys_.close(*pool_);
+  changes_.shrink_to_fit();
   if (header_.empty()) throw_damaged(file_, "a stream has no header");
 }
 
@@ -123,7 +132,7 @@ void SegmentFile::add_redacted(const Key& stored) {
 void SegmentFile::take_notes(std::int64_t step) {
   for (const auto& entry : record(step).entries) {
     const auto& key = *entry.key;
-    if (key.channel == Channel::header) header_[std::string(key.name)] = key.text;
+    if (key.channel == Channel::header) header_.push_back(&key);
     if (key.channel == Channel::environment) changes_.push_back({step, key.name, key.text});
     if (key.kind == Kind::drawn) drawn_.insert(key.name);
   }
@@ -135,18 +144,20 @@ CommitRow SegmentFile::commit(std::int64_t step) const {
 
 CommitRow SegmentFile::stored_commit(std::int64_t step) const {
   const auto index = static_cast<std::uint64_t>(step + 1);
-  if (index - cached_from_ >= cached_.size()) {
+  auto cached = cached_.lock();
+  if (!cached || index - cached_from_ >= cached->size()) {
     // One row more at the front, since a record starts where the one before it ends.
     const auto block = index / commits_per_read * commits_per_read;
     const auto from = block == 0 ? 0 : block - 1;
     try {
-      cached_ = tables_->commits.read(from, std::min(block + commits_per_read, tables_->commits.size()));
+      cached_ = cached =
+          keep_for_a_while(tables_->commits.read(from, std::min(block + commits_per_read, tables_->commits.size())));
     } catch (const Error& error) {
       throw_damaged(file_, error.what());
     }
     cached_from_ = from;
   }
-  return cached_.at(index - cached_from_);
+  return cached->at(index - cached_from_);
 }
 
 Record SegmentFile::record(std::int64_t step) const {
@@ -168,8 +179,8 @@ Record SegmentFile::record(std::int64_t step) const {
   for (const auto row : rows) {
     if (row.key >= result.commit.keys_end) throw_damaged(file_, "an entry has no key");
     const auto rule = redactions_.find(row.key);
-    const auto value = rule == redactions_.end() ? row.value : rule->second.apply(*keys_[row.key], row.value);
-    result.entries.push_back({keys_[row.key], value});
+    const auto value = rule == redactions_.end() ? row.value : rule->second.apply(keys_[row.key], row.value);
+    result.entries.push_back({&keys_[row.key], value});
   }
   sums_are_stale_ ? sum_up_entries(result) : number_entries(result);
   return result;

@@ -35,7 +35,7 @@ class SegmentFile : public Segment {
   std::unordered_map<std::uint32_t, ValueRule> redactions_;  // by key, where the file holds more than a log now does
   bool sums_are_stale_ = false;                              // and so its commits sum up other entries than we give
   mutable std::uint64_t cached_from_ = 0;
-  mutable std::vector<CommitRow> cached_;
+  mutable std::weak_ptr<const std::vector<CommitRow>> cached_;
 };
 
 /// The message for a log that cannot be trusted.

@@ -17,7 +17,6 @@ template <typename Row>
 constexpr std::size_t rows_per_live_chunk = (16 << 10) / sizeof(Row);
 constexpr std::size_t packed_chunk_bytes = 64 << 10;
 constexpr std::size_t largest_chunk_bytes = 4 << 20;
-constexpr std::size_t most_open_datasets = 32;
 constexpr unsigned compression_level = 1;
 
 /// Rows have no padding, so each field follows the one before.
@@ -62,18 +61,6 @@ Handle row_type() {
   // clang-format on
 }
 
-Handle with_chunk_cache(std::size_t bytes) {
-  Handle access(H5Pcreate(H5P_DATASET_ACCESS));
-  check(H5Pset_chunk_cache(access, 17, bytes, 1.0));
-  return access;
-}
-
-/// The least recently used comes first. Guarded by the Hdf5Scope, and never destroyed.
-std::vector<ReadDataset*>& open_datasets() {
-  static auto* open = new std::vector<ReadDataset*>;
-  return *open;
-}
-
 Handle selection(hid_t dataset, hsize_t begin, hsize_t count) {
   Handle space(H5Dget_space(dataset));
   check(H5Sselect_hyperslab(space, H5S_SELECT_SET, &begin, nullptr, &count, nullptr));
@@ -94,33 +81,6 @@ bool is_stored_plainly(hid_t dataset, std::size_t row_size) {
 }
 
 }  // namespace
-
-ReadDataset::ReadDataset(hid_t group, const char* name, std::size_t cache_bytes)
-    : group_(H5Gopen2(group, ".", H5P_DEFAULT)), name_(name), cache_bytes_(cache_bytes) {
-  file_.resize(static_cast<std::size_t>(check(H5Fget_name(group, nullptr, 0))));
-  check(H5Fget_name(group, file_.data(), file_.size() + 1));
-}
-
-ReadDataset::~ReadDataset() {
-  const Hdf5Scope scope;
-  std::erase(open_datasets(), this);
-}
-
-hid_t ReadDataset::get() {
-  note_file_in_use(file_);
-  auto& open = open_datasets();
-  if (std::erase(open, this) == 0) {
-    dataset_ = Handle(H5Dopen2(group_, name_, with_chunk_cache(cache_bytes_)));
-    type_ = Handle(H5Dget_type(dataset_));
-  }
-  open.push_back(this);
-  if (open.size() > most_open_datasets) {
-    open.front()->type_ = {};
-    open.front()->dataset_ = {};
-    open.erase(open.begin());
-  }
-  return dataset_;
-}
 
 template <typename Row>
 Table<Row>::Table(hid_t group, const char* name, Storage storage) : type_(row_type<Row>()), live_(storage.live) {
@@ -144,15 +104,16 @@ Table<Row>::Table(hid_t group, const char* name, Storage storage) : type_(row_ty
 }
 
 template <typename Row>
-Table<Row>::Table(hid_t group, const char* name) {
+Table<Row>::Table(hid_t group, const char* name, std::shared_ptr<const ReadGroup> place) {
   if (!has_child(group, name)) throw Error(fmt::format("the table \"{}\" is missing", name));
-  source_ = std::make_unique<ReadDataset>(group, name, std::is_same_v<Row, CommitRow> ? 0 : 2 * packed_chunk_bytes);
-  const hid_t dataset = source_->get();
+  source_ = std::make_unique<ReadDataset>(std::move(place), name,
+                                          std::is_same_v<Row, CommitRow> ? 0 : 2 * packed_chunk_bytes);
+  const auto& [file, dataset, type] = source_->open();
   if (!is_stored_plainly(dataset, sizeof(Row))) {
     throw Error(fmt::format("the table \"{}\" uses storage or filters that a log never has", name));
   }
   const Handle space(H5Dget_space(dataset));
-  if (H5Sget_simple_extent_ndims(space) != 1 || H5Tequal(source_->type(), row_type<Row>()) <= 0) {
+  if (H5Sget_simple_extent_ndims(space) != 1 || H5Tequal(type, row_type<Row>()) <= 0) {
     throw Error(fmt::format("the table \"{}\" has other columns than a log's", name));
   }
   size_ = static_cast<std::uint64_t>(check(H5Sget_simple_extent_npoints(space)));
@@ -221,8 +182,8 @@ std::vector<Row> Table<Row>::read(std::uint64_t begin, std::uint64_t end) const 
   const Hdf5Scope scope;
   const hsize_t count = rows.size();
   const Handle memory(H5Screate_simple(1, &count, nullptr));
-  const hid_t dataset = source_->get();
-  check(H5Dread(dataset, source_->type(), memory, selection(dataset, begin, count), H5P_DEFAULT, rows.data()));
+  const auto& [file, dataset, type] = source_->open();
+  check(H5Dread(dataset, type, memory, selection(dataset, begin, count), H5P_DEFAULT, rows.data()));
   return rows;
 }
 

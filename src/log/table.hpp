@@ -10,39 +10,18 @@
 
 #include "log/format.hpp"
 #include "log/hdf5.hpp"
+#include "log/read_cache.hpp"
 
 namespace repro::log {
 
-struct Sink;
+struct RawFile;
 
 /// A live table grows in place in its file, unfiltered, as SWMR needs. A packed one is compressed, but for the
 /// commits, which are mostly hashes and are read several times over.
 struct Storage {
-  Sink* live = nullptr;
+  RawFile* live = nullptr;
 };
 inline constexpr Storage packed{};
-
-/// A dataset that is being read. Each open one holds a cache, so only the few that were used last stay open.
-class ReadDataset {
- public:
-  ReadDataset(hid_t group, const char* name, std::size_t cache_bytes);
-  ~ReadDataset();
-  ReadDataset(const ReadDataset&) = delete;
-  ReadDataset& operator=(const ReadDataset&) = delete;
-
-  /// Valid for as long as the caller holds the Hdf5Scope, and opens no other.
-  hid_t get();
-  /// Of the dataset that `get` has just returned.
-  [[nodiscard]] hid_t type() const { return type_; }
-
- private:
-  Handle group_;
-  std::string file_;
-  const char* name_;
-  std::size_t cache_bytes_;
-  Handle dataset_;
-  Handle type_;
-};
 
 template <typename Row>
 class Table {
@@ -50,7 +29,7 @@ class Table {
   /// Creates the table.
   Table(hid_t group, const char* name, Storage storage);
   /// Opens the table, and refuses one that is laid out otherwise or reaches outside the file.
-  Table(hid_t group, const char* name);
+  Table(hid_t group, const char* name, std::shared_ptr<const ReadGroup> place);
 
   [[nodiscard]] std::uint64_t size() const { return size_; }
   void append(std::span<const Row> rows);
@@ -69,20 +48,20 @@ class Table {
   // Of one that is written.
   Handle type_;
   Handle dataset_;
-  Sink* live_ = nullptr;
+  RawFile* live_ = nullptr;
   std::optional<std::uint64_t> chunk_address_;
   bool unflushed_ = false;
 };
 
 /// The tables of one stream.
 struct Tables {
-  template <typename... Creation>
-  explicit Tables(hid_t group, Creation... storage)
-      : commits(group, "commits", storage...),
-        text(group, "text", storage...),
-        keys(group, "keys", storage...),
-        entries(group, "entries", storage...),
-        sketches(group, "sketches", storage...) {}
+  template <typename Where>
+  Tables(hid_t group, const Where& where)
+      : commits(group, "commits", where),
+        text(group, "text", where),
+        keys(group, "keys", where),
+        entries(group, "entries", where),
+        sketches(group, "sketches", where) {}
 
   Table<CommitRow> commits;  // opened first: a live writer adds to it last, so the others then hold all that it names
   Table<char> text;

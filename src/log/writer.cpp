@@ -66,7 +66,7 @@ void Writer::add(Draft& draft, const StoredKey& key, std::uint64_t value) {
 void Writer::open(const std::filesystem::path& path, std::string_view role, Draft& header) {
   const Hdf5Scope scope;
   live_ = std::make_unique<Live>(path);
-  live_->tables.emplace(create_group(live_->file.streams(), as_file_name(role)), Storage{live_->file.sink()});
+  live_->tables.emplace(create_group(live_->file.streams(), as_file_name(role)), Storage{live_->file.raw()});
   live_->file.start_live_writing();
   header.commit.kind = RecordKind::header;
   commit(header);

@@ -98,7 +98,7 @@ void write(const Rows& rows, const fs::path& path) {
   log::OutputFile file(path);
   {
     const log::Hdf5Scope scope;
-    log::Tables tables(log::create_group(file.streams(), "main"), log::Storage{file.sink()});
+    log::Tables tables(log::create_group(file.streams(), "main"), log::Storage{file.raw()});
     tables.commits.append(rows.commits);
     tables.text.append(rows.text);
     tables.keys.append(rows.keys);

@@ -50,7 +50,7 @@ Share share_of(const Timeline& stream, const std::vector<Timeline>& all, std::in
 }  // namespace
 
 std::optional<Split> find_split(const Result& result) {
-  const auto& pair = result.pairs[result.first];
+  const auto& pair = result.first;
   if (!pair.sides || !pair.first || pair.first->moment == Difference::Moment::end) return std::nullopt;
   const auto& sides = *pair.sides;
   const auto step = std::max(pair.first->step, sides.start() + 1);

@@ -13,8 +13,8 @@ constexpr std::int64_t points_after_onset = 64;
 std::int64_t first_record(const Sides& sides) { return sides.offset == 0 ? 0 : sides.start() + 1; }
 
 /// Before its first difference, a pair's summaries may differ in what is not compared.
-std::optional<std::int64_t> first_differing(const StreamDiff& pair, const Sides& sides, const Chart::Column& column) {
-  const auto onset = pair.first ? std::optional(record_of(*pair.first)) : std::nullopt;
+std::optional<std::int64_t> first_differing(std::optional<std::int64_t> onset, const Sides& sides,
+                                            const Chart::Column& column) {
   const auto last = column.to > sides.last() ? sides.last_record() : column.to;
   for (auto step = std::max(column.from, onset.value_or(column.to + 1)); step <= std::min(column.to, last); ++step) {
     if (step == onset || sides.a.commit(step).summary != sides.b.commit(step - sides.offset).summary) return step;
@@ -23,7 +23,7 @@ std::optional<std::int64_t> first_differing(const StreamDiff& pair, const Sides&
 }
 
 /// Up to `last`, which other streams may reach where this one does not.
-std::vector<Chart::Column> columns_of(const StreamDiff& pair, const Sides& sides, std::int64_t last) {
+std::vector<Chart::Column> columns_of(std::optional<std::int64_t> onset, const Sides& sides, std::int64_t last) {
   std::vector<Chart::Column> columns;
   if (sides.offset == 0) columns.emplace_back();
   const auto width = (last - sides.start()) / most_columns + 1;
@@ -31,7 +31,7 @@ std::vector<Chart::Column> columns_of(const StreamDiff& pair, const Sides& sides
     columns.push_back({step, std::min(step + width - 1, last)});
   for (auto& column : columns) {
     const auto full = sides.a.next_full_step(column.from);
-    column.step = first_differing(pair, sides, {column.from, std::min(column.to, sides.last())})
+    column.step = first_differing(onset, sides, {column.from, std::min(column.to, sides.last())})
                       .value_or(full <= std::min(column.to, sides.last()) ? full : column.from);
   }
   if (sides.last_record() > sides.last()) columns.push_back({last + 1, last + 1, sides.last_record(), true});
@@ -52,13 +52,13 @@ std::vector<Chart::Row> channel_rows(const std::vector<Chart::Column>& columns, 
   return rows;
 }
 
-Chart::Row stream_row(const StreamDiff& pair, const std::vector<Chart::Column>& columns) {
-  Chart::Row row{pair.pair.a == pair.pair.b ? pair.pair.a : pair.pair.a + " : " + pair.pair.b, ""};
+Chart::Row stream_row(const StreamPair& names, const Course& pair, const std::vector<Chart::Column>& columns) {
+  Chart::Row row{names.a == names.b ? names.a : names.a + " : " + names.b, ""};
   for (auto column : columns) {
     if (pair.sides && column.end) column.from = column.to = pair.sides->last() + 1;
     const bool compared = pair.sides && column.to >= first_record(*pair.sides) &&
                           column.from <= (column.end ? pair.sides->last_record() : pair.sides->last());
-    row.cells += !compared ? '-' : first_differing(pair, *pair.sides, column) ? 'd' : 'e';
+    row.cells += !compared ? '-' : first_differing(pair.onset, *pair.sides, column) ? 'd' : 'e';
   }
   return row;
 }
@@ -101,18 +101,18 @@ std::vector<Difference> tensors_of(const Difference& at, const RecordDiff& diff)
 }  // namespace
 
 Chart chart_of(const Result& result, const DiffOptions& options) {
-  Chart chart{result.first};
-  if (result.pairs.empty()) return chart;
-  const auto& pair = result.pairs[result.first];
+  Chart chart{result.first_index};
+  const auto& pair = result.first;
   if (!pair.sides || pair.sides->last() < first_record(*pair.sides)) return chart;
   const auto& sides = *pair.sides;
   Context context{IgnoreList(options.ignore)};
   RecordComparer comparer(sides.a, sides.b, sides.offset, context.ignore, context.omissions);
   auto last = sides.last();
-  for (const auto& other : result.pairs) last = std::max(last, other.sides ? other.sides->last() : 0);
-  chart.columns = columns_of(pair, sides, last);
+  for (const auto& other : result.courses) last = std::max(last, other.sides ? other.sides->last() : 0);
+  chart.columns = columns_of(result.courses[chart.pair].onset, sides, last);
   chart.channels = channel_rows(chart.columns, sides, comparer);
-  for (const auto& other : result.pairs) chart.streams.push_back(stream_row(other, chart.columns));
+  for (std::size_t i = 0; i < result.courses.size(); ++i)
+    chart.streams.push_back(stream_row(result.report.streams[i], result.courses[i], chart.columns));
   chart.points = points_of(pair, sides, chart.columns, comparer);
   if (pair.first && pair.onset && !pair.onset->mismatches.empty()) {
     const auto& effect = pair.first_tensor.value_or(*pair.first);

@@ -47,26 +47,14 @@ StreamDiff diff_replica(const Timeline& a, const Timeline& b, const std::vector<
 
 }  // namespace
 
-std::vector<StreamDiff> diff_replicas(const std::vector<const Timeline*>& ranks,
-                                      const std::vector<std::string>& ignore) {
-  std::vector<StreamDiff> results;
-  std::optional<Difference> earliest;
+void diff_replicas(const std::vector<const Timeline*>& ranks, const std::vector<std::string>& ignore,
+                   const std::function<void(const StreamDiff&)>& take) {
   std::map<std::uint64_t, const Timeline*> first_with;
   for (const auto* rank : ranks) {
     if (rank->last_step() < 1 || rank->commit(0).weights == 0) continue;
     const auto [first, is_first] = first_with.try_emplace(rank->commit(0).weights, rank);
-    if (is_first) continue;
-    auto& result = results.emplace_back(diff_replica(*first->second, *rank, ignore));
-    if (result.first && comes_earlier(*result.first, earliest)) {
-      earliest = result.first;
-    } else {
-      // No report tells of these.
-      result.onset.reset();
-      result.state_before.clear();
-      result.first_step.clear();
-    }
+    if (!is_first) take(diff_replica(first->second->fresh(), rank->fresh(), ignore));
   }
-  return results;
 }
 
 }  // namespace repro::compare

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "compare/diff/first_difference.hpp"
@@ -8,7 +9,7 @@ namespace repro::compare {
 
 /// Ranks that start from the same weights are replicas, and should keep the same weights. Each is compared with the
 /// first of its kind. Shards start from different ones, and are left alone.
-std::vector<StreamDiff> diff_replicas(const std::vector<const Timeline*>& ranks,
-                                      const std::vector<std::string>& ignore);
+void diff_replicas(const std::vector<const Timeline*>& ranks, const std::vector<std::string>& ignore,
+                   const std::function<void(const StreamDiff&)>& take);
 
 }  // namespace repro::compare

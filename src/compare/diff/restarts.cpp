@@ -100,22 +100,22 @@ Restart check_restart(const Timeline& before, const Timeline& after, const Align
 
 }  // namespace
 
-Joined join_segments(const log::Stream& stream, Context& context) {
+Timeline join_segments(const log::Stream& stream, Context& context, const std::function<void(const Restart&)>& take) {
   // A restart that was killed before its first update adds nothing.
   const auto took_steps = [](const auto& segment) { return segment->last_step() > 0; };
   const auto first = std::ranges::find_if(stream.segments, took_steps);
-  if (first == stream.segments.end()) return {{stream.name, stream.segments.back()}};
+  if (first == stream.segments.end()) return {stream.name, stream.segments.back()};
 
-  Joined joined{{stream.name, *first}};
+  Timeline joined(stream.name, *first);
   for (auto next = first + 1; next != stream.segments.end(); ++next) {
     if (!took_steps(*next)) continue;
     const Timeline after(fmt::format("{}@{}", stream.name, next - stream.segments.begin() + 1), *next);
-    const auto alignment = align_restart(joined.timeline, after);
-    auto renamings = pair_models(joined.timeline, after, alignment.offset);
-    std::ranges::move(pair_other_models(joined.timeline, after, alignment.offset), std::back_inserter(renamings));
+    const auto alignment = align_restart(joined, after);
+    auto renamings = pair_models(joined, after, alignment.offset);
+    std::ranges::move(pair_other_models(joined, after, alignment.offset), std::back_inserter(renamings));
     const auto segment = renamed(*next, renamings);
-    joined.restarts.push_back(check_restart(joined.timeline, {after.name(), segment}, alignment, context));
-    joined.timeline.continue_with(segment, alignment.offset > joined.timeline.last_step() ? 0 : alignment.offset);
+    take(check_restart(joined, {after.name(), segment}, alignment, context));
+    joined.continue_with(segment, alignment.offset > joined.last_step() ? 0 : alignment.offset);
   }
   return joined;
 }

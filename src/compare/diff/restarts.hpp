@@ -1,8 +1,8 @@
 // Joining the segments of a restarted stream, and checking each against what came before it.
 #pragma once
 
+#include <functional>
 #include <optional>
-#include <vector>
 
 #include "compare/diff/first_difference.hpp"
 #include "log/run.hpp"
@@ -18,11 +18,6 @@ struct Restart {
   bool loses_steps = false;           // the restart replaces steps that it does not repeat, so no comparison sees them
 };
 
-struct Joined {
-  Timeline timeline;
-  std::vector<Restart> restarts{};
-};
-
-Joined join_segments(const log::Stream& stream, Context& context);
+Timeline join_segments(const log::Stream& stream, Context& context, const std::function<void(const Restart&)>& take);
 
 }  // namespace repro::compare

@@ -144,15 +144,14 @@ class Comparison {
   }
 
   void check_restarts(const log::Run& run, const Joined& stream) {
-    for (const auto& restart : stream.restarts) {
-      report_.left_out(
-          {{"before-restart",
-            fmt::format("in {}, all that came between the step that a restart begins from and that restart",
-                        run.path.string())}});
-      if (!restart.loses_steps) continue;
+    if (!stream.was_restarted) return;
+    report_.left_out({{"before-restart",
+                       fmt::format("in {}, all that came between the step that a restart begins from and that restart",
+                                   run.path.string())}});
+    for (const auto& restart : stream.replacing) {
       report_.reason({{"replaced-steps", fmt::format("in {}, {} replaces steps that it does not repeat, and they were "
                                                      "not compared; record different programs into different folders",
-                                                     run.path.string(), restart.diff.pair.b)}});
+                                                     run.path.string(), restart)}});
     }
   }
 
@@ -241,27 +240,29 @@ class Comparison {
 
 Result inspect(const log::Run& run, const DiffOptions& options) {
   Context context{IgnoreList(options.ignore), {}, options.progress};
-  const Inspection inspection(run, context);
   ReportBuilder report(run, run);
   report.reason(emptiness(run));
-  bool has_pairs = !inspection.replicas().empty();
-  for (const auto& [timeline, restarts] : inspection.streams()) {
-    for (const auto& restart : restarts) {
-      has_pairs = true;
-      if (report.add(restart.diff)) report.set_environments(restart.environment_before, restart.environment_after);
-      report.reason(restart.diff.first ? std::nullopt : restart.doubt);
-      report.left_out(restart.unchecked);
-    }
-    report.reason(ending_problem(run, timeline));
-    report.note_unrecorded(timeline);
-  }
-  for (const auto& replica : inspection.replicas()) {
+  bool has_pairs = false;
+  Checks checks;
+  checks.restart = [&](const Restart& restart) {
+    has_pairs = true;
+    if (report.add(restart.diff)) report.set_environments(restart.environment_before, restart.environment_after);
+    report.reason(restart.diff.first ? std::nullopt : restart.doubt);
+    report.left_out(restart.unchecked);
+  };
+  checks.stream = [&](const Timeline& stream) {
+    report.reason(ending_problem(run, stream));
+    report.note_unrecorded(stream);
+  };
+  checks.replica = [&](const StreamDiff& replica) {
+    has_pairs = true;
     report.add(replica);
     report.left_out({{"replica-data", "all but the weights of replicas, since each has its own data"}});
-    if (replica.pair.steps_a == replica.pair.steps_b) continue;
+    if (replica.pair.steps_a == replica.pair.steps_b) return;
     report.reason({{"lengths", fmt::format("{} ends at step {}, and {} at step {}", replica.pair.a,
                                            replica.pair.steps_a, replica.pair.b, replica.pair.steps_b)}});
-  }
+  };
+  const Inspection inspection(run, context, checks);
   report.left_out(inspection.lone_ranks());
   report.check_run(run);
   report.reason(missing_workers(run));

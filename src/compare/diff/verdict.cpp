@@ -33,15 +33,15 @@ void ReportBuilder::note(std::vector<Remark>& remarks, std::optional<Remark> rem
 }
 
 bool ReportBuilder::add(StreamDiff result) {
-  if (result.real && comes_earlier(result.real->difference, earliest_real_)) {
-    earliest_real_ = result.real->difference;
-  } else if (result.real) {
-    result.real->records = {};
-  }
-  auto onset = std::exchange(result.onset, std::nullopt);
-  auto state_before = std::exchange(result.state_before, {});
-  auto first_step = std::exchange(result.first_step, {});
-  pairs_.push_back(result);
+  auto& later = result_.later;
+  if (result.real && (!later || comes_earlier(result.real->difference, later->real->difference))) later = result;
+  if (!result_.drivers && result.pair.a == "driver" && result.pair.b == "driver") result_.drivers = result;
+  if (result.closeness) add_closeness(*result.closeness);
+  has_diverged_ = has_diverged_ || (result.first && (!result.closeness || result.closeness->exceeded));
+  result_.results_differ = result_.results_differ || result.results_differ;
+  auto& course = result_.courses.emplace_back();
+  if (const auto& sides = result.sides) course.sides = {sides->a.fresh(), sides->b.fresh(), sides->offset};
+  if (result.first) course.onset = record_of(*result.first);
   report_.streams.push_back(result.pair);
   report_.steps_compared = std::max(report_.steps_compared, result.pair.steps_compared);
   report_.values_compared += result.values;
@@ -54,17 +54,20 @@ bool ReportBuilder::add(StreamDiff result) {
   }
   // What a process evaluates or saves beside the training follows from that.
   const bool follows =
-      report_.first && std::max(result.pair.steps_a, result.pair.steps_b) == 0 && pairs_[first_].pair.steps_a > 0;
+      report_.first && std::max(result.pair.steps_a, result.pair.steps_b) == 0 && result_.first.pair.steps_a > 0;
   if (follows) return false;
   if (result.first_tensor && comes_earlier(*result.first_tensor, report_.first_tensor))
-    report_.first_tensor = std::move(result.first_tensor);
-  if (!result.first || !comes_earlier(*result.first, report_.first)) return report_.streams.size() == 1;
-  first_ = pairs_.size() - 1;
-  pairs_.back().onset = std::move(onset);
-  report_.first = std::move(result.first);
-  report_.state_before = std::move(state_before);
-  report_.first_step = std::move(first_step);
-  report_.drift = std::move(result.drift);
+    report_.first_tensor = result.first_tensor;
+  const bool is_earliest = result.first && comes_earlier(*result.first, report_.first);
+  if (!is_earliest && report_.streams.size() > 1) return false;
+  if (is_earliest) {
+    report_.first = result.first;
+    report_.state_before = std::move(result.state_before);
+    report_.first_step = std::move(result.first_step);
+    report_.drift = result.drift;
+  }
+  result_.first_index = report_.streams.size() - 1;
+  result_.first = std::move(result);
   return true;
 }
 
@@ -206,24 +209,19 @@ void ReportBuilder::note_omissions(const Context& context) {
   }
 }
 
+void ReportBuilder::add_closeness(const Closeness& own) {
+  auto& all = report_.closeness ? *report_.closeness : report_.closeness.emplace(Closeness{own.from, own.to, {}, {}});
+  all.from = std::min(all.from, own.from);
+  all.to = std::min(all.to, own.to);
+  for (const auto& distance : own.distances) keep_largest(all.distances, distance);
+  if (auto found = own.exceeded; found && comes_earlier(*found, all.exceeded)) all.exceeded = std::move(found);
+}
+
 void ReportBuilder::take_later_steps() {
-  for (const auto& pair : pairs_) {
-    if (!pair.closeness) continue;
-    const auto& own = *pair.closeness;
-    auto& all = report_.closeness ? *report_.closeness : report_.closeness.emplace(Closeness{own.from, own.to, {}, {}});
-    all.from = std::min(all.from, own.from);
-    all.to = std::min(all.to, own.to);
-    for (const auto& distance : own.distances) keep_largest(all.distances, distance);
-    if (auto found = own.exceeded; found && comes_earlier(*found, all.exceeded)) all.exceeded = std::move(found);
-  }
-  auto rounding = report_.first ? pairs_[first_].rounding : std::nullopt;
+  auto rounding = report_.first ? result_.first.rounding : std::nullopt;
+  if (!rounding || rounding->answer == Rounding::Answer::no) result_.later.reset();
   if (!rounding) return;
-  for (std::size_t i = 0; i < pairs_.size() && rounding->answer != Rounding::Answer::no; ++i) {
-    const auto& real = pairs_[i].real;
-    if (!real || !comes_earlier(real->difference, report_.later)) continue;
-    report_.later = real->difference;
-    later_ = i;
-  }
+  if (result_.later) report_.later = result_.later->real->difference;
   if (report_.later && rounding->answer == Rounding::Answer::yes) rounding->answer = Rounding::Answer::at_first;
   report_.rounding = std::move(rounding);
 }
@@ -238,14 +236,11 @@ Result ReportBuilder::finish(const Context& context) {
     report_.channels_compared.emplace_back(log::name_of(log::Channel::op));
   if (report_.values_compared == 0 && report_.reasons.empty() && !report_.first)
     reason({{"nothing-compared", "nothing was left to compare"}});
-  const auto excused = [&](const StreamDiff& pair) {
-    return !pair.first || (pair.closeness && !pair.closeness->exceeded);
-  };
-  report_.verdict = !std::ranges::all_of(pairs_, excused) ? Verdict::diverged
-                    : !report_.reasons.empty()            ? Verdict::inconclusive
-                    : report_.first                       ? Verdict::close
-                                                          : Verdict::identical;
-  return {std::move(report_), std::move(pairs_), first_, later_};
+  report_.verdict = has_diverged_              ? Verdict::diverged
+                    : !report_.reasons.empty() ? Verdict::inconclusive
+                    : report_.first            ? Verdict::close
+                                               : Verdict::identical;
+  return std::move(result_);
 }
 
 }  // namespace compare

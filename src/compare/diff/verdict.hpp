@@ -9,12 +9,21 @@
 
 namespace repro::compare {
 
+/// All that is kept of most pairs, since there may be a thousand ranks.
+struct Course {
+  std::optional<Sides> sides;
+  std::optional<std::int64_t> onset;  // the record that first differs
+};
+
 /// A report, and what it was made from. The runs must outlive it.
 struct Result {
   Report report;
-  std::vector<StreamDiff> pairs{};                         // as in `report.streams`
-  std::size_t first = 0;                                   // which of them has the first difference,
-  std::optional<std::size_t> later{};                      // and which the later one
+  std::vector<Course> courses{};                           // as in `report.streams`
+  std::size_t first_index = 0;                             // which of them has the first difference, or else the first
+  StreamDiff first{};                                      // that pair,
+  std::optional<StreamDiff> later{};                       // the one with the first difference that is not rounding,
+  std::optional<StreamDiff> drivers{};                     // and the drivers of two searches
+  bool results_differ = false;                             // in any pair, and not only conditions
   std::array<std::vector<Timeline>, 2> streams{};          // all of each run, paired or not
   std::array<std::optional<Difference>, 2> out_of_sync{};  // where each run's replicas come apart
 };
@@ -26,9 +35,10 @@ std::vector<EnvironmentDifference> side_by_side(const log::Properties& a, const 
 class ReportBuilder {
  public:
   ReportBuilder(const log::Run& a, const log::Run& b);
+  ReportBuilder(const ReportBuilder&) = delete;
+  ReportBuilder& operator=(const ReportBuilder&) = delete;
 
-  /// Returns whether this pair now has the first difference, or is the first pair. A pair's records are kept only where
-  /// the report may tell of them, since there may be a thousand ranks.
+  /// Returns whether this pair now has the first difference, or is the first pair.
   bool add(StreamDiff result);
   void set_environments(const log::Properties& a, const log::Properties& b);
 
@@ -52,13 +62,12 @@ class ReportBuilder {
   static void note(std::vector<Remark>& remarks, std::optional<Remark> remark);
   void note_omissions(const Context& context);
 
+  void add_closeness(const Closeness& own);
   void take_later_steps();
 
-  Report report_;
-  std::vector<StreamDiff> pairs_;
-  std::size_t first_ = 0;
-  std::optional<std::size_t> later_;
-  std::optional<Difference> earliest_real_;
+  Result result_;
+  Report& report_ = result_.report;
+  bool has_diverged_ = false;
   std::uint32_t channels_ = 0;
 };
 

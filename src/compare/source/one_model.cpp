@@ -43,8 +43,8 @@ class ModelView : public log::Segment {
             const log::Progress& progress)
       : source_(std::move(source)) {
     copy_facts(*source_);
-    header_["id"] += "/" + model;
-    header_.erase("ops");
+    set_header("id", header("id") + "/" + model);
+    set_header("ops", "");
     for (const auto& key : source_->keys()) add_own_key(key, names, model);
     draws_key_ = &add_key({Channel::setting, log::Kind::text, true, false, draws_in_step_lead, {}, {}, {}, {}});
     find_steps(progress);

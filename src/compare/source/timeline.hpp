@@ -23,6 +23,9 @@ class Timeline {
   /// The same steps, with other names for its models.
   [[nodiscard]] Timeline renamed(const std::vector<Renaming>& renamings) const;
 
+  /// A copy without what this one remembers of its frozen weights.
+  [[nodiscard]] Timeline fresh() const { return renamed({}); }
+
   /// Another view of a stream that was never restarted; any other stays as it is.
   [[nodiscard]] Timeline viewed(log::SegmentPtr (*view)(log::SegmentPtr)) const {
     return pieces_.size() == 1 ? Timeline(name_, view(pieces_.front().segment)) : *this;
