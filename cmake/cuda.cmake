@@ -3,7 +3,7 @@
 set(REPRO_WITH_CUDA AUTO CACHE STRING "Build the digest for CUDA tensors, which needs nvcc 12 or later: ON, OFF or AUTO")
 
 set(cuda_sources ${PROJECT_SOURCE_DIR}/src/digest/cuda)
-target_sources(repro_digest PRIVATE ${cuda_sources}/plan.cpp ${cuda_sources}/self_check.cpp)
+target_sources(repro_digest PRIVATE ${cuda_sources}/job_list.cpp ${cuda_sources}/plan.cpp ${cuda_sources}/self_check.cpp)
 target_link_libraries(repro_digest PRIVATE ${CMAKE_DL_LIBS})
 
 function(repro_cuda_library target folder driver)

@@ -12,7 +12,7 @@
 #include <mutex>
 #include <utility>
 
-#include "digest/cuda/plan.hpp"
+#include "digest/cuda/job_list.hpp"
 #include "digest/cuda/self_check.hpp"
 #include "repro/error.hpp"
 
@@ -23,6 +23,7 @@ namespace {
 struct Opened {
   const cuda::Table* table = nullptr;
   cuda::Device* device = nullptr;
+  cuda::SpareLists* spare_lists = nullptr;  // never destroyed
 };
 
 struct Registry {
@@ -55,19 +56,24 @@ Opened load(const std::string& path, int ordinal) {
   if (!entry) throw Error(path + " is not the librepro_cuda.so of this version of repro-audit");
   Opened opened{entry()};
   if (const auto failure = opened.table->open(ordinal, &opened.device)) throw Error(failure);
+  opened.spare_lists = new cuda::SpareLists;
   return opened;
 }
 
 }  // namespace
 
 struct DeviceBatch::State : Opened {
+  /// The jobs from `first` up to the next queue's.
   struct Queue {
     void* stream;
-    std::vector<cuda::Job> jobs;
+    std::size_t first;
   };
 
-  explicit State(const Opened& opened) : Opened(opened) {}
-  ~State() { release(); }
+  explicit State(const Opened& opened) : Opened(opened), list(spare_lists->take()) {}
+  ~State() {
+    release();
+    if (owner == getpid()) spare_lists->give_back(std::move(list));
+  }
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
@@ -90,9 +96,8 @@ struct DeviceBatch::State : Opened {
   }
 
   cuda::Slot* slot = nullptr;  // taken with the first job
-  std::vector<cuda::Plan> plans;
+  cuda::JobList list;
   std::vector<Queue> queues;
-  std::uint32_t jobs = 0;
   bool sent = false;
   std::string problem;
 };
@@ -133,56 +138,50 @@ std::unique_ptr<DeviceBatch> DeviceBatch::open(int device, std::string& problem)
 }
 
 std::optional<std::size_t> DeviceBatch::add(const void* data, const DType& dtype, Shape shape, Shape strides,
-                                            const Extras& extras, void* stream) {
+                                            const Extras& extras, void* stream, std::uint64_t form) {
   State& state = *state_;
   if (state.sent) throw Error("cannot add a tensor to a batch that was sent and not yet collected");
-  auto queue = std::ranges::find(state.queues, stream, &State::Queue::stream);
-  if (queue == state.queues.end()) {
+  if (state.queues.empty() || state.queues.back().stream != stream) {
     state.check_usable();
     if (state.is_capturing(stream)) throw StreamIsCaptured();
     if (!state.slot) state.check(state.table->acquire(state.device, &state.slot));
     if (!state.slot) return std::nullopt;
-    queue = state.queues.insert(queue, {stream, {}});
+    state.queues.push_back({stream, state.list.jobs().size()});
   }
-  if (is_full()) return std::nullopt;
-  const auto queued = queue->jobs.size();
-  auto plan = cuda::plan_tensor(data, dtype, shape, strides, extras, state.jobs, queue->jobs);
-  if (!plan) return std::nullopt;
-  state.jobs += queue->jobs.size() - queued;
-  state.plans.push_back(std::move(*plan));
-  return state.plans.size() - 1;
+  return is_full() ? std::nullopt : state.list.add(data, dtype, shape, strides, extras, form);
 }
 
 // A tensor has up to two jobs.
-bool DeviceBatch::is_full() const { return state_->jobs + 2 > cuda::jobs_per_batch; }
+bool DeviceBatch::is_full() const { return state_->list.jobs().size() + 2 > cuda::jobs_per_batch; }
 
 void DeviceBatch::launch() {
   State& state = *state_;
   state.check_usable();
-  for (const auto& [stream, jobs] : std::exchange(state.queues, {})) {
-    if (jobs.empty()) continue;
+  const auto jobs = state.list.jobs();
+  const auto queues = std::exchange(state.queues, {});
+  for (std::size_t i = 0; i < queues.size(); ++i) {
+    const auto [stream, first] = queues[i];
+    const auto count = (i + 1 < queues.size() ? queues[i + 1].first : jobs.size()) - first;
+    if (count == 0) continue;
     if (state.is_capturing(stream)) state.check("their stream began to be captured into a CUDA graph");
-    state.check(state.table->launch(state.slot, stream, jobs.data(), jobs.size()));
+    state.check(state.table->launch(state.slot, stream, &jobs[first], count));
   }
 }
 
 void DeviceBatch::send() {
   launch();
   State& state = *state_;
-  if (!std::exchange(state.sent, true) && state.jobs > 0) state.check(state.table->send(state.slot));
+  if (!std::exchange(state.sent, true) && !state.list.jobs().empty()) state.check(state.table->send(state.slot));
 }
 
 std::vector<Summary> DeviceBatch::collect() {
   send();
   State& state = *state_;
   const cuda::Result* results = nullptr;
-  if (state.jobs > 0) state.check(state.table->wait(state.slot, &results));
-  std::vector<Summary> summaries;
-  summaries.reserve(state.plans.size());
-  for (const auto& plan : state.plans) summaries.push_back(cuda::read_summary(plan, results));
+  if (!state.list.jobs().empty()) state.check(state.table->wait(state.slot, &results));
+  auto summaries = state.list.read(results);
   state.release();
-  state.plans.clear();
-  state.jobs = 0;
+  state.list.rewind();
   state.sent = false;
   return summaries;
 }

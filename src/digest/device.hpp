@@ -32,9 +32,12 @@ class DeviceBatch {
 
   /// Queues a tensor (strides count elements, and may be zero) and returns its index among the results; nothing where
   /// the kernel cannot take it (such as rank above 8 after merging), and the caller copies it to the host. Only the
-  /// first since a launch asks the driver anything: whether `stream` (a cudaStream_t) is being captured.
+  /// first of a row on one stream asks the driver anything: whether `stream` (a cudaStream_t) is being captured.
+  ///
+  /// A device keeps its lists of jobs from batch to batch. Where `form` is not zero, and the tensor at this place of
+  /// the list had the same, its job stands. So it must be another for any other dtype, shape, strides or extras.
   std::optional<std::size_t> add(const void* data, const DType& dtype, Shape shape, Shape strides, const Extras& extras,
-                                 void* stream);
+                                 void* stream, std::uint64_t form = 0);
   [[nodiscard]] bool is_full() const;
   /// Enqueues the work for all that is queued, each on its stream. After it, the caller may free or overwrite the
   /// tensors in stream order. It may be called several times a step.

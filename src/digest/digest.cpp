@@ -160,8 +160,10 @@ void Hasher::add_samples(std::span<const std::byte> bytes) {
 }
 
 void Hasher::add(std::span<const std::byte> bytes) {
-  const PlainArithmetic guard;
   auto* sketcher = sketcher_ ? &*sketcher_ : nullptr;
+  // Only whole blocks are sketched here.
+  std::optional<PlainArithmetic> guard;
+  if (sketcher && whole_.size() % block_bytes + bytes.size() >= block_bytes) guard.emplace();
   whole_.add(in_parallel_ ? whole_.add_in_parallel(bytes, sketcher) : bytes, sketcher);
   add_samples(bytes);
 }
@@ -208,8 +210,9 @@ void Hasher::add(const void* data, Shape shape, Shape strides) {
   if (held > 0) add(std::span(gathered).first(held * size));
 }
 
-Summary Hasher::finish() {
-  const PlainArithmetic guard;
+Summary Hasher::finish() { return finish(PlainArithmetic()); }
+
+Summary Hasher::finish(const PlainArithmetic& /*guard*/) {
   Summary summary;
   if (lone_element_ && whole_.size() == element_size_) summary.value = whole_.first_word();
   summary.digest = fold(whole_.finish(sketcher_ ? &*sketcher_ : nullptr), type_);

@@ -46,6 +46,8 @@ class Hasher {
   /// Adds a piece in logical order. Strides count elements, and may be zero or negative.
   void add(const void* data, Shape shape, Shape strides);
   Summary finish();
+  /// For a caller that has such a guard already: each costs as much as hashing a small tensor.
+  Summary finish(const PlainArithmetic& guard);
 
  private:
   /// Cuts bytes into blocks, and adds up their hashes.

@@ -44,7 +44,8 @@ void Sketcher::add_tile(const void* values, std::size_t count) {
   const std::size_t padded = (count + lane_count - 1) / lane_count * lane_count;
   Lanes lanes{};
   if (padded == count) lanes = sum(values, count, words);
-  if (padded != count || !std::isfinite(total_squares(lanes))) {
+  auto squares = padded == count ? total_squares(lanes) : 0;
+  if (padded != count || !std::isfinite(squares)) {
     std::array<Real, tile_values> copy;
     std::memcpy(copy.data(), values, count * sizeof(Real));
     std::fill(copy.begin() + count, copy.begin() + padded, Real{});
@@ -54,12 +55,13 @@ void Sketcher::add_tile(const void* values, std::size_t count) {
       ++run_.non_finite;
     }
     lanes = sum(copy.data(), padded, words);
+    squares = total_squares(lanes);
   }
 
   // Without the rotation, a column of a matrix would always fall into one sum.
   const auto rotation = words[sign_words] % 8;
   for (std::size_t i = 0; i < 8; ++i) run_.sums[(i + rotation) % 8] += lanes.sums[i] + lanes.sums[i + 8];
-  run_.squares += total_squares(lanes);
+  run_.squares += squares;
   if (++tiles_ % tiles_per_run == 0) {
     total_ += run_;
     run_ = {};

@@ -21,7 +21,7 @@ struct Devices::Batch : std::enable_shared_from_this<Batch> {
   std::vector<digest::Summary> summaries;
 };
 
-const digest::Summary& Devices::Ticket::summary() const {
+const digest::Summary& Devices::Place::summary() const {
   batch->collect();
   return batch->summaries.at(index);
 }
@@ -37,15 +37,22 @@ Devices::Batch& Devices::open_batch(int device) {
   return batch;
 }
 
-std::optional<Devices::Ticket> Devices::add(const OnDevice& tensor, const digest::Extras& extras,
-                                            std::shared_ptr<void> owner) {
+std::optional<Devices::Place> Devices::add_again(const OnDevice& tensor, const digest::Extras& extras,
+                                                 std::uint64_t form) {
   auto& batch = open_batch(tensor.device);
   if (batch.is_refused) return std::nullopt;
-  const auto index = batch.work->add(tensor.data, *tensor.dtype, tensor.shape, tensor.strides, extras, tensor.stream);
+  const auto index =
+      batch.work->add(tensor.data, *tensor.dtype, tensor.shape, tensor.strides, extras, tensor.stream, form);
   has_unlaunched_ = true;
-  if (!index) return std::nullopt;
+  return index ? std::optional(Place{&batch, *index}) : std::nullopt;
+}
+
+std::optional<Devices::Ticket> Devices::add(const OnDevice& tensor, const digest::Extras& extras,
+                                            std::shared_ptr<void> owner) {
+  const auto place = add_again(tensor, extras, 0);
+  if (!place) return std::nullopt;
   if (owner) owners_.push_back(std::move(owner));
-  return Ticket{batch.shared_from_this(), *index};
+  return Ticket{*place, place->batch->shared_from_this()};
 }
 
 void Devices::warn_of_copy(std::string_view name, std::size_t bytes, std::chrono::duration<double> time) const {
@@ -78,9 +85,10 @@ void Devices::send() {
   }
 }
 
-void Devices::collect() {
+std::vector<std::shared_ptr<Devices::Batch>> Devices::collect() {
   send();
-  for (const auto& batch : std::exchange(batches_, {})) batch->collect();
+  for (const auto& batch : batches_) batch->collect();
+  return std::exchange(batches_, {});
 }
 
 }  // namespace repro::record

@@ -33,23 +33,30 @@ class Devices {
   struct Batch;
 
  public:
-  struct Ticket {
+  /// Good for as long as the Devices, or what its `collect` returns.
+  struct Place {
     /// Waits for the device, unless the step has been collected.
     [[nodiscard]] const digest::Summary& summary() const;
 
-    std::shared_ptr<Batch> batch;
+    Batch* batch;
     std::size_t index;
+  };
+  /// Good for ever.
+  struct Ticket : Place {
+    std::shared_ptr<Batch> kept;
   };
 
   /// Nothing where the tensor must be copied to the host instead. Throws digest::StreamIsCaptured.
-  std::optional<Ticket> add(const OnDevice& tensor, const digest::Extras& extras, std::shared_ptr<void> owner = {});
+  std::optional<Ticket> add(const OnDevice& tensor, const digest::Extras& extras, std::shared_ptr<void> owner);
+  /// Likewise, for one that comes at every step: see `DeviceBatch::add`.
+  std::optional<Place> add_again(const OnDevice& tensor, const digest::Extras& extras, std::uint64_t form);
   /// Says once in a process that this was done instead, and what it has cost.
   void warn_of_copy(std::string_view name, std::size_t bytes, std::chrono::duration<double> time) const;
   void launch();
   /// Starts the copy of the results. Nothing may be added after it.
   void send();
   /// Waits for the results, and leaves this empty.
-  void collect();
+  [[nodiscard]] std::vector<std::shared_ptr<Batch>> collect();
 
  private:
   Batch& open_batch(int device);

@@ -17,6 +17,11 @@ struct Model;
 
 /// A weight or buffer under its name in the log. It stays the same when its model puts another tensor in its place.
 struct NamedTensor {
+  struct State {
+    std::string key;  // nearly always short enough to lie here
+    Slot slot;
+  };
+
   NamedTensor(Model& owner, const std::string& name, bool is_buffer);
 
   Model* model;  // null once that has lost it
@@ -28,7 +33,7 @@ struct NamedTensor {
   std::optional<std::uint64_t> probed{};          // when it was last hashed
   Slot value;
   Slot gradient;
-  std::vector<Slot> optimizer_state{};
+  std::vector<State> optimizer_state{};
 };
 
 struct Model {

@@ -70,15 +70,16 @@ void Step::wait(Late entry) {
 }
 
 void Step::settle() {
-  devices_.collect();
+  const auto batches = devices_.collect();
   if (waiting_.empty()) return;
+  const digest::PlainArithmetic guard;
   history_->last_waiting = waiting_.size();
   draft_.entries.reserve(draft_.entries.size() + waiting_.size());
   const bool defers = std::exchange(history_->defers, false);
   const auto own_marks = std::exchange(marks, 0);
   for (const auto& entry : std::exchange(waiting_, {})) {
     if (const auto* awaited = std::get_if<Awaited>(&entry)) {
-      add(awaited->key, *awaited->name, awaited->ticket.summary());
+      add(*awaited, guard);
     } else if (const auto* count = std::get_if<std::pair<log::Writer::StoredKey, std::uint64_t>>(&entry)) {
       log::Writer::add(draft_, count->first, count->second);
     } else if (const auto* tensor = std::get_if<std::shared_ptr<const Measured>>(&entry)) {

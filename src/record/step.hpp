@@ -18,49 +18,10 @@
 #include "record/generator.hpp"
 #include "record/options.hpp"
 #include "record/selection.hpp"
+#include "record/slot.hpp"
 #include "record/tensor.hpp"
 
 namespace repro::record {
-
-using log::Channel;
-
-enum class Role : std::uint8_t {
-  compared,
-  frozen,        // a weight that is recorded only when it is new or has changed
-  frozen_final,  // such a weight at its end, where it is recorded in any case
-  lead,
-  count,         // a tensor of one whole number, which is recorded as an integer whatever its dtype
-  frozen_quiet,  // kept state that is recorded only once it has changed
-  real,          // a tensor of one number, which is recorded as a float64
-  flag,          // a tensor of one number, which is recorded as `true`, and only where it is not zero
-};
-
-/// What an entry needs of its slot.
-struct SlotKey {
-  Channel channel;
-  Role role = Role::compared;
-  const digest::DType* dtype = nullptr;
-  std::uint64_t name_hash = 0;
-  std::uint64_t members = 0;
-  std::uint64_t* weight_term = nullptr;  // in the history
-  log::Writer::StoredKey stored{};
-};
-
-/// A name that is recorded step after step, with all that need be worked out for it only once.
-struct Slot : SlotKey {
-  Slot(Channel its_channel, std::string its_name) : SlotKey{its_channel}, name(std::move(its_name)) {}
-
-  log::Marks marks = 0;
-  bool was_on_device = false;
-  const void* last_dense = nullptr;  // the tensor, as its adapter knows it
-  // These and the key hold for as long as the tensor has the same dtype, layout and role, and goes into the same log.
-  std::uint64_t log_id = 0;
-  std::size_t size = 0;
-  std::vector<std::int64_t> shape{};
-  std::optional<std::vector<std::int64_t>> strides{};  // on a device
-  std::shared_ptr<const std::string> late_name{};      // for its entries that wait for a device, and may outlive it
-  std::string name;
-};
 
 /// A tensor that has been hashed, and can be added to a step later.
 struct Measured {
@@ -125,9 +86,10 @@ struct History {
   bool defers = false;           // once a device hashes, all entries wait for it, so that they keep their order
   std::unordered_map<std::uint64_t, std::uint64_t> weights;  // each one's latest term, by the hash of its name; else 0
   std::uint64_t weights_sum = 0;
-  std::int64_t bytes_placed = 0;                             // of whole tensors, for the sake of their shards
-  std::unordered_map<std::uint64_t, std::uint64_t> buffers;  // each one's latest digest, likewise
-  std::unordered_map<std::uint64_t, std::uint64_t> kept;     // likewise, for kept state
+  std::int64_t bytes_placed = 0;                              // of whole tensors, for the sake of their shards
+  std::unordered_map<std::uint64_t, std::uint64_t> buffers;   // each one's latest digest, likewise
+  std::unordered_map<std::uint64_t, std::uint64_t> kept;      // likewise, for kept state
+  std::unordered_map<std::uint64_t, std::string> late_names;  // of the slots on a device, likewise: a slot may go first
   std::map<std::string, SeenGenerator, std::less<>> generators;
   std::map<std::string, std::string, std::less<>> environment;
 };
@@ -217,8 +179,7 @@ class Step {
   /// Of a slot's tensor on a device.
   struct Awaited {
     SlotKey key;
-    std::shared_ptr<const std::string> name;
-    Devices::Ticket ticket;
+    Devices::Place place;
   };
 
   /// Nearly all are of slots, so the others are kept out of line.
@@ -237,14 +198,18 @@ class Step {
   void wait(Late entry);
   /// Hands it to a device, or else hashes it on the host.
   void start_hashing(const Tensor& tensor, const digest::Extras& extras, Measured& measured);
-  void add(const SlotKey& key, const std::string& name, const digest::Summary& summary);
+  /// `name` is called only where the entry is unusual.
+  template <typename Name>
+  void add(const SlotKey& key, Name name, const digest::Summary& summary, const digest::PlainArithmetic& guard);
+  void add(const Awaited& tensor, const digest::PlainArithmetic& guard);
   void add(const log::Key& key, std::uint64_t value);
   void store(const log::Key& key, std::uint64_t value);
   void scalar(Channel channel, std::string_view name, const digest::DType& dtype, std::uint64_t bits, Role role);
   [[nodiscard]] bool is_described(const Slot& slot, const digest::DType* dtype, digest::Shape shape, Role role) const;
   void describe(Slot& slot, const Contiguous& tensor, std::string_view layout, Role role);
   void add_sketch(Channel channel, Role role, std::uint64_t name_hash, std::uint64_t members,
-                  const digest::Summary& summary, const Measured* shard = nullptr);
+                  const digest::Summary& summary, const digest::PlainArithmetic& guard,
+                  const Measured* shard = nullptr);
   std::optional<log::SketchRow> sketch_in_place(const Tensor& shard, std::uint64_t sketch_key);
   bool note_weight(std::uint64_t& last_term, std::uint64_t name_hash, std::uint64_t digest);
 

@@ -1,5 +1,6 @@
 // The part of a step that hashes tensors, and keeps their sketches.
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cmath>
 #include <cstring>
@@ -101,15 +102,14 @@ Measured Step::measure(Channel channel, std::string_view name, const Tensor& ten
 }
 
 bool Step::is_described(const Slot& slot, const digest::DType* dtype, digest::Shape shape, Role role) const {
-  return slot.dtype == dtype && slot.role == role && slot.log_id == history_->log_id &&
-         std::ranges::equal(slot.shape, shape);
+  return slot.dtype == dtype && slot.role == role && slot.log_id == history_->log_id && slot.shape == shape;
 }
 
 void Step::describe(Slot& slot, const Contiguous& tensor, std::string_view layout, Role role) {
   slot.role = role;
   slot.dtype = tensor.dtype;
-  slot.shape.assign(tensor.shape.begin(), tensor.shape.end());
-  slot.strides.reset();
+  slot.shape = Dimensions(tensor.shape);
+  slot.form = 0;
   slot.log_id = history_->log_id;
   slot.size = tensor.size();
   slot.name_hash = hash_text(slot.name);
@@ -125,6 +125,23 @@ void Step::describe(Slot& slot, const Contiguous& tensor, std::string_view layou
   slot.stored = history_->writer.store(key);
 }
 
+template <typename Name>
+void Step::add(const SlotKey& key, Name name, const digest::Summary& summary, const digest::PlainArithmetic& guard) {
+  if (key.role == Role::count) {
+    if (const auto count = as_count(digest::as_number(*key.dtype, summary.value.value_or(0)))) {
+      log::Writer::add(draft_, key.stored, static_cast<std::uint64_t>(*count));
+    } else {
+      add(Measured{key.channel, key.role, name(), std::string(key.dtype->name), "", "", summary});
+    }
+    return;
+  }
+  if (key.channel == Channel::weight) note_weight(*key.weight_term, key.name_hash, summary.digest);
+  log::Writer::add(draft_, key.stored, summary.value.value_or(summary.digest));
+  add_sketch(key.channel, key.role, key.name_hash, key.members, summary, guard);
+  if (summary.sketch && summary.sketch->non_finite > 0)
+    add(make_key(key.channel, Kind::non_finite, name(), Role::lead), summary.sketch->non_finite);
+}
+
 void Step::tensor(Slot& slot, const Contiguous& tensor, Role role) {
   std::optional<std::int64_t> count;
   if (std::uint64_t bits = 0; role == Role::count && tensor.shape.empty() && tensor.dtype->size <= sizeof bits) {
@@ -136,49 +153,41 @@ void Step::tensor(Slot& slot, const Contiguous& tensor, Role role) {
     this->tensor(slot.channel, slot.name, host_tensor(tensor), role);
     return;
   }
-  if (!is_described(slot, tensor.dtype, tensor.shape, role) || slot.strides) describe(slot, tensor, "", role);
+  if (!is_described(slot, tensor.dtype, tensor.shape, role) || slot.form != 0) describe(slot, tensor, "", role);
   given_ |= 1U << static_cast<unsigned>(slot.channel);
   if (count) {
     const auto value = static_cast<std::uint64_t>(*count);
     history_->defers ? wait(std::pair(slot.stored, value)) : log::Writer::add(draft_, slot.stored, value);
     return;
   }
+  __builtin_prefetch(slot.weight_term);
   digest::Hasher hasher(*tensor.dtype, tensor.shape, {digest::mix(slot.name_hash), false, has(Channel::gradient)});
   hasher.add({static_cast<const std::byte*>(tensor.data), slot.size});
-  add(slot, slot.name, hasher.finish());
+  const digest::PlainArithmetic guard;
+  add(slot, [&] { return slot.name; }, hasher.finish(guard), guard);
 }
 
 bool Step::tensor(Slot& slot, const OnDevice& tensor, Role role) {
   const bool is_count = role == Role::count && tensor.shape.empty();
   if ((role != Role::compared && !is_count) || marks != 0 || draft_.entries.size() >= most_entries) return false;
-  if (!is_described(slot, tensor.dtype, tensor.shape, role) || !slot.strides ||
-      !std::ranges::equal(*slot.strides, tensor.strides)) {
+  if (!is_described(slot, tensor.dtype, tensor.shape, role) || slot.form == 0 || slot.strides != tensor.strides) {
+    static std::atomic<std::uint64_t> forms = 0;
     describe(slot, {tensor.dtype, tensor.shape, nullptr}, layout_of(tensor), role);
-    slot.strides.emplace(tensor.strides.begin(), tensor.strides.end());
-    slot.late_name = std::make_shared<std::string>(slot.name);
+    slot.strides = Dimensions(tensor.strides);
+    slot.form = ++forms;
+    history_->late_names.try_emplace(slot.name_hash, slot.name);
   }
-  auto ticket = devices_.add(tensor, {is_count ? std::nullopt : std::optional(digest::mix(slot.name_hash))});
-  if (!ticket) return false;
+  const auto place =
+      devices_.add_again(tensor, {is_count ? std::nullopt : std::optional(digest::mix(slot.name_hash))}, slot.form);
+  if (!place) return false;
   history_->defers = true;
   given_ |= 1U << static_cast<unsigned>(slot.channel);
-  wait(Awaited{slot, slot.late_name, std::move(*ticket)});
+  wait(Awaited{slot, *place});
   return true;
 }
 
-void Step::add(const SlotKey& key, const std::string& name, const digest::Summary& summary) {
-  if (key.role == Role::count) {
-    if (const auto count = as_count(digest::as_number(*key.dtype, summary.value.value_or(0)))) {
-      log::Writer::add(draft_, key.stored, static_cast<std::uint64_t>(*count));
-    } else {
-      add(Measured{key.channel, key.role, name, std::string(key.dtype->name), "", "", summary});
-    }
-    return;
-  }
-  if (key.channel == Channel::weight) note_weight(*key.weight_term, key.name_hash, summary.digest);
-  log::Writer::add(draft_, key.stored, summary.value.value_or(summary.digest));
-  add_sketch(key.channel, key.role, key.name_hash, key.members, summary);
-  if (summary.sketch && summary.sketch->non_finite > 0)
-    add(make_key(key.channel, Kind::non_finite, name, Role::lead), summary.sketch->non_finite);
+void Step::add(const Awaited& tensor, const digest::PlainArithmetic& guard) {
+  add(tensor.key, [&] { return history_->late_names.at(tensor.key.name_hash); }, tensor.place.summary(), guard);
 }
 
 Measured Step::describe(Channel channel, std::string_view name, const Tensor& tensor, Role role,
@@ -272,14 +281,15 @@ void Step::add(const Measured& tensor) {
   key.layout = layout;
   add(key, summary.value.value_or(summary.digest));
   if (!sketch_shows_data)
-    add_sketch(channel, role, hash_text(name), members, summary, layout.starts_with("shard") ? &tensor : nullptr);
+    add_sketch(channel, role, hash_text(name), members, summary, digest::PlainArithmetic(),
+               layout.starts_with("shard") ? &tensor : nullptr);
   if (summary.sketch && summary.sketch->non_finite > 0)
     add(make_key(channel, Kind::non_finite, name, Role::lead), summary.sketch->non_finite);
   if (summary.samples) add(make_key(channel, Kind::samples, name, Role::lead), *summary.samples);
 }
 
 void Step::add_sketch(Channel channel, Role role, std::uint64_t name_hash, std::uint64_t members,
-                      const digest::Summary& summary, const Measured* shard) {
+                      const digest::Summary& summary, const digest::PlainArithmetic& /*guard*/, const Measured* shard) {
   if (!summary.sketch) return;
   const auto& sketch = *summary.sketch;
   const auto index = static_cast<std::uint32_t>(channel);
@@ -296,7 +306,6 @@ void Step::add_sketch(Channel channel, Role role, std::uint64_t name_hash, std::
     draft_.sketches.push_back({sketch, members, static_cast<std::uint32_t>(draft_.entries.size() - 1), index});
   }
   if ((role != Role::compared && !is_kept) || !log::is_bulky(channel)) return;
-  const digest::PlainArithmetic guard;
   if (shard && !rests && !is_kept) {
     auto& [as_they_are, in_place] = shards_[index];
     as_they_are.sketch += sketch;

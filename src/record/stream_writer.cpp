@@ -8,6 +8,7 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <tuple>
 
 #include "common/system.hpp"
 #include "common/text.hpp"
@@ -173,8 +174,7 @@ bool StreamWriter::rewind() {
           std::array{Channel::loss, Channel::gradient, Channel::output, Channel::config, Channel::metric}, given))
     return false;
   // What has been measured in them may be added later.
-  initial_.devices().collect();
-  current_.devices().collect();
+  for (auto* step : {&initial_, &current_}) std::ignore = step->devices().collect();
   initial_ = std::move(*marked_);
   marked_.reset();
   current_ = Step(history_);

@@ -4,6 +4,15 @@
 #include "record/training.hpp"
 
 namespace repro::record {
+namespace {
+
+template <typename Value>
+void prefetch(std::span<Value> values) {
+  const auto bytes = std::as_bytes(values);
+  for (std::size_t at = 0; at < bytes.size(); at += 64) __builtin_prefetch(&bytes[at]);
+}
+
+}  // namespace
 
 std::span<const std::byte> Training::record_tensor(Step& step, Slot& slot, Handle tensor, Role role) {
   if (!step.takes(slot.channel, slot.name)) return {};
@@ -151,12 +160,11 @@ void Training::record_optimizer_state(Step& step, Optimizer& optimizer) {
     // The keys come in the same order at every step, so each is at the place where it was.
     void tensor(std::string_view key, Handle tensor) override {
       auto& slots = named->optimizer_state;
-      const auto is_new = [&] { return std::string_view(slots[next].name).substr(parameter().size() + 1) != key; };
-      if (next == slots.size() || is_new()) {
+      if (next == slots.size() || slots[next].key != key) {
         slots.erase(slots.begin() + static_cast<std::ptrdiff_t>(next), slots.end());
-        slots.emplace_back(Channel::optimizer, parameter() + "." + std::string(key));
+        slots.push_back({std::string(key), {Channel::optimizer, parameter() + "." + std::string(key)}});
       }
-      training->record_tensor(step(), slots[next++], tensor, key == "step" ? Role::count : Role::compared);
+      training->record_tensor(step(), slots[next++].slot, tensor, key == "step" ? Role::count : Role::compared);
     }
 
     Training* training;
@@ -168,6 +176,8 @@ void Training::record_optimizer_state(Step& step, Optimizer& optimizer) {
   name_parameters(optimizer);
   Sink sink(*this, step);
   for (std::size_t i = 0; i < optimizer.names.size(); ++i) {
+    if (i + 1 < optimizer.names.size() && optimizer.names[i + 1])
+      prefetch(std::span(optimizer.names[i + 1]->optimizer_state));
     sink.named = optimizer.names[i].get();
     sink.next = 0;
     if (sink.named && sink.named->last_pass != pass_) optimizer.source->read_state(optimizer.parameters[i], sink);

@@ -84,9 +84,10 @@ Words on_host(const View& view, const void* memory) {
   return bits_of(hasher.finish());
 }
 
-std::optional<std::size_t> add(DeviceBatch& batch, const View& view, const void* memory, void* on = nullptr) {
+std::optional<std::size_t> add(DeviceBatch& batch, const View& view, const void* memory, void* on = nullptr,
+                               std::uint64_t form = 0) {
   const auto* data = static_cast<const char*>(memory) + view.offset;
-  return batch.add(data, view.dtype, view.shape, view.strides, {view.offset + 5, view.samples}, on);
+  return batch.add(data, view.dtype, view.shape, view.strides, {view.offset + 5, view.samples}, on, form);
 }
 
 void check_views(DeviceBatch& batch, const std::vector<View>& views, const void* host, const void* device) {
@@ -192,6 +193,40 @@ TEST_CASE("a device batch takes a few kernels and one copy, and waits and alloca
   CHECK(after.waits - before.waits == 1);
   CHECK(after.allocations == before.allocations);
   CHECK(after.unrestored == 0);
+}
+
+TEST_CASE("a kept list of jobs follows tensors that move, change, come and go") {
+  const auto words = noise(true);
+  const std::vector<View> kinds{{digest::float32, {}, {}, 0, false},  {digest::float32, {3, 50}, {50, 1}, 0, false},
+                                {digest::uint8, {64}, {1}, 0, false}, {digest::float32, {5, 9}, {1, 5}, 0, false},
+                                {digest::float32, {3, 50}, {50, 1}},  {digest::float32, {3, 0}, {0, 1}}};
+  struct Tensor {
+    std::size_t kind;
+    std::size_t address;
+  };
+  std::vector<Tensor> tensors(12);
+  std::mt19937 random(7);
+  const auto memory_of = [&](const Tensor& it) {
+    return reinterpret_cast<const char*>(words.data()) + it.address * kinds[it.kind].dtype.size;
+  };
+  for (int step = 0; step < 150; ++step) {
+    tensors[random() % tensors.size()].address = random() % 64;
+    const auto place = tensors.begin() + static_cast<std::ptrdiff_t>(random() % tensors.size());
+    if (step % 4 == 1) place->kind = random() % kinds.size();
+    if (step % 8 == 2) tensors.insert(place, {random() % kinds.size(), 0});
+    if (step % 8 == 6) tensors.erase(place);
+    const auto batch = open_batch();
+    for (const auto& it : tensors) add(*batch, kinds[it.kind], memory_of(it), nullptr, it.kind + 1);
+    const auto found = batch->collect();
+    for (std::size_t i = 0; i < tensors.size(); ++i)
+      REQUIRE(bits_of(found.at(i)) == on_host(kinds[tensors[i].kind], memory_of(tensors[i])));
+  }
+  // Only a job that was kept can give the first kind's result for the second.
+  for (const auto& view : {kinds[0], kinds[1]}) {
+    const auto batch = open_batch();
+    add(*batch, view, words.data(), nullptr, 99);
+    CHECK(bits_of(batch->collect().at(0)) == on_host(kinds[0], words.data()));
+  }
 }
 
 TEST_CASE("device batches see tensors in the order of their streams, however late they are collected") {

@@ -226,15 +226,17 @@ TEST_CASE("in any order of events, the log holds just the state that the program
 
 TEST_CASE("a slot follows its tensor through changes of shape") {
   const Scratch scratch;
-  const std::vector<std::vector<std::int64_t>> shapes{{2, 3}, {2, 3}, {3, 2}, {6}, {6, 1}, {}, {0}, {2, 3}};
+  const std::vector<std::vector<std::int64_t>> shapes{
+      {2, 3}, {2, 3}, {3, 2}, {6}, {6, 1}, {}, {0}, {1, 1, 1, 1, 1, 2, 3}, {1, 1, 1, 1, 1, 3, 2}, {2, 3}};
   const std::array<float, 6> values{1, 2, 3, 4, 5, 6};
   const auto at = [&](int step) { return record::Contiguous{&digest::float32, shapes.at(step), values.data()}; };
   record::Slot slot(Channel::buffer, "cache");
-  MadeRun{.extra = [&](int step, record::Step& it) { it.tensor(slot, at(step), record::Role::compared); }}.write(
-      "a.h5");
-  MadeRun{.extra = [&](int step, record::Step& it) {
-    it.tensor(Channel::buffer, "cache", record::host_tensor(at(step)));
-  }}.write("b.h5");
+  MadeRun{.to = 8, .extra = [&](int step, record::Step& it) { it.tensor(slot, at(step), record::Role::compared); }}
+      .write("a.h5");
+  MadeRun{
+      .to = 8,
+      .extra = [&](int step, record::Step& it) { it.tensor(Channel::buffer, "cache", record::host_tensor(at(step))); }}
+      .write("b.h5");
   CHECK(outcome(diff("a.h5", "b.h5", {.ignore = {"nothing"}})) == "identical");
 }
 

@@ -18,6 +18,8 @@ struct Plan {
   bool has_sketch = false;
   bool has_value = false;
   std::unique_ptr<Summary> empty{};  // the answer for an empty tensor, which has no jobs
+
+  [[nodiscard]] std::size_t jobs() const { return empty ? 0 : has_samples ? 2 : 1; }
 };
 
 /// Appends its jobs, whose results are numbered from `first_result`. Nothing where the kernels cannot take the tensor.
