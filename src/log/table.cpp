@@ -17,6 +17,7 @@ template <typename Row>
 constexpr std::size_t rows_per_live_chunk = (16 << 10) / sizeof(Row);
 constexpr std::size_t packed_chunk_bytes = 64 << 10;
 constexpr std::size_t largest_chunk_bytes = 4 << 20;
+constexpr std::uint64_t most_chunks_ahead = 32;
 constexpr unsigned compression_level = 1;
 
 /// Rows have no padding, so each field follows the one before.
@@ -127,33 +128,44 @@ void Table<Row>::extend(std::uint64_t size) {
 }
 
 template <typename Row>
-void Table<Row>::write(std::span<const Row> rows) {
+void Table<Row>::write(std::uint64_t at, std::span<const Row> rows) {
   const hsize_t count = rows.size();
   const Handle memory(H5Screate_simple(1, &count, nullptr));
-  check(H5Dwrite(dataset_, type_, memory, selection(dataset_, size_, count), H5P_DEFAULT, rows.data()));
+  check(H5Dwrite(dataset_, type_, memory, selection(dataset_, at, count), H5P_DEFAULT, rows.data()));
 }
 
-// Going through HDF5 for a few rows is a large part of what recording a tiny step costs. So HDF5 writes only the first
-// rows of a chunk, which shows where the chunk lies, and tables grow by whole chunks. The commits say how far they are
-// filled.
+// Going through HDF5 for a few rows is a large part of what recording a small step costs. So HDF5 writes only a blank
+// row into each chunk, which shows where the chunk lies, and tables grow by an eighth at a time. The commits say how
+// far they are filled, and so only they grow by single rows.
+template <typename Row>
+void Table<Row>::add_chunks() {
+  constexpr auto rows = rows_per_live_chunk<Row>;
+  std::uint64_t count = 1;
+  if constexpr (!std::is_same_v<Row, CommitRow>) {
+    count = std::clamp<std::uint64_t>(size_ / rows / 8, 1, most_chunks_ahead);
+    extend(size_ + count * rows);
+  }
+  const Row blank{};
+  for (std::uint64_t i = 0; i < count; ++i) {
+    live_->last_rows = nullptr;
+    write(size_ + i * rows, {&blank, 1});
+    chunk_addresses_.push_back(live_->last_rows == &blank ? std::optional(live_->last_rows_address) : std::nullopt);
+  }
+  std::ranges::reverse(chunk_addresses_);
+}
+
 template <typename Row>
 void Table<Row>::append_within_chunk(std::span<const Row> rows) {
-  const auto used = size_ % rows_per_live_chunk<Row>;
-  if constexpr (std::is_same_v<Row, CommitRow>) {
-    extend(size_ + rows.size());
-  } else if (used == 0) {
-    extend(size_ + rows_per_live_chunk<Row>);
-  }
-  if (used > 0 && chunk_address_) {
-    live_->write(rows.data(), rows.size_bytes(), *chunk_address_ + used * sizeof(Row));
+  if constexpr (std::is_same_v<Row, CommitRow>) extend(size_ + rows.size());
+  if (chunk_addresses_.empty()) add_chunks();
+  if (const auto address = chunk_addresses_.back()) {
+    live_->write(rows.data(), rows.size_bytes(), *address + size_ % rows_per_live_chunk<Row> * sizeof(Row));
   } else {
-    live_->last_rows = nullptr;
-    write(rows);
-    const bool seen = used == 0 && live_->last_rows == rows.data();
-    chunk_address_ = seen ? std::optional(live_->last_rows_address) : std::nullopt;
+    write(size_, rows);
     unflushed_ = true;
   }
   size_ += rows.size();
+  if (size_ % rows_per_live_chunk<Row> == 0) chunk_addresses_.pop_back();
 }
 
 template <typename Row>
@@ -165,7 +177,7 @@ void Table<Row>::append(std::span<const Row> rows) {
   }
   if (rows.empty()) return;
   extend(size_ + rows.size());
-  write(rows);
+  write(size_, rows);
   size_ += rows.size();
 }
 

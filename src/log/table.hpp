@@ -39,7 +39,8 @@ class Table {
 
  private:
   void extend(std::uint64_t size);
-  void write(std::span<const Row> rows);
+  void write(std::uint64_t at, std::span<const Row> rows);
+  void add_chunks();
   void append_within_chunk(std::span<const Row> rows);
 
   std::uint64_t size_ = 0;
@@ -49,7 +50,7 @@ class Table {
   Handle type_;
   Handle dataset_;
   RawFile* live_ = nullptr;
-  std::optional<std::uint64_t> chunk_address_;
+  std::vector<std::optional<std::uint64_t>> chunk_addresses_;  // the one that is being filled comes last
   bool unflushed_ = false;
 };
 

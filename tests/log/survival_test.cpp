@@ -118,12 +118,14 @@ TEST_CASE("rows of any number survive the seams between a live log's chunks") {
           .end = end,
           .extra =
               [&](int step, record::Step& entries) {
-                for (int i = 0; i < (step < 20 ? count(step) : 0); ++i) entries.integer(Channel::metric, "n", step + i);
+                for (int i = 0; i < (step < 120 ? count(step) : 0); ++i)
+                  entries.integer(Channel::metric, "n", step + i);
               }}
       .write("a.h5");
   const auto report = diff("a.h5", "a.h5", {.ignore = {"nothing"}});
   CHECK(report.steps_compared == 130);
   CHECK(value_at("a.h5", 15, Channel::metric, "n#4000") == "4014");
+  CHECK(value_at("a.h5", 117, Channel::metric, "n#4000") == "4116");
 }
 
 }  // namespace repro::test
