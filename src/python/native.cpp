@@ -107,6 +107,14 @@ void bind_step(nb::module_& module) {
       });
 }
 
+/// Of the memory of an object that is written in C. It says nothing of what the object points to.
+std::uint64_t fingerprint(nb::handle object) {
+  static const auto size = interned("__basicsize__");
+  const std::span memory(reinterpret_cast<const std::byte*>(object.ptr()),
+                         nb::cast<std::size_t>(object.type().attr(size)));
+  return digest::hash_bytes(memory.subspan(sizeof(PyObject)));
+}
+
 std::uint64_t structure_of(std::string_view layout, const std::vector<nb::tuple>& parts) {
   auto structure = digest::hash_text(layout);
   for (const auto& part : parts) structure = digest::fold(structure, record::digest_of(tensor_of(part)));
@@ -171,6 +179,7 @@ void bind_functions(nb::module_& module) {
   module.def("flushes_denormals", record::flushes_denormals);
   module.def("describe_strides",
              [](const Sizes& shape, const Sizes& strides) { return record::describe_strides(shape, strides); });
+  module.def("fingerprint", fingerprint);
   module.def("structure_of", structure_of);
   module.def("use_torch", use_torch);
   module.def("find_values_under", find_values_under);

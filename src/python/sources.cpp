@@ -4,6 +4,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include <algorithm>
+
 namespace repro::python {
 namespace {
 
@@ -17,6 +19,21 @@ void for_each_item(nb::handle table, Take take) {
   } else {
     for (const nb::handle item : table.attr("items")()) take(nb::object(item[0]), nb::object(item[1]));
   }
+}
+
+/// The attributes that every module has for its parts and hooks. Looking at what they hold would miss the cache.
+bool is_bookkeeping(PyObject* key) {
+  static const auto keys = [] {
+    std::vector<PyObject*> all;
+    for (const auto* name :
+         {"_parameters", "_buffers", "_non_persistent_buffers_set", "_backward_pre_hooks", "_backward_hooks",
+          "_forward_hooks", "_forward_hooks_with_kwargs", "_forward_hooks_always_called", "_forward_pre_hooks",
+          "_forward_pre_hooks_with_kwargs", "_state_dict_hooks", "_state_dict_pre_hooks", "_load_state_dict_pre_hooks",
+          "_load_state_dict_post_hooks", "_modules"})
+      all.push_back(interned(name).ptr());
+    return all;
+  }();
+  return std::ranges::find(keys, key) != keys.end();
 }
 
 class PythonModel final : public record::ModelSource {
@@ -56,11 +73,12 @@ class PythonModel final : public record::ModelSource {
 
   void read_extras(record::ExtraSink& sink) override {
     for (const nb::handle row : all_tables()) {
+      auto* own = PyTuple_GetItem(row.ptr(), attributes);
       PyObject* key = nullptr;
       PyObject* value = nullptr;
-      for (Py_ssize_t next = 0; PyDict_Next(PyTuple_GetItem(row.ptr(), attributes), &next, &key, &value) != 0;) {
-        // Nearly all are dicts of hooks. One with a gradient is an activation, or is computed from the weights.
-        if (PyDict_Check(value) || !is_tensor(value) || !PyUnicode_Check(key) || requires_gradient(value)) continue;
+      for (Py_ssize_t next = 0; PyDict_Next(own, &next, &key, &value) != 0;) {
+        // One with a gradient is an activation, or is computed from the weights.
+        if (is_bookkeeping(key) || !is_tensor(value) || !PyUnicode_Check(key) || requires_gradient(value)) continue;
         sink.attribute(nb::cast<std::string>(row[prefix] + nb::handle(key)), held_->hold(value));
       }
     }

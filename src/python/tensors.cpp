@@ -12,6 +12,27 @@
 namespace repro::python {
 namespace {
 
+/// An attribute that torch's own two types get from C. For those, it is read without being looked up.
+class Getter {
+ public:
+  Getter(nb::handle tensor_type, const char* name) : name_(interned(name)), descriptor_(tensor_type.attr(name_)) {
+    if (Py_IS_TYPE(descriptor_.ptr(), &PyGetSetDescr_Type))
+      get_ = reinterpret_cast<descrgetfunc>(PyType_GetSlot(&PyGetSetDescr_Type, Py_tp_descr_get));
+  }
+
+  nb::object operator()(nb::handle tensor, bool is_of_torchs_type) const {
+    if (!get_ || !is_of_torchs_type) return tensor.attr(name_);
+    auto* value = get_(descriptor_.ptr(), tensor.ptr(), nullptr);
+    if (!value) throw nb::python_error();
+    return nb::steal(value);
+  }
+
+ private:
+  nb::handle name_;
+  nb::object descriptor_;
+  descrgetfunc get_ = nullptr;
+};
+
 struct Torch {
   struct DType {
     digest::DType ours;
@@ -36,6 +57,8 @@ struct Torch {
     }
   }
 
+  [[nodiscard]] bool has_own_type(nb::handle it) const { return it.type().is(tensor) || it.type().is(parameter); }
+
   [[nodiscard]] bool is_tensor(nb::handle it) const {
     return it.type().is(tensor) ||
            PyType_IsSubtype(Py_TYPE(it.ptr()), reinterpret_cast<PyTypeObject*>(tensor.ptr())) != 0;
@@ -43,8 +66,7 @@ struct Torch {
 
   /// A subclass that leaves the operators to torch has its values in its own memory.
   [[nodiscard]] bool has_plain_type(nb::handle it) const {
-    const auto type = it.type();
-    return type.is(tensor) || type.is(parameter) || (is_tensor(it) && type.attr(dispatch).is(tensor.attr(dispatch)));
+    return has_own_type(it) || (is_tensor(it) && it.type().attr(dispatch).is(tensor.attr(dispatch)));
   }
 
   [[nodiscard]] bool is_strided(nb::handle it) const {
@@ -63,10 +85,10 @@ struct Torch {
   nb::handle dtype = interned("dtype"), is_cpu = interned("is_cpu"), layout = interned("layout"),
              is_nested = interned("is_nested"), is_neg = interned("is_neg"), is_contiguous = interned("is_contiguous"),
              storage_offset = interned("storage_offset"), data_ptr = interned("data_ptr"), shape = interned("shape"),
-             is_leaf = interned("is_leaf"), retains_grad = interned("retains_grad"), grad = interned("grad"),
-             requires_grad = interned("requires_grad"), is_inference = interned("is_inference"),
+             retains_grad = interned("retains_grad"), is_inference = interned("is_inference"),
              version = interned("_version"), dispatch = interned("__torch_dispatch__"), is_cuda = interned("is_cuda"),
              stride = interned("stride"), get_device = interned("get_device");
+  Getter is_leaf{tensor, "is_leaf"}, grad{tensor, "grad"}, requires_grad{tensor, "requires_grad"};
 };
 
 // Never destroyed, since slots point to its dtypes.
@@ -234,11 +256,14 @@ std::optional<record::Framework::Version> version_of(nb::handle tensor) {
 }
 
 nb::object gradient_of(nb::handle tensor) {
-  if (tensor.attr(torch->is_leaf).is(Py_True) || tensor.attr(torch->retains_grad).is(Py_True))
-    return tensor.attr(torch->grad);
+  const bool is_own = torch->has_own_type(tensor);
+  if (torch->is_leaf(tensor, is_own).is(Py_True) || tensor.attr(torch->retains_grad).is(Py_True))
+    return torch->grad(tensor, is_own);
   return nb::none();
 }
 
-bool requires_gradient(nb::handle tensor) { return tensor.attr(torch->requires_grad).is(Py_True); }
+bool requires_gradient(nb::handle tensor) {
+  return torch->requires_grad(tensor, torch->has_own_type(tensor)).is(Py_True);
+}
 
 }  // namespace repro::python

@@ -1,6 +1,8 @@
 """Settings that are seen, and differences that change no result."""
 
+import random
 import time
+import types
 
 import numpy as np
 import pytest
@@ -9,6 +11,8 @@ from knobs import X, compared
 from support import ids
 from tiny import start, train
 from torch import nn
+
+from repro_audit._core.generators import Leads
 
 
 def test_conditions_that_change_no_result_are_warnings():
@@ -71,3 +75,23 @@ def test_kernel_switches_and_each_backends_precision_are_recorded(request):
         "attention": ("flash, math", "math"),
         "onednn_precision": ("ieee", "bf16"),
     }
+
+
+def test_no_change_of_pythons_or_numpys_generator_is_missed_between_steps(request):
+    def states(leads):
+        found = {}
+        leads.record(types.SimpleNamespace(generator=lambda name, *state: found.update({name: state})))
+        return found
+
+    twister, saved = np.random.get_bit_generator(), (random.getstate(), np.random.get_state())
+    request.addfinalizer(lambda: np.random.set_bit_generator(twister))
+    # The second of two normal values changes only a cache.
+    changes = [random.random, lambda: random.gauss(0, 1), lambda: random.gauss(0, 1), lambda: random.seed(3)]
+    changes += [np.random.rand, np.random.randn, np.random.randn, lambda: np.random.seed(3), twister.random_raw]
+    changes += [lambda: random.setstate(saved[0]), lambda: np.random.set_state(saved[1])]
+    changes += [lambda: np.random.set_bit_generator(np.random.PCG64(1)), np.random.rand]
+    leads = Leads()
+    for change in changes:
+        before = states(leads)
+        change()
+        assert before != states(leads) == states(Leads())

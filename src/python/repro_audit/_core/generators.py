@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from repro_audit._native import Role, Step
+from repro_audit._native import Role, Step, fingerprint
 
 Reader = Callable[[Step, str], None]
 # The algorithm, its state, and the position in that.
@@ -41,20 +41,35 @@ def record_torch(step: Step, name: str, generator: Any) -> None:
     step.torch_generator(name, state.data_ptr(), state.numel())
 
 
+def _glance_at_python() -> object:
+    """Changes whenever the state does. None where the program has put another generator in its place."""
+    own = getattr(random.getstate, "__self__", None)
+    return (fingerprint(own), vars(own).get("gauss_next")) if type(own) is random.Random else None
+
+
+def _glance_at_numpy(numpy: Any) -> object:
+    own = getattr(numpy.get_state, "__self__", None)
+    words = getattr(own, "_bit_generator", None) if type(own) is numpy.RandomState else None
+    return (fingerprint(own), fingerprint(words)) if type(words) is numpy.MT19937 else None
+
+
 class Leads:
     """Python's and NumPy's global generators. Libraries draw from them for names and ids, so they decide nothing."""
 
     def __init__(self) -> None:
-        self._python: tuple[object, _State] | None = None
+        self._last: dict[str, tuple[object, _State]] = {}
 
     def record(self, step: Step) -> None:
-        # Most steps draw nothing, and comparing the words is quicker than packing them.
-        state = random.getstate()
-        if self._python is None or self._python[0] != state:
-            self._python = state, _of_python(state)
-        step.generator("python", *self._python[1], Role.lead)
+        self._record(step, "python", _glance_at_python(), lambda: _of_python(random.getstate()))
         if hasattr(numpy := sys.modules.get("numpy.random"), "get_state"):
-            step.generator("numpy", *_of_legacy_numpy(numpy), Role.lead)
+            self._record(step, "numpy", _glance_at_numpy(numpy), lambda: _of_legacy_numpy(numpy))
+
+    def _record(self, step: Step, name: str, glance: object, read: Callable[[], _State]) -> None:
+        """Most steps draw nothing, and asking for a state takes longer than the rest of a forward's hook."""
+        last = self._last.get(name)
+        if last is None or glance is None or last[0] != glance:
+            last = self._last[name] = glance, read()
+        step.generator(name, *last[1], Role.lead)
 
 
 def reader_for(thing: Any) -> Reader | None:

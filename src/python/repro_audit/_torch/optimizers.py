@@ -39,6 +39,9 @@ def _record_hyperparameters(step: Step, optimizer: Optimizer) -> None:
                 continue
             if key in _ONLY_WHEN_SET and (not value or (key, name) == ("decoupled_weight_decay", "AdamW")):
                 continue
+            if type(value) is float:
+                step.real(Channel.setting, f"{prefix}{key}", value)
+                continue
             for leaf_name, leaf in values.leaves(f"{prefix}{key}", value):
                 # A weight decay of 0 is one of 0.0.
                 number = float(leaf) if type(leaf) is int and key not in _INTEGERS else leaf
