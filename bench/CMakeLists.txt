@@ -1,8 +1,12 @@
 # Built by `./dev bench` alone.
+add_library(bench_floor SHARED EXCLUDE_FROM_ALL floor.cpp)
+repro_compile_options(bench_floor)
+target_link_libraries(bench_floor PRIVATE repro_record)
+
 add_executable(bench_steps EXCLUDE_FROM_ALL steps.cpp)
 repro_compile_options(bench_steps)
 repro_use_torch(bench_steps)
-target_link_libraries(bench_steps PRIVATE repro::recorder)
+target_link_libraries(bench_steps PRIVATE repro::recorder bench_floor)
 
 add_executable(bench_logs EXCLUDE_FROM_ALL logs.cpp)
 repro_compile_options(bench_logs)

@@ -49,7 +49,15 @@ def python() -> None:
 
 
 def cpp() -> None:
-    compare("C++", [*MODELS, "tiny"], OURS | {"recorder": "a Recorder", "observer": "an observer that does nothing"})
+    compare("C++", [*MODELS, "tiny"], OURS | {"recorder": "a Recorder"})
+
+
+def floor() -> None:
+    heading("Python", "share of the step", "with no sketch of the moments")
+    for model in (*MODELS, "many"):
+        subprocess.run([sys.executable, HERE / "floor.py", model], env=os.environ | STEADY_HEAP, check=True)
+    floors = {"floor": "its floor", "recorder": "a Recorder", "recorder-floor": "its floor"}
+    compare("C++", ["mlp", "tiny"], {"repro": OURS["repro"]} | floors, ["kept"])
 
 
 def peers() -> None:
@@ -180,7 +188,7 @@ def diff() -> None:
 
 PARTS = {
     it.__name__.replace("_", "-"): it
-    for it in (python, cpp, peers, gpu_host, inside, digest, memory, scale, size, diff)
+    for it in (python, cpp, peers, gpu_host, inside, floor, digest, memory, scale, size, diff)
 }
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-// The twin of steps.py: `steps MODEL [recorder|observer]` reads a count, and prints that many steps' median time and
-// its peak memory.
+// The twin of steps.py: `steps MODEL [recorder|floor|recorder-floor]` reads a count, and prints that many steps' median
+// time and its peak memory.
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/record_function.h>
 #include <torch/nn.h>
 #include <torch/optim/adamw.h>
@@ -8,6 +9,8 @@
 #include <fstream>
 #include <iostream>
 #include <repro/recorder.hpp>
+
+#include "floor.hpp"
 
 namespace {
 
@@ -58,13 +61,65 @@ Workload make(const std::string& name) {
   return {tiny, torch::randn({2, 4}), classes(4, {2})};
 }
 
-/// What LibTorch itself charges for showing each operator's inputs, which is how a Recorder finds the update.
-void observe_idly() {
-  const auto before = [](const at::RecordFunction&) { return std::unique_ptr<at::ObserverContext>(); };
-  const auto after = [](const at::RecordFunction&, at::ObserverContext*) {};
-  at::addGlobalCallback(
-      at::RecordFunctionCallback(before, after).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
-}
+/// A step with the work of floor.hpp, and with an observer that does nothing. `repro record` needs one to find the
+/// forward and the loss, and a Recorder to find the update.
+class FloorStep {
+ public:
+  explicit FloorStep(bool of_recorder) : of_recorder_(of_recorder) {
+    const auto before = [](const at::RecordFunction&) { return std::unique_ptr<at::ObserverContext>(); };
+    const auto after = [](const at::RecordFunction&, at::ObserverContext*) {};
+    observer_ = at::addGlobalCallback(at::RecordFunctionCallback(before, after)
+                                          .needsInputs(true)
+                                          .needsOutputs(!of_recorder)
+                                          .scopes({at::RecordScope::FUNCTION}));
+    at::disableCallback(observer_);
+  }
+
+  void train(Workload& work, torch::optim::AdamW& optimizer) {
+    optimizer.zero_grad();
+    hash_generator();
+    hash(work.x);
+    hash(work.y);
+    torch::Tensor loss;
+    observed(!of_recorder_, [&] { loss = nn::functional::cross_entropy(work.model->forward(work.x), work.y); });
+    hash(loss);
+    loss.backward();
+    const auto& weights = optimizer.param_groups()[0].params();
+    for (const auto& weight : weights) hash(weight.grad());
+    observed(of_recorder_, [&] { optimizer.step(); });
+    for (const auto& weight : weights) hash(weight);
+    for (const auto& weight : weights) {
+      const auto& state =
+          static_cast<torch::optim::AdamWParamState&>(*optimizer.state().at(weight.unsafeGetTensorImpl()));
+      hash(state.exp_avg());
+      hash(state.exp_avg_sq());
+    }
+    hash_generator();
+    floor_commit();
+  }
+
+ private:
+  static void hash(const torch::Tensor& tensor) {
+    const Memory memory{tensor.const_data_ptr(), tensor.numel() * tensor.element_size()};
+    floor_hash(&memory, 1, tensor.is_floating_point());
+  }
+
+  static void hash_generator() {
+    const auto state = at::detail::getDefaultCPUGenerator().get<at::CPUGeneratorImpl>()->engine();
+    const Memory memory{&state, sizeof state};
+    floor_hash(&memory, 1, /*with_sketch=*/false);
+  }
+
+  template <typename Action>
+  void observed(bool is_observed, Action action) const {
+    if (is_observed) at::reenableCallback(observer_);
+    action();
+    if (is_observed) at::disableCallback(observer_);
+  }
+
+  bool of_recorder_;
+  at::CallbackHandle observer_;
+};
 
 std::string peak_memory() {
   std::ifstream status("/proc/self/status");
@@ -79,12 +134,14 @@ std::string peak_memory() {
 
 int main(int count, char** arguments) {
   torch::manual_seed(0);
-  auto [model, x, y] = make(count > 1 ? arguments[1] : "");
+  auto work = make(count > 1 ? arguments[1] : "");
+  auto& [model, x, y] = work;
   torch::optim::AdamW optimizer(model->parameters());
   std::optional<repro::Recorder> recorder;
   const std::string variant = count > 2 ? arguments[2] : "";
   if (variant == "recorder") recorder.emplace("own.h5", model, optimizer, repro::RecorderOptions{.force = true});
-  if (variant == "observer") observe_idly();
+  std::optional<FloorStep> floor;
+  if (variant.ends_with("floor")) floor.emplace(variant == "recorder-floor");
   for (std::size_t steps = 0; std::cin >> steps;) {
     std::vector<double> times(steps);
     for (auto& time : times) {
@@ -97,6 +154,8 @@ int main(int count, char** arguments) {
       if (recorder) {
         auto step = recorder->step(x, y);
         train([&](const torch::Tensor& loss) { return step.loss(loss); });
+      } else if (floor) {
+        floor->train(work, optimizer);
       } else {
         train([](torch::Tensor loss) { return loss; });
       }
