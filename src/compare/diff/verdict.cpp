@@ -33,8 +33,10 @@ void ReportBuilder::note(std::vector<Remark>& remarks, std::optional<Remark> rem
 }
 
 bool ReportBuilder::add(StreamDiff result) {
-  auto& later = result_.later;
-  if (result.real && (!later || comes_earlier(result.real->difference, later->real->difference))) later = result;
+  if (result.real && comes_earlier(result.real->difference, earliest_real_)) {
+    earliest_real_ = result.real->difference;
+    result_.later = result;
+  }
   if (!result_.drivers && result.pair.a == "driver" && result.pair.b == "driver") result_.drivers = result;
   if (result.closeness) add_closeness(*result.closeness);
   has_diverged_ = has_diverged_ || (result.first && (!result.closeness || result.closeness->exceeded));
@@ -221,7 +223,7 @@ void ReportBuilder::take_later_steps() {
   auto rounding = report_.first ? result_.first.rounding : std::nullopt;
   if (!rounding || rounding->answer == Rounding::Answer::no) result_.later.reset();
   if (!rounding) return;
-  if (result_.later) report_.later = result_.later->real->difference;
+  if (result_.later) report_.later = earliest_real_;
   if (report_.later && rounding->answer == Rounding::Answer::yes) rounding->answer = Rounding::Answer::at_first;
   report_.rounding = std::move(rounding);
 }

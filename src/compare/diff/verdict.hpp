@@ -67,6 +67,7 @@ class ReportBuilder {
 
   Result result_;
   Report& report_ = result_.report;
+  std::optional<Difference> earliest_real_;
   bool has_diverged_ = false;
   std::uint32_t channels_ = 0;
 };
