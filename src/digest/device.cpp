@@ -23,12 +23,16 @@ namespace {
 struct Opened {
   const cuda::Table* table = nullptr;
   cuda::Device* device = nullptr;
-  cuda::SpareLists* spare_lists = nullptr;  // never destroyed
+};
+
+struct Known {
+  Opened opened;
+  cuda::SpareLists spare_lists;
 };
 
 struct Registry {
   std::mutex mutex;
-  std::map<std::pair<std::string, int>, Opened> devices;  // by the value of REPRO_CUDA_LIBRARY, and the ordinal
+  std::map<std::pair<std::string, int>, Known> devices;  // by the value of REPRO_CUDA_LIBRARY, and the ordinal
 };
 
 /// The process that first asked for a device. CUDA does not survive a fork, and neither need the locks.
@@ -56,7 +60,6 @@ Opened load(const std::string& path, int ordinal) {
   if (!entry) throw Error(path + " is not the librepro_cuda.so of this version of repro-audit");
   Opened opened{entry()};
   if (const auto failure = opened.table->open(ordinal, &opened.device)) throw Error(failure);
-  opened.spare_lists = new cuda::SpareLists;
   return opened;
 }
 
@@ -69,10 +72,10 @@ struct DeviceBatch::State : Opened {
     std::size_t first;
   };
 
-  explicit State(const Opened& opened) : Opened(opened), list(spare_lists->take()) {}
+  State(const Opened& opened, cuda::SpareLists& spares) : Opened(opened), spare_lists(spares), list(spares.take()) {}
   ~State() {
     release();
-    if (owner == getpid()) spare_lists->give_back(std::move(list));
+    if (owner == getpid()) spare_lists.give_back(std::move(list));
   }
   State(const State&) = delete;
   State& operator=(const State&) = delete;
@@ -96,6 +99,7 @@ struct DeviceBatch::State : Opened {
   }
 
   cuda::Slot* slot = nullptr;  // taken with the first job
+  cuda::SpareLists& spare_lists;
   cuda::JobList list;
   std::vector<Queue> queues;
   bool sent = false;
@@ -120,21 +124,22 @@ std::unique_ptr<DeviceBatch> DeviceBatch::open(int device, std::string& problem)
   const char* variable = std::getenv("REPRO_CUDA_LIBRARY");
   const std::string chosen = variable ? variable : "";
   const std::scoped_lock lock(registry->mutex);
-  const auto [known, is_new] = registry->devices.try_emplace({chosen, device});
+  const auto [place, is_new] = registry->devices.try_emplace({chosen, device});
+  Known& known = place->second;
   if (is_new) {
     try {
       const auto opened = load(chosen.empty() ? find_library() : chosen, device);
       // A device is never closed. Without its table, it counts as refused.
-      known->second.device = opened.device;
-      DeviceBatch trial(std::make_unique<State>(opened));
+      known.opened.device = opened.device;
+      DeviceBatch trial(std::make_unique<State>(opened, known.spare_lists));
       cuda::check_against_cpu(*opened.table, opened.device, trial);
-      known->second = opened;
+      known.opened = opened;
     } catch (const Error& error) {
       refuse(error.what());
     }
   }
-  if (!known->second.table) return nullptr;
-  return std::unique_ptr<DeviceBatch>(new DeviceBatch(std::make_unique<State>(known->second)));
+  if (!known.opened.table) return nullptr;
+  return std::unique_ptr<DeviceBatch>(new DeviceBatch(std::make_unique<State>(known.opened, known.spare_lists)));
 }
 
 std::optional<std::size_t> DeviceBatch::add(const void* data, const DType& dtype, Shape shape, Shape strides,
