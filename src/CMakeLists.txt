@@ -76,9 +76,10 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_files})
 repro_embed_page(${CMAKE_CURRENT_SOURCE_DIR}/report/html ${CMAKE_CURRENT_BINARY_DIR}/generated/html_page.hpp)
 target_include_directories(repro_report SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
-repro_layer(repro_process FOLDER process LINKS repro_common ${REPRO_FMT})
+repro_layer(repro_overlay FOLDER overlay LINKS repro_common ${REPRO_FMT} nlohmann_json::nlohmann_json)
+repro_layer(repro_process FOLDER process LINKS repro_overlay ${REPRO_FMT})
 repro_layer(repro_commands FOLDER commands LINKS repro_process repro_record repro_diagnose ${REPRO_FMT} nlohmann_json::nlohmann_json)
-repro_compile_together(repro_process repro_commands)
+repro_compile_together(repro_overlay repro_process repro_commands)
 file(RELATIVE_PATH support_from_bin /${CMAKE_INSTALL_BINDIR} /${REPRO_SUPPORT_DIR})
 file(RELATIVE_PATH package_from_bin /${CMAKE_INSTALL_BINDIR} /${REPRO_PACKAGE_DIR})
 target_compile_definitions(repro_commands PRIVATE

@@ -30,7 +30,7 @@ void add_equivalence_options(CLI::App& command, commands::EquivalenceRequest& re
       "--equivalent", [&](const std::string& line) { request.b = commands::Command::from_shell_line(line); },
       "Check that this shell command computes the same up to rounding, on another device, layout or code");
   equivalent->type_name("'COMMAND'")
-      ->excludes("--runs", "--baseline", "--resume", "--vary", "--bisect", "--tolerance", "--ignore");
+      ->excludes("--runs", "--baseline", "--resume", "--restart", "--at", "--vary", "--bisect", "--tolerance", "--ignore");
   const auto add_pairs = [&](const std::vector<std::string>& texts) {
     for (const auto& text : texts) {
       const auto colon = text.find(':');
@@ -46,7 +46,7 @@ void add_equivalence_options(CLI::App& command, commands::EquivalenceRequest& re
       ->type_name("A:B")
       ->needs(equivalent);
   command
-      .add_flag("--from-checkpoint", request.b_resumes, "With --equivalent: B resumes from a checkpoint in A's folder")
+      .add_flag("--from-checkpoint", request.b_resumes, "With --equivalent: B resumes from a checkpoint that A saves")
       ->needs(equivalent);
 }
 
@@ -63,11 +63,12 @@ Action define_check(CLI::App& command) {
   command.description(
       "Run the COMMAND that follows -- twice, or against a baseline, and fail unless the runs are identical.");
   command.footer(
-      "Examples:\n  repro check -- python train.py --out {run_dir}\n  repro check --steps 20 --baseline golden.h5 "
+      "Examples:\n  repro check -- python train.py\n  repro check --restart -- python train.py\n  repro check --steps 20 --baseline golden.h5 "
       "--update -- ./train\n"
       "  repro check --resume './train --from {run_dir}/step8.pt' -- ./train --out {run_dir}\n"
       "  repro check --equivalent 'torchrun --standalone --nproc-per-node 2 train.py --fsdp' -- python train.py\n\n"
-      "Each run has a fresh folder: {run_dir} in the command, and $REPRO_RUN_DIR.\n"
+      "Your files stay as they are: what a run writes goes to its own folder under --logs.\n"
+      "Each run also gets an empty folder: {run_dir} in the command, and $REPRO_RUN_DIR.\n"
       "Exit status: 0 identical or close, 1 diverged, 2 inconclusive or an error.");
   command
       .add_option_function<int>(
@@ -88,8 +89,9 @@ Action define_check(CLI::App& command) {
   command
       .add_option_function<std::string>(
           "--resume", [&](const std::string& line) { request.resume = commands::Command::from_shell_line(line); },
-          "Check that this shell command, in a copy of the first run's folder, rejoins that run")
+          "Check that this shell command, given the first run's files, rejoins that run")
       ->type_name("'COMMAND'");
+  add_interruption_options(command, request.interruption);
   command.add_flag("--vary", request.vary,
                    "Also list what the run is sensitive to: threads, dispatch, oneDNN, hash seed, memory");
   command.add_flag("--bisect", request.bisects, "For `git bisect run`: exit with 125 where a commit cannot be judged")

@@ -144,9 +144,23 @@ void add_rerun_options(CLI::App& command, commands::RerunOptions& options) {
           "--logs", [&](const std::string& folder) { options.logs = folder; },
           "Where the runs' folders are made, and kept after a failure (repro-logs)")
       ->type_name("FOLDER");
+  command.add_flag("--in-place", options.in_place,
+                   "Let the runs change your real files, where they cannot be given files of their own");
   add_ignore_option(command, options.comparing);
   add_recording_options(command, options.recording);
   options.say = warn;
+}
+
+void add_interruption_options(CLI::App& command, commands::Interruption& interruption) {
+  command
+      .add_flag("--restart", interruption.restarts,
+                "Start the same command again, with the files as they stood after a save in mid-run")
+      ->excludes("--resume");
+  command
+      .add_option("--at", interruption.at, "With --restart or --resume: take the files after the save at this step, or the next")
+      ->transform(decimal)
+      ->check(positive)
+      ->type_name("STEP");
 }
 
 void Output::add_to(CLI::App& command) {

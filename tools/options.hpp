@@ -3,7 +3,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "commands/workspace.hpp"
+#include "commands/interruption.hpp"
 #include "report/render.hpp"
 
 namespace repro::tools {
@@ -23,8 +23,11 @@ void add_pair_option(CLI::App& command, const std::string& name,
 /// --tolerance and --horizon.
 void add_tolerance_options(CLI::App& command, DiffOptions& options);
 
-/// --steps, --timeout and --logs, beside the recording options and --ignore.
+/// --steps, --timeout, --logs and --in-place, beside the recording options and --ignore.
 void add_rerun_options(CLI::App& command, commands::RerunOptions& options);
+
+/// --restart and --at. The command must have --resume already.
+void add_interruption_options(CLI::App& command, commands::Interruption& interruption);
 
 /// --format and -o.
 struct Output {

@@ -69,8 +69,9 @@ class Check {
 
   Examination compare_all() {
     const auto& baseline = request_->baseline;
-    const auto first =
-        workspace_.run(has_baseline() ? plan("against " + baseline.string(), baseline) : plan("the first"));
+    auto first_plan = has_baseline() ? plan("against " + baseline.string(), baseline) : plan("the first");
+    request_->interruption.prepare(first_plan);
+    const auto first = workspace_.run(first_plan);
     auto result = has_baseline() ? compared("run 1 against the baseline", baseline, first) : flaw_of(first, options_);
     if (result && has_baseline() && result->report.verdict == Verdict::diverged && !request_->bisects)
       say_what_changed(result->report, first);
@@ -88,7 +89,7 @@ class Check {
       reruns_.next = {"repro explain " + shell_quoted(request_->command.shown())};
     }
     if (const auto& resume = request_->resume; resume && goes_on()) keep_worse(result, check_resume(first, *resume));
-    if (!result) throw Error("one run shows nothing. Give --runs 2 or more, --baseline or --resume.");
+    if (!result) throw Error("one run shows nothing. Give --runs 2 or more, --baseline, --restart or --resume.");
     if (goes_on() && request_->vary) vary(first, result->chart.environment);
     if (goes_on() && request_->update) update(result->report, first);
     if (result->report.verdict == Verdict::diverged) {
@@ -165,19 +166,29 @@ class Check {
   }
 
   Examination check_resume(const Rerun& first, const Command& resume) {
-    const auto run = workspace_.run({"the resume", resume, request_->options.recording, {}, &first});
-    auto result = judge(first.log, run, options_, diagnose::With::chart);
+    const auto& interruption = request_->interruption;
+    auto whole = first;
+    const auto run_again = [&](const overlay::WantedSave& save) {
+      auto again = plan(fmt::format("the same again, keeping its files after the save at step {}", save.step));
+      again.keeps = save;
+      return workspace_.run(again);
+    };
+    if (auto problem = interruption.find_save(whole, reruns_, run_again)) return {std::move(*problem)};
+
+    const auto* purpose = interruption.restarts ? "the restart" : "the resume";
+    const auto run = workspace_.run({purpose, resume, request_->options.recording, {}, &whole});
+    auto result = judge(whole.log, run, options_, diagnose::With::chart);
     auto& report = result.report;
     hold_lengths(report);
-    if (std::ranges::none_of(report.streams, [](const StreamPair& pair) { return pair.offset > 0; })) {
-      withhold_pass(report, {"not-resumed",
-                             "the command of --resume does not start from a step of the first run. It must load a "
-                             "checkpoint that the first run saves before its end"});
+    if (interruption.is_passed_over(report, run)) return {std::move(report)};
+    if (std::ranges::none_of(report.streams, [](const StreamPair& pair) { return pair.offset > 0; }))
+      withhold_pass(report, interruption.not_resumed());
+    reruns_.experiments.push_back(
+        experiment_of(fmt::format("the resumed run against run {}", whole.log == first.log ? 1 : workspace_.runs() - 1), report));
+    if (report.verdict == Verdict::diverged || std::ranges::count(report.reasons, "lengths", &Remark::id) > 0) {
+      reruns_.next = {fmt::format("repro explain{} {}{}", interruption.as_options(), shell_quoted(request_->command.shown()),
+                                  interruption.restarts ? "" : " " + shell_quoted(resume.shown()))};
     }
-    reruns_.experiments.push_back(experiment_of("the resumed run against run 1", report));
-    if (report.verdict == Verdict::diverged || std::ranges::count(report.reasons, "lengths", &Remark::id) > 0)
-      reruns_.next = {fmt::format("repro explain --resume {} {}", shell_quoted(request_->command.shown()),
-                                  shell_quoted(resume.shown()))};
     return result;
   }
 
@@ -209,6 +220,8 @@ class Check {
 
 Examination check(CheckRequest request) {
   const auto& baseline = request.baseline;
+  if (request.interruption.restarts) request.resume = request.command;
+  request.interruption.validate(request.resume.has_value(), request.options);
   if (request.runs < 2 && request.runs && (request.update || (baseline.empty() && !request.resume)))
     throw Error("one run shows nothing. Give --runs 2 or more.");
   if (!request.update && !baseline.empty()) adopt_options(request.options.recording, baseline);

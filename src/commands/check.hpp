@@ -1,6 +1,6 @@
 #pragma once
 
-#include "commands/workspace.hpp"
+#include "commands/interruption.hpp"
 
 namespace repro::commands {
 
@@ -10,6 +10,7 @@ struct CheckRequest {
   std::filesystem::path baseline{};
   bool update = false;
   std::optional<Command> resume{};
+  Interruption interruption{};
   bool vary = false;
   bool bisects = false;  // only the verdict is wanted
   RerunOptions options{};

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <bit>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "commands/injection.hpp"
@@ -41,7 +42,7 @@ class Equivalence {
 
   diagnose::Examination run() {
     reruns_.title = request_.a.shown() + " against " + request_.b.shown();
-    if (request_.b_resumes) checkpoints_ = workspace_.run({"A, for its checkpoint", request_.a, {}}).folder;
+    if (request_.b_resumes) checkpoints_ = workspace_.run({"A, for its checkpoint", request_.a, {}});
     auto judge = in_lock_step(Way::as_it_is);
     if (exists(folder_ / "a.cpp") && !request_.b_resumes) {
       std::swap(request_.a, request_.b);
@@ -106,19 +107,14 @@ class Equivalence {
     return workspace_.path() / fmt::format("{}{}.txt", role, rounds_);
   }
 
-  /// One line of shell, which leaves the command's exit status in a file.
-  [[nodiscard]] std::string line_for(const std::string& role) const {
-    const auto own = absolute(workspace_.path() / fmt::format("{}{}", role, rounds_));
-    create_directory(own);
-    if (role == "b" && !checkpoints_.empty())
-      copy(checkpoints_, own, fs::copy_options::recursive | fs::copy_options::copy_symlinks);
-    std::string command;
-    for (const auto& word : (role == "b" ? request_.b : request_.a).arguments_in(own))
-      command += " " + shell_quoted(word);
-    const auto status = shell_quoted((folder_ / (role + ".status")).string());
-    return fmt::format(
-        "(REPRO_LOCK_STEP_ROLE={0} REPRO_RUN_DIR={1} env{2} >{3} 2>&1; echo $? >{4}.part; mv {4}.part {4}) &\n", role,
-        shell_quoted(own.string()), command, shell_quoted(output_of(role).string()), status);
+  [[nodiscard]] process::Job job_for(const std::string& role, Way way) const {
+    Plan plan{"", role == "b" ? request_.b : request_.a, {}, variables_for(way)};
+    plan.variables["REPRO_LOCK_STEP_ROLE"] = role;
+    if (role == "b" && checkpoints_) plan.inherits = &*checkpoints_;
+    auto job = workspace_.prepare(plan, fmt::format("{}{}", role, rounds_)).second;
+    // It says why a command cannot be started, in the run's own output.
+    job.command.insert(job.command.begin(), "env");
+    return job;
   }
 
   [[nodiscard]] Variables variables_for(Way way) const {
@@ -146,46 +142,49 @@ class Equivalence {
     permissions(folder_, fs::perms::owner_all);
     LockStepJudge judge(folder_, request_.options.recording.steps);
     const auto started = std::chrono::steady_clock::now();
-    const auto goes_on = [&] {
+    const auto goes_on = [&](const process::Outcomes& ended) {
       const auto before = judge.updates;
-      // Read first, since a run may write its last step and end in between.
-      const auto statuses = read_statuses();
+      announce(ended);
       if (judge.look() && !judge.result.fault && judge.updates > before &&
           std::has_single_bit(static_cast<std::uint64_t>(judge.updates)))
         request_.options.say(fmt::format("close up to step {}", judge.updates + judge.offset));
-      if (!judge.is_decided()) note_problems(judge, statuses);
+      if (!judge.is_decided()) note_problems(judge, ended);
       const auto& timeout = request_.options.timeout;
       if (!judge.is_decided() && timeout && std::chrono::steady_clock::now() - started > *timeout)
         judge.reasons.push_back({"timeout", "the runs ran out of time, and were stopped"});
       return !judge.is_decided();
     };
-    std::string script;
-    for (const auto* role : roles) script += line_for(role);
-    process::run_process_tree({"sh", "-c", script + "wait"}, variables_for(way), {}, goes_on);
-    if (goes_on() && !judge.has_ended) judge.reasons.push_back({"stopped", "the runs were stopped"});
+    std::vector<process::Job> jobs;
+    for (const auto* role : roles) jobs.push_back(job_for(role, way));
+    const auto outcomes = process::run_jobs(jobs, goes_on);
+    if (!judge.is_decided() && goes_on({outcomes.begin(), outcomes.end()}) && !judge.has_ended)
+      judge.reasons.push_back({"stopped", "the runs were stopped"});
     return judge;
   }
 
-  [[nodiscard]] std::array<std::string, roles.size()> read_statuses() const {
-    std::array<std::string, roles.size()> statuses;
-    for (std::size_t i = 0; i < roles.size(); ++i)
-      statuses.at(i) = trimmed(read_file(folder_ / fmt::format("{}.status", roles.at(i))));
-    return statuses;
+  /// The other runs may be waiting for one that has ended.
+  void announce(const process::Outcomes& ended) const {
+    for (std::size_t i = 0; i < roles.size(); ++i) {
+      if (ended.at(i)) std::ofstream(folder_ / fmt::format("{}.status", roles.at(i)));
+    }
   }
 
-  void note_problems(LockStepJudge& judge, const std::array<std::string, roles.size()>& statuses) const {
+  void note_problems(LockStepJudge& judge, const process::Outcomes& ended) const {
     for (const auto& entry : fs::directory_iterator(folder_)) {
       if (entry.path().extension() == ".txt" && judge.reasons.empty())
         judge.reasons.push_back({"no-lock-step", without_secrets(read_file(entry.path()))});
     }
-    static constexpr std::array names{"A", "B", "A's second run, which shares its files with the first,"};
+    static constexpr std::array names{"A", "B", "A's second run"};
     for (std::size_t i = 0; i < roles.size() && judge.reasons.empty(); ++i) {
-      if (const auto& status = statuses.at(i); !status.empty() && status != "0") {
+      const auto& outcome = ended.at(i);
+      if (!outcome) continue;
+      constexpr int by_a_signal = 128;  // as in a shell
+      if (const int status = outcome->exit_code.value_or(by_a_signal + outcome->signal.value_or(0)); status != 0) {
         judge.reasons.push_back(
             {"command-failed",
              fmt::format("{} exited with status {}; {} ends with: {}", names.at(i), status,
                          output_of(roles.at(i)).filename().string(), last_line_of(output_of(roles.at(i))))});
-      } else if (!status.empty() && judge.awaits(roles.at(i))) {
+      } else if (judge.awaits(roles.at(i))) {
         judge.reasons.push_back(
             {"no-steps", fmt::format("{} ended without being seen to run a model{}", names.at(i),
                                      judge.values > 0 ? " again"
@@ -238,7 +237,7 @@ class Equivalence {
   Workspace workspace_;
   Injection injection_;
   fs::path folder_;
-  fs::path checkpoints_;
+  std::optional<Rerun> checkpoints_;
   diagnose::Reruns reruns_;
   int rounds_ = 0;
   bool is_the_compilers_ = false;

@@ -48,7 +48,7 @@ class Explanation {
  public:
   explicit Explanation(const ExplainRequest& request)
       : request_(&request), rerunner_(request), tensors_(absolute(rerunner_.workspace().path() / "tensors")) {
-    reruns_.title = request.a.shown() + (request.b ? " against " + request.b->shown() : "");
+    reruns_.title = request.a.shown() + (has_second_command() ? " against " + request.b->shown() : "");
     create_directory(tensors_);
     permissions(tensors_, std::filesystem::perms::owner_all);
   }
@@ -75,12 +75,17 @@ class Explanation {
     return {{"REPRO_RECORD_KEEP", tensors_}, {"REPRO_RECORD_KEEP_ONLY", only}};
   }
 
+  [[nodiscard]] bool has_second_command() const { return request_->b && !request_->interruption.restarts; }
+
   [[nodiscard]] bool is_one_command() const { return !request_->b || request_->b->arguments == request_->a.arguments; }
 
   Examination investigate() {
     std::optional<MissingStateSearch> search;
     if (request_->resume) search.emplace(*request_, rerunner_, reruns_);
-    auto runs = rerunner_.run({"as it is", 0, std::nullopt, {}, search ? search->showing() : Variables()});
+    const Conditions as_it_is{"as it is", 0, std::nullopt, {}, search ? search->showing() : Variables()};
+    auto first = rerunner_.run_first(as_it_is);
+    if (auto problem = rerunner_.find_save(first, reruns_)) return {std::move(*problem)};
+    auto runs = rerunner_.run_after(first, as_it_is);
     if (!search) look_into_non_finite(rerunner_, runs, !is_one_command(), reruns_);
     if (!has_optimizer(runs.a) && !has_optimizer(runs.b) && !has_failed(runs.a) && rerunner_.can_afford(1)) {
       rerunner_.trace_whole();
@@ -93,6 +98,7 @@ class Explanation {
     if (is_one_command() && !request_->resume && !rerunner_.has_one_run() && has_optimizer(runs.a) &&
         resumed_by_itself(report))
       return {report};
+    if (request_->interruption.is_passed_over(report, runs.b)) return {report};
     if (search && assumes_offset(report)) result = rerunner_.compare(runs, /*whole=*/true);
     // A resume that has lost its count of steps goes on for too long.
     const bool runs_on = search && report.reasons.size() == 1 && report.reasons.front().id == "lengths";
@@ -144,9 +150,9 @@ class Explanation {
       return fmt::format(
           "repro-diff {}{} --format html -o report.html", shell_quoted(report.path_a),
           rerunner_.has_one_run() ? pair_options(request_->options.comparing) : " " + shell_quoted(report.path_b));
-    return fmt::format("repro explain --budget {}{}{} {}{}", 2 * request_->budget, request_->resume ? " --resume" : "",
+    return fmt::format("repro explain --budget {}{}{} {}{}", 2 * request_->budget, request_->resume ? request_->interruption.as_options() : "",
                        pair_options(request_->options.comparing), shell_quoted(request_->a.shown()),
-                       request_->b ? " " + shell_quoted(request_->b->shown()) : "");
+                       has_second_command() ? " " + shell_quoted(request_->b.value_or(request_->a).shown()) : "");
   }
 
   /// Returns a report that replaces all else, where A's second run shows that the first pair cannot be trusted.
@@ -242,6 +248,12 @@ class Explanation {
 }  // namespace
 
 Examination explain(ExplainRequest request) {
+  if (request.interruption.restarts) {
+    if (request.b) throw Error("--restart starts the same command again. Give one command, or use --resume for two.");
+    request.b = request.a;
+    request.resume = true;
+  }
+  request.interruption.validate(request.resume, request.options);
   if (request.budget == 0) request.budget = request.resume ? 60 : 30;
   if (request.b && request.options.comparing.models)
     throw Error("--model compares two models of one run. Give one command.");

@@ -22,6 +22,14 @@ void withhold_pass(Report& report, Remark reason) {
   if (report.verdict != Verdict::diverged) report.verdict = Verdict::inconclusive;
 }
 
+Report only_reason(const Report& report, Remark reason) {
+  Report bare;
+  bare.path_a = report.path_a;
+  bare.path_b = report.path_b;
+  bare.reasons = {std::move(reason)};
+  return bare;
+}
+
 diagnose::Examination judge(const std::filesystem::path& earlier, const Rerun& run, const DiffOptions& options,
                             diagnose::With with) {
   // The report names the workspace once.
@@ -73,13 +81,9 @@ bool resumed_by_itself(Report& report) {
           : fmt::format("{} starts from step {} of {}, so the script resumes by itself",
                         resumed->offset > 0 ? resumed->side_b : resumed->side_a, std::abs(resumed->offset),
                         resumed->offset > 0 ? resumed->side_a : resumed->side_b);
-  Report bare;
-  bare.path_a = report.path_a;
-  bare.path_b = report.path_b;
-  bare.reasons = {
-      {"resumed-by-itself",
-       what + ". Have it keep its checkpoints in {run_dir} or $REPRO_RUN_DIR; to check a resume, use --resume"}};
-  report = std::move(bare);
+  report = only_reason(report, {"resumed-by-itself",
+                                what + ". The runs share their checkpoints, as on a server or under --in-place: have it "
+                                       "keep them in {run_dir} or $REPRO_RUN_DIR. To check a resume, use --restart or --resume"});
   return true;
 }
 

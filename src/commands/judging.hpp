@@ -21,6 +21,9 @@ std::string last_line_of(const std::filesystem::path& output);
 /// Makes the verdict inconclusive, unless the runs have diverged.
 void withhold_pass(Report& report, Remark reason);
 
+/// An inconclusive report on the same logs.
+Report only_reason(const Report& report, Remark reason);
+
 diagnose::Experiment experiment_of(std::string what, const Report& report);
 
 /// For a `rerun` that was cut short on purpose: it counts as identical where it is whole, and `control` shows that it

@@ -115,9 +115,9 @@ bool MissingStateSearch::attempt(const std::string& what, int level, const Suspe
   auto options = request_->options.comparing;
   options.offset = step_;
   const auto report = judge(whole_.log, run, options).report;
-  // Each has a copy of the checkpoints.
+  // Each has saved checkpoints of its own.
   std::error_code ignored;
-  remove_all(run.folder, ignored);
+  remove_all(run.folder.path, ignored);
   reruns_->experiments.push_back(experiment_of("B " + what, report));
   found_ = record::collect_suspects(folder_);
   return report.verdict == Verdict::identical;

@@ -28,6 +28,7 @@ Plan Rerunner::plan(const Conditions& conditions, bool is_b) const {
             is_b ? request_->b.value_or(request_->a) : request_->a, request_->options.recording, conditions.variables};
   if (!has_one_run()) plan.name = is_b ? "b" : "a";
   if (is_b) plan.variables.insert(conditions.variables_of_b.begin(), conditions.variables_of_b.end());
+  if (!is_b) plan.keeps = save_;
   auto& recording = plan.recording;
   if (request_->resume && recording.steps > shift) recording.steps -= shift;
   const auto steps = conditions.steps == 0 ? sound_steps_ : conditions.steps;
@@ -46,8 +47,21 @@ Plan Rerunner::plan(const Conditions& conditions, bool is_b) const {
 
 Rerun Rerunner::run_a(const Conditions& conditions) { return workspace_.run(plan(conditions, false)); }
 
-RunPair Rerunner::run(const Conditions& conditions) {
-  const auto a = run_a(conditions);
+Rerun Rerunner::run_first(const Conditions& conditions) {
+  auto first = plan(conditions, false);
+  request_->interruption.prepare(first);
+  save_ = first.keeps;
+  return workspace_.run(first);
+}
+
+std::optional<Report> Rerunner::find_save(Rerun& first, diagnose::Reruns& reruns) {
+  return request_->interruption.find_save(first, reruns, [&](const overlay::WantedSave& save) {
+    save_ = save;
+    return run_a({fmt::format("keeping its files after the save at step {}", save.step)});
+  });
+}
+
+RunPair Rerunner::run_after(const Rerun& a, const Conditions& conditions) {
   if (has_one_run()) return {a, a};
   auto second = plan(conditions, true);
   if (request_->resume) second.inherits = &a;

@@ -31,8 +31,15 @@ class Rerunner {
   }
 
   [[nodiscard]] Plan plan(const Conditions& conditions, bool is_b) const;
-  RunPair run(const Conditions& conditions);
+  RunPair run(const Conditions& conditions) { return run_after(run_a(conditions), conditions); }
   Rerun run_a(const Conditions& conditions);
+  /// Runs B, given A's run under the same conditions.
+  RunPair run_after(const Rerun& a, const Conditions& conditions);
+
+  /// A's first run, which `find_save` must follow.
+  Rerun run_first(const Conditions& conditions);
+  /// As `Interruption::find_save`. From then on, each run of A keeps its files after that save.
+  std::optional<Report> find_save(Rerun& first, diagnose::Reruns& reruns);
 
   /// Runs that end early are compared as far as both go.
   [[nodiscard]] diagnose::Examination compare(const RunPair& runs, bool whole) const;
@@ -53,6 +60,7 @@ class Rerunner {
  private:
   const ExplainRequest* request_;
   Workspace workspace_;
+  std::optional<overlay::WantedSave> save_;
   std::int64_t offset_ = 0;
   std::optional<std::int64_t> given_offset_;
   std::int64_t sound_steps_ = 0;  // where a command fails later on, as far as both get

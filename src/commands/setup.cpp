@@ -47,7 +47,7 @@ void compile(const Words& command) {
       "It takes a C++20 compiler, such as g++ 11 or later: install one, or name it in $CXX or with `repro setup "
       "--compiler`.";
   const auto file = temporary_beside(cache_folder() / "output");
-  const auto outcome = process::run_process_tree(command, {}, file, [] { return true; });
+  const auto outcome = process::run_jobs({{command, {}, file}}, [](const auto&) { return true; }).front();
   const auto output = read_file(file);
   fs::remove(file);
   if (outcome.start_error != 0)

@@ -6,10 +6,10 @@
 
 #include "commands/early_stop.hpp"
 #include "commands/recording.hpp"
+#include "commands/trackers.hpp"
 #include "common/system.hpp"
 #include "common/text.hpp"
 #include "log/command_text.hpp"
-#include "process/process_tree.hpp"
 
 namespace repro::commands {
 
@@ -42,6 +42,7 @@ Workspace::Workspace(std::string_view verb, RerunOptions options)
   }
   // Any other folder may hold the user's own files too.
   std::ofstream((options_.logs == RerunOptions().logs ? options_.logs : path_) / ".gitignore") << "*\n";
+  if (const auto warning = online_trackers()) options_.say(*warning);
 }
 
 Workspace::~Workspace() {
@@ -54,27 +55,49 @@ Workspace::~Workspace() {
   fs::remove(options_.logs, ignored);
 }
 
-Rerun Workspace::run(const Plan& plan) {
-  const auto name = fmt::format("{}{}", plan.name, ++runs_);
-  Rerun run{path_ / (name + ".h5"), absolute(path_ / name),
-            options_.shows_output ? fs::path() : path_ / (name + ".txt")};
-  options_.say(fmt::format("run {}: {}", runs_, plan.purpose));
-  fs::create_directory(run.folder);
-  if (plan.inherits)
-    fs::copy(plan.inherits->folder, run.folder, fs::copy_options::recursive | fs::copy_options::copy_symlinks);
+std::pair<Rerun, process::Job> Workspace::prepare(const Plan& plan, const std::string& name) const {
+  const auto workspace = canonical(path_);
+  const overlay::RunFolder folder{workspace / name};
+  const auto* earlier = plan.inherits;
+  // A checkpoint may hold its own path, so a run that resumes must find it there.
+  const Rerun run{path_ / (name + ".h5"), folder, earlier && !options_.in_place ? earlier->seen_as : folder.path,
+                  options_.shows_output ? fs::path() : path_ / (name + ".txt")};
+  const auto run_dir = overlay::RunFolder{run.seen_as}.run_dir();
+  process::Job job{plan.command.arguments_in(run_dir), offline_trackers(), run.output};
+  for (const auto& [key, value] : plan.variables) job.variables[key] = value;
+  job.variables["REPRO_RUN_DIR"] = run_dir;
+  create_directories(earlier ? folder.path : folder.run_dir());
+  if (options_.in_place) {
+    constexpr auto whole = fs::copy_options::recursive | fs::copy_options::copy_symlinks;
+    if (earlier) fs::copy(earlier->folder.run_dir(), folder.run_dir(), whole);
+    return {run, job};
+  }
 
-  RecordRequest request{plan.command.arguments_in(run.folder), run.log, false, plan.recording,
-                        options_.comparing.progress};
-  request.run = [&](const log::LaunchFolder& folder, Variables variables) {
-    for (const auto& [key, value] : plan.variables) variables[key] = value;
-    variables["REPRO_RUN_DIR"] = run.folder;
+  const auto unlisted = options_.logs == RerunOptions().logs ? workspace.parent_path() : workspace;
+  auto& files = job.files.emplace(folder, run.seen_as, workspace, unlisted, std::nullopt, plan.notes_saves, plan.keeps);
+  if (earlier) files.inherits = earlier->account.kept_save ? earlier->folder.after_save() : earlier->folder;
+  // LeakSanitizer traces its own process, and fails the program where that is traced already.
+  job.variables["LSAN_OPTIONS"] = environment_variable("LSAN_OPTIONS") + ":detect_leaks=0";
+  return {run, job};
+}
+
+Rerun Workspace::run(const Plan& plan) {
+  Rerun run;
+  process::Job job;
+  std::tie(run, job) = prepare(plan, fmt::format("{}{}", plan.name, ++runs_));
+  options_.say(fmt::format("run {}: {}", runs_, plan.purpose));
+
+  RecordRequest request{job.command, run.log, false, plan.recording, options_.comparing.progress};
+  request.run = [&](const log::LaunchFolder& folder, const Variables& variables) {
+    job.variables.insert(variables.begin(), variables.end());
     EarlyStop early_stop(folder, plan, options_, run);
-    return process::run_process_tree(request.command, variables, run.output, [&] { return early_stop.goes_on(); });
+    return process::run_jobs({job}, [&](const auto&) { return early_stop.goes_on(); }).front();
   };
   const auto recording = record_command(request);
   if (recording.outcome.start_error != 0) throw NotStarted(recording.warnings.front());
   // That nothing was recorded is for the report to say.
   if (!exists(run.log) && !recording.warnings.empty()) throw Error(recording.warnings.back());
+  run.account = overlay::Account::read(run.folder);
   return run;
 }
 

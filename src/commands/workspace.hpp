@@ -4,6 +4,8 @@
 #include <chrono>
 
 #include "commands/changes.hpp"
+#include "overlay/saves.hpp"
+#include "process/process_tree.hpp"
 #include "record/options.hpp"
 
 namespace repro::commands {
@@ -26,13 +28,16 @@ struct RerunOptions {
   record::Options recording{};
   DiffOptions comparing{};
   bool shows_output = false;
+  bool in_place = false;  // the runs change the user's real files
   std::function<void(std::string_view)> say = [](std::string_view) {};
 };
 
 struct Rerun {
   std::filesystem::path log;
-  std::filesystem::path folder;
-  std::filesystem::path output;  // empty where it was shown
+  overlay::RunFolder folder;
+  std::filesystem::path seen_as;  // that folder, for the program
+  std::filesystem::path output;   // empty where it was shown
+  overlay::Account account{};
   bool timed_out = false;
   bool stopped = false;  // at its first difference
 };
@@ -42,10 +47,12 @@ struct Plan {
   Command command;
   record::Options recording;
   Variables variables{};
-  const Rerun* inherits = nullptr;       // its folder starts as a copy of that run's
+  const Rerun* inherits = nullptr;       // it starts with that run's files: those that it kept, or else its last
   std::filesystem::path held_to{};       // it is stopped where it leaves this log
   std::optional<std::int64_t> offset{};  // the step of that log from which it is meant to start
   std::string_view name = "run";         // of its log and folder, before its number
+  bool notes_saves = false;
+  std::optional<overlay::WantedSave> keeps{};  // the files as they stand after this
 };
 
 /// The command cannot be run at all.
@@ -61,7 +68,10 @@ class Workspace {
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
 
+  /// Runs and records it.
   Rerun run(const Plan& plan);
+  /// Makes the run's folder, and returns what is to be started there.
+  [[nodiscard]] std::pair<Rerun, process::Job> prepare(const Plan& plan, const std::string& name) const;
   void keep() { kept_ = true; }
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }

@@ -63,7 +63,7 @@ Outcome outcome_of(int wait_status, int start_error) {
 }
 
 pid_t start_child(const std::vector<std::string>& command, const Variables& variables, int& start_error,
-                  const std::function<void()>& prepare) {
+                  const std::function<void()>& prepare, const std::function<void(pid_t)>& forked) {
   std::array<int, 2> errors{-1, -1};
   const pid_t parent = getpid();
   const pid_t child = pipe2(errors.data(), O_CLOEXEC) == 0 ? fork() : -1;
@@ -73,6 +73,7 @@ pid_t start_child(const std::vector<std::string>& command, const Variables& vari
   }
   if (child < 0) start_error = errno;
   close(errors[1]);
+  if (child > 0 && forked) forked(child);
   while (child > 0 && read(errors[0], &start_error, sizeof start_error) < 0 && errno == EINTR) {
   }
   close(errors[0]);

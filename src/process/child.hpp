@@ -20,10 +20,10 @@ struct Outcome {
 
 Outcome outcome_of(int wait_status, int start_error);
 
-/// Starts the command with these extra variables, so that it dies if we are killed. `prepare` runs in the child.
-/// Returns its process id, which must be waited for unless it is -1.
+/// Starts the command with these extra variables, so that it dies if we are killed. `prepare` runs in the child,
+/// and `forked` here, before the command has begun. Returns its process id, which must be waited for unless it is -1.
 pid_t start_child(const std::vector<std::string>& command, const Variables& variables, int& start_error,
-                  const std::function<void()>& prepare = {});
+                  const std::function<void()>& prepare = {}, const std::function<void(pid_t)>& forked = {});
 
 /// Runs the command with our standard streams and these extra variables, and waits for it. A signal sent to us
 /// reaches it exactly once, and it dies if we are killed. `look` is called many times a second, until it returns false.

@@ -175,6 +175,8 @@ void bind_functions(nb::module_& module) {
   module.attr("version") = REPRO_VERSION;
   module.def("under_wrapper", [] { return record::find_wrapper().has_value(); });
   module.def("leave_hint", [](std::string_view text) { leave_note(log::Note::hint, text); });
+  module.def("tell_guard_of_loader", [] { record::tell_guard(GuardCall::starts_loader); });
+  module.def("tell_guard_of_training", [] { record::tell_guard(GuardCall::trains); });
   module.def("openmp_threads", record::openmp_threads);
   module.def("flushes_denormals", record::flushes_denormals);
   module.def("describe_strides",

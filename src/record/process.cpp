@@ -5,6 +5,7 @@
 #include <sys/utsname.h>
 
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <fstream>
 
@@ -68,6 +69,11 @@ Facts process_environment() {
     if (const char* value = std::getenv(name)) facts.emplace_back(std::string("$") + name, value);
   }
   return facts;
+}
+
+void tell_guard(GuardCall call, std::int64_t steps) noexcept {
+  static std::atomic<bool> is_heard = std::getenv(guarded_variable) != nullptr;
+  if (is_heard) is_heard = call_guard(call, steps);
 }
 
 std::optional<int> openmp_threads() {

@@ -5,12 +5,17 @@
 #include <utility>
 #include <vector>
 
+#include "common/guard_calls.hpp"
+
 namespace repro::record {
 
 using Facts = std::vector<std::pair<std::string, std::string>>;
 
 /// The machine, the command line and the variables that bear on arithmetic. Holds no secrets.
 Facts process_environment();
+
+/// Tells the guard of a rerun's files how far the program is. Costs nothing once no guard listens.
+void tell_guard(GuardCall call, std::int64_t steps = 0) noexcept;
 
 /// How many threads OpenMP would give this one; nothing where the process has no OpenMP.
 std::optional<int> openmp_threads();

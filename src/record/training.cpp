@@ -218,6 +218,7 @@ void Training::model_runs(ModelId model) {
 
 Step& Training::open_call(log::CallKind kind, std::string_view module) {
   notice_update();
+  tell_guard(kind == log::CallKind::save ? GuardCall::saves : GuardCall::evaluates);
   last_call_ = calls_.open(writer_->current(), kind, module);
   return writer_->current();
 }
@@ -248,6 +249,7 @@ void Training::before_update(OptimizerId id, bool is_skipped, Handle skips) {
   auto& optimizer = optimizers_.at(id);
   expect_update();
   backward();
+  tell_guard(GuardCall::trains, writer_->steps());
   const OneLook look(models_);
   adopt_parameters(optimizer);
   // The gradients come from a pass that the adapter could not see.
@@ -321,6 +323,7 @@ void Training::gradients_by_hand(std::optional<std::span<const Handle>> paramete
 
 void Training::update_by_hand() {
   backward();
+  tell_guard(GuardCall::trains, writer_->steps());
   calls_.record_unreached(writer_->current());
   if (writer_->begin_update(++steps_without_optimizer_)) kept_.record(writer_->current(), /*is_last=*/false);
   framework_->record_generators(writer_->current(), /*with_leads=*/false);

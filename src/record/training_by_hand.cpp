@@ -96,6 +96,7 @@ void Training::before_backward() {
 }
 
 void Training::after_backward(bool leaves_gradients) {
+  if (leaves_gradients || expects_update_by_hand()) tell_guard(GuardCall::trains, writer_->steps());
   if (!has_optimizer() && has_changed_weights()) {
     notice_update();
     return;

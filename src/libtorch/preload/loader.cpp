@@ -16,6 +16,8 @@
 #include <map>
 #include <string>
 
+#include "common/guard_calls.hpp"
+
 namespace repro::attach {
 namespace {
 
@@ -105,8 +107,19 @@ void impose_variables() {
   }
 }
 
+/// A scheduler or a service has started this process for a rerun, and would let it write to the user's real files.
+[[noreturn]] void refuse_unguarded() {
+  constexpr const char* text =
+      "a process was not started by the command itself, but as by srun or a running cluster, so your files could not be "
+      "protected from it, and it was ended. Run repro inside the job, or add --in-place";
+  dprintf(STDERR_FILENO, "repro: %s.\n", text);
+  leave_gap_note("unguarded", text);
+  _exit(1);
+}
+
 /// A trace and an experiment begin with the first operator, long before any call that we stand in for.
 [[gnu::constructor]] void on_load() {
+  if (is_set(guarded_variable) && !call_guard(GuardCall::hello)) refuse_unguarded();
   if (is_set("REPRO_RECORD_VARIABLES")) impose_variables();
   if (!is_set("REPRO_RECORD_OPS") && !is_set("REPRO_RECORD_OVERRIDES")) return;
   if (!dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD)) return;

@@ -126,6 +126,15 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from importlib.machinery import ModuleSpec
 
+# As the preloaded library does, which a worker of a running Ray cluster lacks. See common/guard_calls.hpp.
+if os.environ.get("REPRO_RECORD_GUARDED") and not os.access("/dev/null/repro/h", os.F_OK):
+    print(
+        "repro: this process was not started by the command itself, so your files could not be protected from it, and "
+        "it was ended. Let the command start its own cluster, or add --in-place.",
+        file=sys.stderr,
+        flush=True,
+    )
+    os._exit(1)
 sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]
 if "_seed=" in os.environ.get("REPRO_RECORD_OVERRIDES", ""):
     _ATTACHERS["numpy.random"] = "repro_audit._core.overrides"

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from repro_audit import _native
 from repro_audit._equivalence import exchange, layers, shards, zero
 from repro_audit._equivalence.exchange import Key, Shard
 from repro_audit._equivalence.layers import Model
@@ -61,6 +62,7 @@ class Side:
 
     def before_update(self, parameters: list[torch.Tensor]) -> None:
         """One that is in no module is a model of its own."""
+        _native.tell_guard_of_training()
         partitioned = any(zero.is_partitioned(it) for model in self.models for it in model.weights.values())
         loose = [it for it in parameters if id(it) not in self._weight_names and it.grad is not None]
         if loose and not partitioned:

@@ -153,6 +153,7 @@ class Runtime:
         self._devices.append(tensor.device)
 
     def note_loader(self, loader: "data.DataLoader[Any]") -> None:
+        _native.tell_guard_of_loader()
         self._latest_loader = {
             "loader.batch_size": str(loader.batch_size),
             "loader.workers": str(loader.num_workers),

@@ -1,0 +1,70 @@
+#include "overlay/saves.hpp"
+
+#include <algorithm>
+#include <utility>
+#include <nlohmann/json.hpp>
+
+#include "common/system.hpp"
+
+namespace repro::overlay {
+
+void Account::write(const RunFolder& folder) const {
+  const nlohmann::json all{announced_saves, writes, epoch_ends, steps, kept_save.value_or(0), has_read_inherited};
+  write_file_atomically(folder.account(), all.dump());
+}
+
+Account Account::read(const RunFolder& folder) {
+  const auto all = nlohmann::json::parse(read_file(folder.account()), nullptr, /*allow_exceptions=*/false);
+  if (all.is_discarded()) return {};
+  Account account{all[0], all[1], all[2], all[3], std::nullopt, all[5]};
+  if (all[4] != 0) account.kept_save = all[4].get<std::int64_t>();
+  return account;
+}
+
+bool Saves::is_being_written() const {
+  if (written_beside_.empty()) return false;
+  const auto open = open_files_();
+  return std::ranges::any_of(written_beside_, [&](const std::string& file) { return open.contains(file); });
+}
+
+void Saves::trains(pid_t thread, std::int64_t steps) {
+  steps_of_[thread] = steps;
+  account.steps = std::max(account.steps, steps + 1);
+  if (std::exchange(has_new_loader_, false)) account.epoch_ends.insert(steps);
+  if (!wanted_ || !save_ || steps < *save_ || !is_stale_) return;
+  is_unfinished_ = is_being_written();
+  // The open file may be a log, which is never closed. So the files are taken once in any case.
+  if (is_unfinished_ && account.kept_save == save_) return;
+  keep_();
+  account.kept_save = save_;
+  is_stale_ = is_unfinished_;
+}
+
+void Saves::begin_save() {
+  if (!wanted_ || account.steps < wanted_->step || save_ == account.steps) return;
+  if (account.kept_save && !is_unfinished_) {
+    wanted_.reset();
+    return;
+  }
+  if (save_) written_beside_.clear();
+  save_ = account.steps;
+  is_stale_ = true;
+}
+
+void Saves::saves() {
+  account.announced_saves.insert(account.steps);
+  if (wanted_ && wanted_->is_announced) begin_save();
+}
+
+void Saves::wrote(pid_t thread, const std::string& file) {
+  account.writes.insert(account.steps);
+  if (!wanted_ || account.steps < wanted_->step) return;
+  const auto trainer = steps_of_.find(thread);
+  const bool is_beside = trainer == steps_of_.end();
+  const bool has_gone_on = !is_beside && save_ && trainer->second >= *save_;
+  if (!wanted_->is_announced && (!save_ || has_gone_on)) begin_save();
+  if (is_beside) written_beside_.push_back(file);
+  is_stale_ = is_stale_ || !has_gone_on;
+}
+
+}  // namespace repro::overlay

@@ -1,0 +1,74 @@
+// The part of the view that hands it on to a later run. The files are linked, and copied only once one of the two
+// runs changes them.
+#include <unistd.h>
+
+#include "common/system.hpp"
+#include "common/text.hpp"
+#include "overlay/copying.hpp"
+#include "overlay/view.hpp"
+
+namespace repro::overlay {
+
+namespace fs = std::filesystem;
+
+void View::share_tree(const fs::path& from, const fs::path& to, const std::set<std::string>& open) {
+  fs::create_directories(to);
+  for (const auto& item : fs::directory_iterator(from)) {
+    const auto& path = item.path();
+    const auto twin = to / path.filename();
+    struct stat status{};
+    if (lstat(path.c_str(), &status) != 0) continue;
+    if (S_ISDIR(status.st_mode)) {
+      share_tree(path, twin, open);
+    } else if (!open.contains(path) && ::link(path.c_str(), twin.c_str()) == 0) {
+      shared_.insert(id_of(status));
+    } else if (S_ISREG(status.st_mode) || S_ISLNK(status.st_mode)) {
+      copy_with_status(path, twin, Content::kept);
+    }
+  }
+  copy_status(from, to);
+}
+
+// Each place is two fields: the program's path, and the real one. The run's own are relative to its folder.
+void View::write_places(const RunFolder& folder) const {
+  std::string text;
+  for (const auto& [path, place] : places_) {
+    if (place.real == path || path == plan_.seen_as.native()) continue;
+    const auto real = place.is_writable ? rebased(place.real, plan_.folder.path.native(), ".") : place.real;
+    text.append(path).append(1, '\0').append(real).append(1, '\0');
+  }
+  write_file_atomically(folder.places(), text);
+}
+
+void View::inherit(const RunFolder& earlier) {
+  share_tree(earlier.path, plan_.folder.path, {});
+  const auto fields = split(read_file(earlier.places()), '\0');
+  for (std::size_t i = 0; i + 1 < fields.size(); i += 2) {
+    const auto& path = fields[i];
+    const auto& real = fields[i + 1];
+    const bool is_the_runs = real.starts_with('.');
+    places_[path] = {is_the_runs ? rebased(real, ".", plan_.folder.path.native()) : real, is_the_runs};
+    if (!is_the_runs) origins_[real] = path;
+  }
+}
+
+void View::keep(const RunFolder& kept, const std::set<std::string>& open) {
+  fs::remove_all(kept.path);
+  shared_.clear();
+  share_tree(plan_.folder.path, kept.path, open);
+  write_places(kept);
+}
+
+void View::finish() {
+  // What the run has left in shared memory would be there for the next.
+  const auto [first, end] = beneath(shared_memory);
+  for (const auto& [path, place] : Places(first, end)) {
+    if (place.real != path || !exists(fs::symlink_status(path))) continue;
+    places_[path] = own_place(path);
+    prepare(path, own_place(path));
+    move_tree(path, own_place(path).real);
+  }
+  write_places(plan_.folder);
+}
+
+}  // namespace repro::overlay
