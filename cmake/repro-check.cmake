@@ -1,13 +1,13 @@
 # repro_add_check(NAME name COMMAND program [argument...] [BASELINE log] [STEPS n] [OPTIONS option...]
-#                 [RESUME program [argument...] | EQUIVALENT program [argument...]])
+#                 [RESTART [AT step] | RESUME program [argument...] [AT step] | EQUIVALENT program [argument...]])
 #
 # Adds a test that passes only if `repro check` does. A program may be a target, and `{run_dir}` in an argument is a
 # fresh folder for each run. With a baseline, building the target NAME-update rewrites it.
 function(repro_add_check)
-  cmake_parse_arguments(PARSE_ARGV 0 arg "" "NAME;BASELINE;STEPS" "COMMAND;OPTIONS;RESUME;EQUIVALENT")
+  cmake_parse_arguments(PARSE_ARGV 0 arg "RESTART" "NAME;BASELINE;STEPS;AT" "COMMAND;OPTIONS;RESUME;EQUIVALENT")
   if(NOT arg_NAME OR NOT arg_COMMAND OR arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "Call repro_add_check(NAME name COMMAND program... [BASELINE log] [STEPS n] [OPTIONS option...] "
-      "[RESUME program... | EQUIVALENT program...])")
+      "[RESTART [AT step] | RESUME program... [AT step] | EQUIVALENT program...])")
   endif()
   list(POP_FRONT arg_COMMAND program)
   if(TARGET ${program})
@@ -29,6 +29,12 @@ function(repro_add_check)
       list(APPEND check ${option} "${line}")
     endif()
   endforeach()
+  if(arg_RESTART)
+    list(APPEND check --restart)
+  endif()
+  if(DEFINED arg_AT)
+    list(APPEND check --at ${arg_AT})
+  endif()
   if(arg_STEPS)
     list(APPEND check --steps ${arg_STEPS})
   endif()

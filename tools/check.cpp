@@ -9,19 +9,15 @@
 namespace repro::tools {
 namespace {
 
-/// Git takes 1 to 124 for a bad commit, and gives up at 128 and above: a mistake of the user's is in every commit.
+/// Git takes 1 to 124 for a bad commit.
 int for_bisect(const commands::CheckRequest& request, const Output& output) {
   constexpr int skip = 125;
-  constexpr int give_up = 128;
   try {
     const auto status = output.emit(commands::check(request));
     return status == exit_code(Verdict::inconclusive) ? skip : status;
   } catch (const commands::NotStarted& error) {
     warn(error.what());
     return skip;
-  } catch (const std::exception& error) {
-    warn(error.what());
-    return give_up;
   }
 }
 
@@ -30,7 +26,8 @@ void add_equivalence_options(CLI::App& command, commands::EquivalenceRequest& re
       "--equivalent", [&](const std::string& line) { request.b = commands::Command::from_shell_line(line); },
       "Check that this shell command computes the same up to rounding, on another device, layout or code");
   equivalent->type_name("'COMMAND'")
-      ->excludes("--runs", "--baseline", "--resume", "--restart", "--at", "--vary", "--bisect", "--tolerance", "--ignore");
+      ->excludes("--runs", "--baseline", "--resume", "--restart", "--at", "--vary", "--bisect", "--tolerance",
+                 "--ignore");
   const auto add_pairs = [&](const std::vector<std::string>& texts) {
     for (const auto& text : texts) {
       const auto colon = text.find(':');
@@ -63,7 +60,8 @@ Action define_check(CLI::App& command) {
   command.description(
       "Run the COMMAND that follows -- twice, or against a baseline, and fail unless the runs are identical.");
   command.footer(
-      "Examples:\n  repro check -- python train.py\n  repro check --restart -- python train.py\n  repro check --steps 20 --baseline golden.h5 "
+      "Examples:\n  repro check -- python train.py\n  repro check --restart -- python train.py\n  repro check --steps "
+      "20 --baseline golden.h5 "
       "--update -- ./train\n"
       "  repro check --resume './train --from {run_dir}/step8.pt' -- ./train --out {run_dir}\n"
       "  repro check --equivalent 'torchrun --standalone --nproc-per-node 2 train.py --fsdp' -- python train.py\n\n"

@@ -29,8 +29,7 @@ Action define_explain(CLI::App& command) {
                   "Compare these streams; with one command, both of one run");
   add_pair_option(command, "--model", request.options.comparing.models,
                   "Compare two models of one run, as in model0:model1");
-  command.add_flag("--resume", request.resume,
-                   "B resumes A, from A's files: find all that the checkpoint lacks");
+  command.add_flag("--resume", request.resume, "B resumes A, from A's files: find all that the checkpoint lacks");
   add_interruption_options(command, request.interruption);
   command.add_option("--budget", request.budget, "Make at most N runs (30; with --resume or --restart, 60)")
       ->transform(decimal)

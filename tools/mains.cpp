@@ -14,9 +14,16 @@
 namespace repro::tools {
 namespace {
 
-constexpr int trouble = 2;
+/// The exit status for an error. Git takes any below 128 for a verdict on the commit, and a mistake in the command
+/// would be in every one.
+int trouble_for(int count, char** arguments) {
+  auto* const end = std::find(arguments, arguments + count, std::string_view("--"));
+  const bool bisects = std::any_of(arguments, end, [](std::string_view word) { return word.starts_with("--bisect"); });
+  return bisects ? 128 : 2;
+}
 
 int run_tool(CLI::App& app, int count, char** arguments, const Action& action) {
+  const int trouble = trouble_for(count, arguments);
   app.set_version_flag("--version", "repro-audit " REPRO_VERSION);
   try {
     app.parse(count, arguments);
@@ -48,7 +55,7 @@ constexpr std::array verbs{Verb{"record", define_record},   Verb{"diff", define_
                            Verb{"explain", define_explain}, Verb{"setup", define_setup}, Verb{"show", define_show},
                            Verb{"pack", define_pack}};
 
-int refuse_verb(std::string_view word) {
+int refuse_verb(std::string_view word, int trouble) {
   std::vector<std::string> names;
   for (const auto& verb : verbs) names.emplace_back(verb.name);
   warn(fmt::format("{}. Choose one of: {}. See `repro --help`.",
@@ -62,7 +69,7 @@ int run_without_verb(int count, char** arguments) {
   std::vector<Action> actions;
   for (const auto& verb : verbs) actions.push_back(verb.define(*app.add_subcommand(std::string(verb.name))));
   app.footer("Example:\n  repro record -o a.h5 -- ./train\n  repro record -o b.h5 -- ./train\n  repro diff a.h5 b.h5");
-  return run_tool(app, count, arguments, [] { return refuse_verb(""); });
+  return run_tool(app, count, arguments, [&] { return refuse_verb("", trouble_for(count, arguments)); });
 }
 
 }  // namespace
@@ -76,10 +83,10 @@ int run_repro(int count, char** arguments) {
   }
   if (word.starts_with('-')) return run_without_verb(count, arguments);
   const auto* verb = std::ranges::find(verbs, word, &Verb::name);
-  if (verb == verbs.end()) return refuse_verb(word);
+  if (verb == verbs.end()) return refuse_verb(word, trouble_for(count, arguments));
   if (word == "explain" && std::count(arguments, arguments + count, std::string_view("--")) > 0) {
     warn("`repro explain` takes each command as one quoted line, with no --, as in: repro explain 'python train.py'");
-    return trouble;
+    return trouble_for(count, arguments);
   }
   // Each is parsed as a program of its own: an older CLI11 hands what follows a subcommand's `--` to its parent.
   CLI::App app("", "repro " + word);

@@ -45,21 +45,10 @@ const CLI::Validator duration(
     },
     "");
 
-/// A script, a checkpoint or a log may not. A file with no ending may be a CI system's page of results.
-bool may_take_report(const std::filesystem::path& path) {
-  const auto start = log::has_content(path) ? read_file(path, 16) : "";
-  const auto is_its = [&](std::string_view word) {
-    return start.starts_with(word) || lowered(path.extension().string()) == word;
-  };
-  return start.empty() || (!start.starts_with("\x89HDF") &&
-                           !start.starts_with("\x7f"
-                                              "ELF") &&
-                           !start.starts_with("#!") &&
-                           (!path.has_extension() ||
-                            std::ranges::any_of(std::array{".txt", ".log", ".json", ".xml", ".md", ".markdown", ".htm",
-                                                           ".html", "IDENTICAL", "CLOSE", "DIVERGED", "INCONCLUSIVE",
-                                                           "{\n  \"schema\"", "<?xml", "<!", "### "},
-                                                is_its)));
+void check_replaceable(const std::string& path) {
+  if (log::has_content(path) && !report::is_report(read_file(path, report::bytes_that_tell)))
+    throw Error(
+        fmt::format("{} is no report, and the report would replace it. Give -o another path, or remove it.", path));
 }
 
 }  // namespace
@@ -157,7 +146,8 @@ void add_interruption_options(CLI::App& command, commands::Interruption& interru
                 "Start the same command again, with the files as they stood after a save in mid-run")
       ->excludes("--resume");
   command
-      .add_option("--at", interruption.at, "With --restart or --resume: take the files after the save at this step, or the next")
+      .add_option("--at", interruption.at,
+                  "With --restart or --resume: take the files after the save at this step, or the next")
       ->transform(decimal)
       ->check(positive)
       ->type_name("STEP");
@@ -175,8 +165,7 @@ void Output::add_to(CLI::App& command) {
   // Checked before any run is spent. `-o` names the log in `repro record`, and the report here.
   const auto read_file = [this](const std::string& path) {
     if (path == "-") return;
-    if (!may_take_report(path))
-      throw Error(fmt::format("{} is no report, and the report would replace it. Give -o another path.", path));
+    check_replaceable(path);
     if (!is_directory(std::filesystem::absolute(path).parent_path()))
       throw Error(fmt::format("cannot write the report to {}: there is no such folder. Make it first.", path));
     file = path;
@@ -201,9 +190,11 @@ report::Format Output::format() const {
 }
 
 int Output::emit(const diagnose::Examination& examination) const {
-  tools::emit(report::render(examination, format(), file.empty() && use_colour()), file);
   // Whoever reads the CI job's output needs the answer too.
   if (examination.reruns && !file.empty()) std::fputs(report::as_text(examination, false).c_str(), stderr);
+  // Again, since a program may have written it by now.
+  check_replaceable(file);
+  tools::emit(report::render(examination, format(), file.empty() && use_colour()), file);
   return exit_code(examination.report.verdict);
 }
 

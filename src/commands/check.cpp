@@ -183,10 +183,11 @@ class Check {
     if (interruption.is_passed_over(report, run)) return {std::move(report)};
     if (std::ranges::none_of(report.streams, [](const StreamPair& pair) { return pair.offset > 0; }))
       withhold_pass(report, interruption.not_resumed());
-    reruns_.experiments.push_back(
-        experiment_of(fmt::format("the resumed run against run {}", whole.log == first.log ? 1 : workspace_.runs() - 1), report));
+    reruns_.experiments.push_back(experiment_of(
+        fmt::format("the resumed run against run {}", whole.log == first.log ? 1 : workspace_.runs() - 1), report));
     if (report.verdict == Verdict::diverged || std::ranges::count(report.reasons, "lengths", &Remark::id) > 0) {
-      reruns_.next = {fmt::format("repro explain{} {}{}", interruption.as_options(), shell_quoted(request_->command.shown()),
+      reruns_.next = {fmt::format("repro explain{} {}{}", interruption.as_options(),
+                                  shell_quoted(request_->command.shown()),
                                   interruption.restarts ? "" : " " + shell_quoted(resume.shown()))};
     }
     return result;

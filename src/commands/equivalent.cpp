@@ -10,7 +10,6 @@
 #include "commands/judging.hpp"
 #include "commands/lock_step.hpp"
 #include "commands/setup.hpp"
-#include "common/secrets.hpp"
 #include "common/system.hpp"
 #include "common/text.hpp"
 #include "process/process_tree.hpp"
@@ -103,15 +102,12 @@ class Equivalence {
     judge = std::move(outer);
   }
 
-  [[nodiscard]] fs::path output_of(std::string_view role) const {
-    return workspace_.path() / fmt::format("{}{}.txt", role, rounds_);
-  }
-
-  [[nodiscard]] process::Job job_for(const std::string& role, Way way) const {
+  process::Job prepare(const std::string& role, Way way) {
     Plan plan{"", role == "b" ? request_.b : request_.a, {}, variables_for(way)};
     plan.variables["REPRO_LOCK_STEP_ROLE"] = role;
     if (role == "b" && checkpoints_) plan.inherits = &*checkpoints_;
-    auto job = workspace_.prepare(plan, fmt::format("{}{}", role, rounds_)).second;
+    auto [run, job] = workspace_.prepare(plan, fmt::format("{}{}", role, rounds_));
+    runs_.push_back(std::move(run));
     // It says why a command cannot be started, in the run's own output.
     job.command.insert(job.command.begin(), "env");
     return job;
@@ -155,7 +151,8 @@ class Equivalence {
       return !judge.is_decided();
     };
     std::vector<process::Job> jobs;
-    for (const auto* role : roles) jobs.push_back(job_for(role, way));
+    runs_.clear();
+    for (const auto* role : roles) jobs.push_back(prepare(role, way));
     const auto outcomes = process::run_jobs(jobs, goes_on);
     if (!judge.is_decided() && goes_on({outcomes.begin(), outcomes.end()}) && !judge.has_ended)
       judge.reasons.push_back({"stopped", "the runs were stopped"});
@@ -172,7 +169,7 @@ class Equivalence {
   void note_problems(LockStepJudge& judge, const process::Outcomes& ended) const {
     for (const auto& entry : fs::directory_iterator(folder_)) {
       if (entry.path().extension() == ".txt" && judge.reasons.empty())
-        judge.reasons.push_back({"no-lock-step", without_secrets(read_file(entry.path()))});
+        judge.reasons.push_back({"no-lock-step", read_file(entry.path())});
     }
     static constexpr std::array names{"A", "B", "A's second run"};
     for (std::size_t i = 0; i < roles.size() && judge.reasons.empty(); ++i) {
@@ -181,9 +178,8 @@ class Equivalence {
       constexpr int by_a_signal = 128;  // as in a shell
       if (const int status = outcome->exit_code.value_or(by_a_signal + outcome->signal.value_or(0)); status != 0) {
         judge.reasons.push_back(
-            {"command-failed",
-             fmt::format("{} exited with status {}; {} ends with: {}", names.at(i), status,
-                         output_of(roles.at(i)).filename().string(), last_line_of(output_of(roles.at(i))))});
+            {"command-failed", fmt::format("{} exited with status {}; {} ends with: {}", names.at(i), status,
+                                           runs_.at(i).output.filename().string(), last_line_of(runs_.at(i)))});
       } else if (judge.awaits(roles.at(i))) {
         judge.reasons.push_back(
             {"no-steps", fmt::format("{} ended without being seen to run a model{}", names.at(i),
@@ -238,6 +234,7 @@ class Equivalence {
   Injection injection_;
   fs::path folder_;
   std::optional<Rerun> checkpoints_;
+  std::vector<Rerun> runs_;  // of this round, one for each role
   diagnose::Reruns reruns_;
   int rounds_ = 0;
   bool is_the_compilers_ = false;

@@ -150,7 +150,8 @@ class Explanation {
       return fmt::format(
           "repro-diff {}{} --format html -o report.html", shell_quoted(report.path_a),
           rerunner_.has_one_run() ? pair_options(request_->options.comparing) : " " + shell_quoted(report.path_b));
-    return fmt::format("repro explain --budget {}{}{} {}{}", 2 * request_->budget, request_->resume ? request_->interruption.as_options() : "",
+    return fmt::format("repro explain --budget {}{}{} {}{}", 2 * request_->budget,
+                       request_->resume ? request_->interruption.as_options() : "",
                        pair_options(request_->options.comparing), shell_quoted(request_->a.shown()),
                        has_second_command() ? " " + shell_quoted(request_->b.value_or(request_->a).shown()) : "");
   }

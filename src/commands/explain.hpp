@@ -9,7 +9,7 @@ struct ExplainRequest {
   std::optional<Command> b{};  // with none, A again; or where the options name two streams, those of one run of A
   bool resume = false;         // B starts with A's files
   Interruption interruption{};
-  int budget = 0;              // of runs; by default 30, and 60 for a resume
+  int budget = 0;  // of runs; by default 30, and 60 for a resume
   RerunOptions options{};
 };
 

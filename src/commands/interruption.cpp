@@ -38,12 +38,14 @@ Report no_save(const Rerun& whole, std::int64_t at) {
   report.reasons = {
       {"no-save",
        saves.empty()
-           ? fmt::format("the run saves nothing between its first step and its last, which is step {}, so there is nothing "
-                         "to resume from. Let it run for longer, or save more often",
-                         account.steps)
-           : fmt::format("the run takes {}, and has no complete save from step {} on that another step follows. It saves "
-                         "after {}: give one to --at",
-                         counted(account.steps, "step"), at, listed_steps(saves))}};
+           ? fmt::format(
+                 "the run saves nothing between its first step and its last, which is step {}, so there is nothing "
+                 "to resume from. Let it run for longer, or save more often",
+                 account.steps)
+           : fmt::format(
+                 "the run takes {}, and has no complete save from step {} on that another step follows. It saves "
+                 "after {}: give one to --at",
+                 counted(account.steps, "step"), at, listed_steps(saves))}};
   return report;
 }
 
@@ -57,7 +59,8 @@ std::optional<overlay::WantedSave> choose_save(const overlay::Account& account, 
   const auto rank = [&](std::int64_t step) {
     // Where no loader shows the epochs: their length divides the run's, and each step at which one ends.
     const bool knows_epochs = !account.epoch_ends.empty();
-    const auto may_end_an_epoch = knows_epochs ? std::int64_t{account.epoch_ends.contains(step)} : std::gcd(step, account.steps);
+    const auto may_end_an_epoch =
+        knows_epochs ? std::int64_t{account.epoch_ends.contains(step)} : std::gcd(step, account.steps);
     return std::pair(may_end_an_epoch, std::abs(2 * step - account.steps));
   };
   const auto step = at > 0 ? *first : std::ranges::min(saves, {}, rank);
@@ -68,7 +71,8 @@ void Interruption::validate(bool resumes, const RerunOptions& options) const {
   if (at > 0 && !resumes) throw Error("--at picks the save to resume from. Add --restart or --resume.");
   if (is_wanted() && options.in_place) {
     throw Error(
-        "--restart and --at need the run's files as they stood in mid-run, which --in-place does not keep. Use --resume, "
+        "--restart and --at need the run's files as they stood in mid-run, which --in-place does not keep. Use "
+        "--resume, "
         "with a checkpoint that is not overwritten.");
   }
 }
@@ -114,7 +118,8 @@ bool Interruption::is_passed_over(Report& report, const Rerun& second) const {
   const bool may_resume_badly = second.account.has_read_inherited && report.verdict == Verdict::diverged;
   if (resumes || has_failed || may_resume_badly) return false;
   auto reason = not_resumed();
-  if (!second.account.has_read_inherited) reason.message += ". It read none of the files that the first run had written";
+  if (!second.account.has_read_inherited)
+    reason.message += ". It read none of the files that the first run had written";
   report = only_reason(report, std::move(reason));
   return true;
 }

@@ -30,7 +30,8 @@ struct Interruption {
   [[nodiscard]] bool is_wanted() const { return restarts || at > 0; }
 };
 
-/// The save that tests most: one within an epoch, and near the middle of the run. Nothing where none has a step after it.
+/// The save that tests most: one within an epoch, and near the middle of the run. Nothing where none has a step after
+/// it.
 std::optional<overlay::WantedSave> choose_save(const overlay::Account& account, std::int64_t at);
 
 }  // namespace repro::commands

@@ -4,17 +4,17 @@
 
 #include <fstream>
 
-#include "common/secrets.hpp"
+#include "log/command_text.hpp"
 
 namespace repro::commands {
 
-std::string last_line_of(const std::filesystem::path& output) {
-  std::ifstream file(output);
+std::string last_line_of(const Rerun& run) {
+  std::ifstream file(run.output);
   std::string last;
   for (std::string line; std::getline(file, line);) {
     if (!line.empty()) last = line;
   }
-  return without_secrets(last).substr(0, 300);
+  return log::masked_message(log::with_run_dir_marked(last, run.run_dir().string())).substr(0, 300);
 }
 
 void withhold_pass(Report& report, Remark reason) {
@@ -51,7 +51,7 @@ diagnose::Examination judge(const std::filesystem::path& earlier, const Rerun& r
     return it.id == "command-failed" && it.message.find(name) != std::string::npos;
   });
   if (failure != report.reasons.end() && !run.output.empty())
-    failure->message += fmt::format("; {} ends with: {}", run.output.filename().string(), last_line_of(run.output));
+    failure->message += fmt::format("; {} ends with: {}", run.output.filename().string(), last_line_of(run));
   return examination;
 }
 
@@ -81,9 +81,10 @@ bool resumed_by_itself(Report& report) {
           : fmt::format("{} starts from step {} of {}, so the script resumes by itself",
                         resumed->offset > 0 ? resumed->side_b : resumed->side_a, std::abs(resumed->offset),
                         resumed->offset > 0 ? resumed->side_a : resumed->side_b);
-  report = only_reason(report, {"resumed-by-itself",
-                                what + ". The runs share their checkpoints, as on a server or under --in-place: have it "
-                                       "keep them in {run_dir} or $REPRO_RUN_DIR. To check a resume, use --restart or --resume"});
+  report = only_reason(
+      report, {"resumed-by-itself",
+               what + ". The runs share their checkpoints, as on a server or under --in-place: have it "
+                      "keep them in {run_dir} or $REPRO_RUN_DIR. To check a resume, use --restart or --resume"});
   return true;
 }
 

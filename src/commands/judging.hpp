@@ -15,8 +15,8 @@ std::optional<diagnose::Examination> flaw_of(const Rerun& run, const DiffOptions
 /// Whether the later of two runs of one command starts from the other's state. Then it makes the verdict inconclusive.
 bool resumed_by_itself(Report& report);
 
-/// Without its secrets.
-std::string last_line_of(const std::filesystem::path& output);
+/// Of what it has printed, masked.
+std::string last_line_of(const Rerun& run);
 
 /// Makes the verdict inconclusive, unless the runs have diverged.
 void withhold_pass(Report& report, Remark reason);

@@ -7,7 +7,6 @@
 
 #include "commands/judging.hpp"
 #include "commands/smallest_set.hpp"
-#include "common/secrets.hpp"
 #include "common/system.hpp"
 #include "common/text.hpp"
 #include "compare/diff/health.hpp"
@@ -178,7 +177,7 @@ void MissingStateSearch::note_failure() {
   }
   const auto problem = read_file(folder_ / "problem");
   reruns_->unsettled.push_back(
-      !problem.empty() ? "the transplant failed with " + without_secrets(problem)
+      !problem.empty() ? "the transplant failed with " + problem
       : found_.empty() ? "nothing that could be read differs where the runs rejoin, so nothing was transplanted"
                        : "no transplant made the resumed run identical, so something that matters is out of reach");
 }

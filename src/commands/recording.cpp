@@ -96,7 +96,9 @@ Recording record_command(const RecordRequest& request) {
   log::Launch launch;
   launch.id = random_id();
   launch.started = std::chrono::nanoseconds(now).count();
-  launch.command = log::masked_command(request.command);
+  auto words = request.command;
+  for (auto& word : words) word = log::with_run_dir_marked(word, request.run_dir);
+  launch.command = log::masked_command(words);
   const auto commit = current_commit();
   launch.commit = commit.id;
   launch.is_dirty = commit.is_dirty;

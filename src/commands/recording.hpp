@@ -21,6 +21,7 @@ struct RecordRequest {
   log::Progress progress;
   /// Runs the command with these variables. By default it runs as if nothing stood between it and the caller.
   std::function<Outcome(const log::LaunchFolder&, const Variables&)> run{};
+  std::string run_dir{};  // of a rerun
 };
 
 struct Recording {

@@ -22,8 +22,9 @@ process::Variables offline_trackers() {
 
 std::optional<std::string> online_trackers() {
   const auto store = environment_variable("MLFLOW_TRACKING_URI");
-  const bool is_a_server = store.starts_with("databricks") || (store.find("://") != std::string::npos &&
-                                                               !store.starts_with("file:") && !store.starts_with("sqlite:"));
+  const bool is_a_server =
+      store.starts_with("databricks") ||
+      (store.find("://") != std::string::npos && !store.starts_with("file:") && !store.starts_with("sqlite:"));
   if (!is_a_server) return std::nullopt;
   return "MLFLOW_TRACKING_URI names a server, so each run will be posted there. Unset it to keep them local.";
 }

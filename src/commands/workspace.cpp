@@ -15,14 +15,13 @@ namespace repro::commands {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view spares = ".spares";
+constexpr std::string_view ignore_all = "*\n";
+
 std::vector<std::string> Command::arguments_in(const fs::path& folder) const {
-  constexpr std::string_view marker = "{run_dir}";
   const auto path = is_shell_line ? shell_quoted(folder.string()) : folder.string();
   auto words = arguments;
-  for (auto& argument : words) {
-    for (auto at = argument.find(marker); at != std::string::npos; at = argument.find(marker, at + path.size()))
-      argument.replace(at, marker.size(), path);
-  }
+  for (auto& argument : words) argument = replaced(argument, log::run_dir_marker, path);
   if (is_shell_line) words.insert(words.begin(), {"sh", "-c"});
   return words;
 }
@@ -41,17 +40,20 @@ Workspace::Workspace(std::string_view verb, RerunOptions options)
                             path_.string(), error.message()));
   }
   // Any other folder may hold the user's own files too.
-  std::ofstream((options_.logs == RerunOptions().logs ? options_.logs : path_) / ".gitignore") << "*\n";
+  const auto ignore = (options_.logs == RerunOptions().logs ? options_.logs : path_) / ".gitignore";
+  if (!exists(ignore)) std::ofstream(ignore) << ignore_all;
   if (const auto warning = online_trackers()) options_.say(*warning);
 }
 
 Workspace::~Workspace() {
-  if (kept_) return;
   std::error_code ignored;
+  fs::remove_all(path_ / spares, ignored);
+  if (kept_) return;
   fs::remove_all(path_, ignored);
   if (options_.logs != RerunOptions().logs) return;
-  if (std::distance(fs::directory_iterator(options_.logs, ignored), {}) == 1)
-    fs::remove(options_.logs / ".gitignore", ignored);
+  const auto ignore = options_.logs / ".gitignore";
+  if (std::distance(fs::directory_iterator(options_.logs, ignored), {}) == 1 && read_file(ignore) == ignore_all)
+    fs::remove(ignore, ignored);
   fs::remove(options_.logs, ignored);
 }
 
@@ -62,7 +64,7 @@ std::pair<Rerun, process::Job> Workspace::prepare(const Plan& plan, const std::s
   // A checkpoint may hold its own path, so a run that resumes must find it there.
   const Rerun run{path_ / (name + ".h5"), folder, earlier && !options_.in_place ? earlier->seen_as : folder.path,
                   options_.shows_output ? fs::path() : path_ / (name + ".txt")};
-  const auto run_dir = overlay::RunFolder{run.seen_as}.run_dir();
+  const auto run_dir = run.run_dir();
   process::Job job{plan.command.arguments_in(run_dir), offline_trackers(), run.output};
   for (const auto& [key, value] : plan.variables) job.variables[key] = value;
   job.variables["REPRO_RUN_DIR"] = run_dir;
@@ -74,7 +76,7 @@ std::pair<Rerun, process::Job> Workspace::prepare(const Plan& plan, const std::s
   }
 
   const auto unlisted = options_.logs == RerunOptions().logs ? workspace.parent_path() : workspace;
-  auto& files = job.files.emplace(folder, run.seen_as, workspace, unlisted, std::nullopt, plan.notes_saves, plan.keeps);
+  auto& files = job.files.emplace(folder, run.seen_as, workspace, unlisted, workspace / spares, std::nullopt, plan.notes_saves, plan.keeps);
   if (earlier) files.inherits = earlier->account.kept_save ? earlier->folder.after_save() : earlier->folder;
   // LeakSanitizer traces its own process, and fails the program where that is traced already.
   job.variables["LSAN_OPTIONS"] = environment_variable("LSAN_OPTIONS") + ":detect_leaks=0";
@@ -88,6 +90,7 @@ Rerun Workspace::run(const Plan& plan) {
   options_.say(fmt::format("run {}: {}", runs_, plan.purpose));
 
   RecordRequest request{job.command, run.log, false, plan.recording, options_.comparing.progress};
+  request.run_dir = run.run_dir();
   request.run = [&](const log::LaunchFolder& folder, const Variables& variables) {
     job.variables.insert(variables.begin(), variables.end());
     EarlyStop early_stop(folder, plan, options_, run);

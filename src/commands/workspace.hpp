@@ -40,6 +40,9 @@ struct Rerun {
   overlay::Account account{};
   bool timed_out = false;
   bool stopped = false;  // at its first difference
+
+  /// What `{run_dir}` has stood for.
+  [[nodiscard]] std::filesystem::path run_dir() const { return overlay::RunFolder{seen_as}.run_dir(); }
 };
 
 struct Plan {

@@ -32,6 +32,9 @@ std::string counted(std::int64_t count, std::string_view noun);
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
 
+/// With `to` in the place of each `from`, which must not be empty.
+std::string replaced(std::string text, std::string_view from, std::string_view to);
+
 /// The parts between separators; none for empty text.
 std::vector<std::string> split(std::string_view text, char separator);
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <filesystem>
@@ -23,16 +24,6 @@ namespace {
 struct Opened {
   const cuda::Table* table = nullptr;
   cuda::Device* device = nullptr;
-};
-
-struct Known {
-  Opened opened;
-  cuda::SpareLists spare_lists;
-};
-
-struct Registry {
-  std::mutex mutex;
-  std::map<std::pair<std::string, int>, Known> devices;  // by the value of REPRO_CUDA_LIBRARY, and the ordinal
 };
 
 /// The process that first asked for a device. CUDA does not survive a fork, and neither need the locks.
@@ -109,16 +100,19 @@ struct DeviceBatch::State : Opened {
 DeviceBatch::DeviceBatch(std::unique_ptr<State> state) : state_(std::move(state)) {}
 DeviceBatch::~DeviceBatch() = default;
 
-std::unique_ptr<DeviceBatch> DeviceBatch::open(int device, std::string& problem) {
-  problem.clear();
-  const auto refuse = [&](const std::string& reason) {
-    problem = "cannot hash tensors on CUDA device " + std::to_string(device) + ": " + reason;
+struct DeviceBatch::Known {
+  Opened opened;
+  cuda::SpareLists spare_lists;
+  std::string problem;
+  std::atomic<bool> has_told = false;
+};
+
+DeviceBatch::Known* DeviceBatch::know(int device) {
+  if (pid_t first = 0; !owner.compare_exchange_strong(first, getpid()) && first != getpid()) return nullptr;
+  struct Registry {
+    std::mutex mutex;
+    std::map<std::pair<std::string, int>, Known> devices;  // by the value of REPRO_CUDA_LIBRARY, and the ordinal
   };
-  if (pid_t first = 0; !owner.compare_exchange_strong(first, getpid()) && first != getpid()) {
-    static std::atomic<pid_t> told = 0;
-    if (told.exchange(getpid()) != getpid()) refuse("CUDA cannot be used after a fork");
-    return nullptr;
-  }
   // Never destroyed, since a step may be recorded while the process exits.
   static auto* const registry = new Registry;
   const char* variable = std::getenv("REPRO_CUDA_LIBRARY");
@@ -126,20 +120,41 @@ std::unique_ptr<DeviceBatch> DeviceBatch::open(int device, std::string& problem)
   const std::scoped_lock lock(registry->mutex);
   const auto [place, is_new] = registry->devices.try_emplace({chosen, device});
   Known& known = place->second;
-  if (is_new) {
-    try {
-      const auto opened = load(chosen.empty() ? find_library() : chosen, device);
-      // A device is never closed. Without its table, it counts as refused.
-      known.opened.device = opened.device;
-      DeviceBatch trial(std::make_unique<State>(opened, known.spare_lists));
-      cuda::check_against_cpu(*opened.table, opened.device, trial);
-      known.opened = opened;
-    } catch (const Error& error) {
-      refuse(error.what());
-    }
+  if (!is_new) return &known;
+  try {
+    const auto opened = load(chosen.empty() ? find_library() : chosen, device);
+    // A device is never closed. Without its table, it counts as refused.
+    known.opened.device = opened.device;
+    DeviceBatch trial(std::make_unique<State>(opened, known.spare_lists));
+    cuda::check_against_cpu(*opened.table, opened.device, trial);
+    known.opened = opened;
+  } catch (const Error& error) {
+    known.problem = error.what();
   }
-  if (!known.opened.table) return nullptr;
-  return std::unique_ptr<DeviceBatch>(new DeviceBatch(std::make_unique<State>(known.opened, known.spare_lists)));
+  return &known;
+}
+
+std::unique_ptr<DeviceBatch> DeviceBatch::open(int device, std::string& problem) {
+  problem.clear();
+  auto* known = know(device);
+  if (known && known->opened.table)
+    return std::unique_ptr<DeviceBatch>(new DeviceBatch(std::make_unique<State>(known->opened, known->spare_lists)));
+  static std::atomic<pid_t> told = 0;
+  const bool has_told = known ? known->has_told.exchange(true) : told.exchange(getpid()) == getpid();
+  if (has_told) return nullptr;
+  problem = "cannot hash tensors on CUDA device " + std::to_string(device) + ": " +
+            (known ? known->problem : "CUDA cannot be used after a fork");
+  return nullptr;
+}
+
+// Without the library, tensors are copied to the host, and a copy from such memory only fails.
+bool is_mapped(int device, std::span<const std::byte> memory) {
+  const auto* known = DeviceBatch::know(device);
+  if (!known || !known->opened.table) return true;
+  return std::ranges::all_of(std::array{&memory.front(), &memory.back()}, [&](const std::byte* end) {
+    bool mapped = false;
+    return known->opened.table->is_mapped(known->opened.device, end, &mapped) == nullptr && mapped;
+  });
 }
 
 std::optional<std::size_t> DeviceBatch::add(const void* data, const DType& dtype, Shape shape, Shape strides,

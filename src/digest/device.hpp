@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,10 @@ class StreamIsCaptured : public Error {
  public:
   StreamIsCaptured() : Error("training in a CUDA graph cannot be recorded") {}
 };
+
+/// False where the driver says that an end of this memory is not there. A kernel that read it would take the whole CUDA
+/// context with it.
+bool is_mapped(int device, std::span<const std::byte> memory);
 
 /// The tensors of one step that lie on one CUDA device. Every failure throws repro::Error. Several batches may be
 /// alive at once, each used by one thread at a time, and a batch may be destroyed at any point.
@@ -48,7 +53,12 @@ class DeviceBatch {
   std::vector<Summary> collect();
 
  private:
+  friend bool is_mapped(int device, std::span<const std::byte> memory);
+
   struct State;
+  struct Known;
+  /// Null in a forked child.
+  static Known* know(int device);
   explicit DeviceBatch(std::unique_ptr<State> state);
 
   std::unique_ptr<State> state_;

@@ -91,6 +91,29 @@ std::string masked_line(std::string_view line) {
   return result;
 }
 
+std::string masked_message(std::string_view text) {
+  const auto whole = without_secrets(text);
+  std::string result;
+  for (std::string_view rest = whole; !rest.empty();) {
+    const bool opens =
+        rest.starts_with('"') || (rest.starts_with('\'') && (result.empty() || !is_alphanumeric(result.back())));
+    const auto close = opens ? rest.find(rest.front(), 1) : std::string_view::npos;
+    if (close != std::string_view::npos) {
+      result += rest.front() + masked_path_or_value(rest.substr(1, close - 1)) + rest.front();
+      rest.remove_prefix(close + 1);
+      continue;
+    }
+    const auto word = rest.substr(0, std::max<std::size_t>(rest.find_first_of(" \"'"), 1));
+    result += word.size() > 1 && word.find('@') != std::string_view::npos ? masked_value(word) : std::string(word);
+    rest.remove_prefix(word.size());
+  }
+  return result;
+}
+
+std::string with_run_dir_marked(std::string text, std::string_view run_dir) {
+  return run_dir.empty() ? text : replaced(std::move(text), run_dir, run_dir_marker);
+}
+
 std::string masked_command(const std::vector<std::string>& arguments) {
   std::vector<std::string> words;
   for (const auto& argument : arguments) words.push_back(shell_quoted(argument));

@@ -18,4 +18,13 @@ std::string masked_line(std::string_view line);
 /// Likewise, quoted for a shell.
 std::string masked_command(const std::vector<std::string>& arguments);
 
+/// What a program has printed or raised: without its secrets, its addresses, and what it quotes unless that is
+/// harmless.
+std::string masked_message(std::string_view text);
+
+inline constexpr std::string_view run_dir_marker = "{run_dir}";
+
+/// With the marker in place of a rerun's own folder. That is no secret, though its name looks like one.
+std::string with_run_dir_marked(std::string text, std::string_view run_dir);
+
 }  // namespace repro::log

@@ -85,14 +85,15 @@ Redacted::Redacted(const Key& given) : key(given) {
   }
 }
 
-void Redacted::hide_name() {
-  auto parts = split(key.name, '.');
-  if (std::ranges::all_of(parts, is_plain_part)) return;
+std::string masked_name(std::string_view name) {
+  auto parts = split(name, '.');
   for (auto& part : parts) {
     if (!is_plain_part(part)) part = hashed(part);
   }
-  key.name = name_ = join(parts, ".");
+  return join(parts, ".");
 }
+
+void Redacted::hide_name() { key.name = name_ = masked_name(key.name); }
 
 // The program has chosen this name, unless part of it is the key of a dict.
 void Redacted::hide_secrets_in_name() {

@@ -43,6 +43,9 @@ class Redacted {
   std::string text_;
 };
 
+/// With a digest in place of each part, between dots, that may be data.
+std::string masked_name(std::string_view name);
+
 /// Whether a text of the program's is harmless, or is ours and gives the length of a list.
 bool may_keep(std::string_view text);
 

@@ -5,12 +5,12 @@
 
 #include <algorithm>
 #include <map>
-#include <tuple>
 
 #include "common/system.hpp"
 #include "log/folder.hpp"
 #include "log/input_file.hpp"
 #include "log/segment_file.hpp"
+#include "log/streams.hpp"
 #include "repro/error.hpp"
 
 namespace repro::log {
@@ -117,48 +117,9 @@ struct Gathered {
   }
 };
 
-/// Compares numbers by value, so that rank2 comes before rank10.
-bool comes_before(const Stream& a, const Stream& b) {
-  const auto parts = [](std::string_view name) {
-    const auto digits = name.find_last_not_of("0123456789") + 1;
-    return std::tuple(name.substr(0, digits), name.size(), name);
-  };
-  return parts(a.name) < parts(b.name);
-}
-
-/// Streams of one role are numbered in the order that their processes started, which two runs of a program share
-/// even when their children race. Those that took no step come last.
-std::vector<Stream> name_streams(const Gathered& gathered) {
-  std::map<std::string, std::vector<SegmentPtr>> by_launch;
-  for (const auto& [id, segment] : gathered.segments)
-    by_launch[segment->header("launch") + "/" + segment->header("attempt")].push_back(segment);
-
-  std::map<std::string, std::vector<SegmentPtr>> by_name;
-  for (auto& [launch, segments] : by_launch) {
-    std::ranges::sort(segments, {}, [](const SegmentPtr& segment) {
-      return std::tuple(segment->last_step() < 1, segment->header("host"), segment->header_number("process_start"),
-                        segment->header_number("process"), segment->header_number("started"));
-    });
-    std::map<std::string, int> taken;
-    for (const auto& segment : segments) {
-      const auto role = segment->header("role");
-      auto name = role;
-      while (taken[name]++ > 0) name = fmt::format("{}.{}", role, taken[role]);
-      by_name[name].push_back(segment);
-    }
-  }
-
-  std::vector<Stream> streams;
-  for (auto& [name, segments] : by_name) {
-    std::ranges::sort(segments, {}, [](const SegmentPtr& segment) { return segment->header_number("started"); });
-    streams.push_back({name, std::move(segments)});
-  }
-  std::ranges::sort(streams, comes_before);
-  return streams;
-}
-
 Run assemble(const fs::path& path, const Gathered& gathered) {
-  Run run{path, name_streams(gathered), {}};
+  const auto segments = gathered.segments | std::views::values;
+  Run run{path, streams_of({segments.begin(), segments.end()}), {}};
   for (const auto& [id, launch] : gathered.launches) run.launches.push_back(launch);
   std::ranges::sort(run.launches, {}, &Launch::started);
   return run;

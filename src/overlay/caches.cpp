@@ -56,9 +56,9 @@ bool Caches::have_just_got(const std::string& path) const {
   struct statx status{};
   if (statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW, STATX_TYPE | STATX_BTIME, &status) != 0) return false;
   const auto& born = status.stx_btime;
-  const bool is_new = (status.stx_mask & STATX_BTIME) != 0 &&
-                      std::pair<std::int64_t, std::int64_t>(born.tv_sec, born.tv_nsec) >
-                          std::pair<std::int64_t, std::int64_t>(began_.tv_sec, began_.tv_nsec);
+  const bool is_new =
+      (status.stx_mask & STATX_BTIME) != 0 && std::pair<std::int64_t, std::int64_t>(born.tv_sec, born.tv_nsec) >
+                                                  std::pair<std::int64_t, std::int64_t>(began_.tv_sec, began_.tv_nsec);
   return is_new && parent_of(path) != shared_memory && take(path, S_ISDIR(status.stx_mode));
 }
 

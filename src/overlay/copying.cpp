@@ -36,6 +36,26 @@ void copy_with_status(const fs::path& from, const fs::path& to, Content content)
                   from.string(), error.code().message()));
 }
 
+bool is_same_file(const std::string& a, const std::string& b) {
+  const auto facts = [](const std::string& path) {
+    struct stat it{};
+    lstat(path.c_str(), &it);
+    return std::tuple(it.st_mode, it.st_size, it.st_mtim.tv_sec, it.st_mtim.tv_nsec);
+  };
+  if (facts(a) != facts(b) || !S_ISREG(std::get<0>(facts(a)))) return false;
+  // A write through mapped memory need not change the time.
+  constexpr std::size_t piece = 1 << 20;
+  std::ifstream file_a(a, std::ios::binary);
+  std::ifstream file_b(b, std::ios::binary);
+  std::string bytes_a(piece, '\0');
+  std::string bytes_b(piece, '\0');
+  while (file_a && file_b && bytes_a == bytes_b) {
+    file_a.read(bytes_a.data(), piece);
+    file_b.read(bytes_b.data(), piece);
+  }
+  return file_a.eof() && file_b.eof() && bytes_a == bytes_b;
+}
+
 void move_tree(const std::string& from, const std::string& to) {
   if (rename(from.c_str(), to.c_str()) == 0) return;
   if (errno != EXDEV) throw Failure{errno};

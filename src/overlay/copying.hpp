@@ -12,6 +12,9 @@ void copy_with_status(const std::filesystem::path& from, const std::filesystem::
 /// Gives `to` the owner, permissions and times of `from`.
 void copy_status(const std::filesystem::path& from, const std::filesystem::path& to);
 
+/// Whether both are files with the same content, permissions and time of change.
+bool is_same_file(const std::string& a, const std::string& b);
+
 /// Renames it, also to another file system: the program may have both on one.
 void move_tree(const std::string& from, const std::string& to);
 

@@ -16,7 +16,8 @@ class Listings {
     std::vector<Listed> entries;  // none once it has been read to its end
   };
 
-  // By their first offsets. These are beyond those that file systems count up to, and among their hashes all but unknown.
+  // By their first offsets. These are beyond those that file systems count up to, and among their hashes all but
+  // unknown.
   std::map<std::int64_t, Listing> listings_;
   std::int64_t next_offset_ = std::int64_t{1} << 30;
 };

@@ -1,4 +1,5 @@
-// Canonical paths as plain text, in which the root is empty. So a child's path is always its folder's, "/" and its name.
+// Canonical paths as plain text, in which the root is empty. So a child's path is always its folder's, "/" and its
+// name.
 #pragma once
 
 #include <cerrno>

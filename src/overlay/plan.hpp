@@ -34,6 +34,7 @@ struct Plan {
   std::filesystem::path seen_as;    // the folder's path for the program; that of the first run, in one that inherits
   std::filesystem::path workspace;  // ours, so that writes to it are real
   std::filesystem::path unlisted;   // left out of listings, so that no search for checkpoints finds another run's
+  std::filesystem::path spares;     // copies of the user's files that no run has changed
   std::optional<RunFolder> inherits{};
   bool notes_saves = false;
   std::optional<WantedSave> keeps{};

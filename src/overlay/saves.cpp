@@ -1,8 +1,8 @@
 #include "overlay/saves.hpp"
 
 #include <algorithm>
-#include <utility>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "common/system.hpp"
 

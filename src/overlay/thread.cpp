@@ -21,7 +21,9 @@ namespace {
 
 #ifdef __x86_64__
 constexpr int call_instruction_size = 2;
-auto& argument_in(auto& it, int index) { return *std::array{&it.rdi, &it.rsi, &it.rdx, &it.r10, &it.r8, &it.r9}.at(index); }
+auto& argument_in(auto& it, int index) {
+  return *std::array{&it.rdi, &it.rsi, &it.rdx, &it.r10, &it.r8, &it.r9}.at(index);
+}
 auto& result_in(auto& it) { return it.rax; }
 auto& call_in(auto& it) { return it.orig_rax; }
 auto& next_call_in(auto& it) { return it.rax; }

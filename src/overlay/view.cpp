@@ -51,7 +51,7 @@ std::string View::seen_as(const std::string& real) const {
 // One of the user's files may have lost its first name, and live on under a link that the run has made.
 std::string View::name_of_open(const std::string& real) const {
   auto path = seen_as(real);
-  if (place_of(path).real == real) return path;
+  if (path.empty() || place_of(path).real == real) return path;
   const auto link = std::ranges::find(places_, real, [](const auto& item) { return item.second.real; });
   return link == places_.end() ? path : link->first;
 }
@@ -102,7 +102,7 @@ Found View::find(const Asked& asked) {
   if (asked.text.empty()) throw Failure{ENOENT};
   Found found;
   if (!asked.text.starts_with('/')) {
-    found.path = seen_as(asked.start);
+    found.path = name_of_open(asked.start);
     found.place = place_of(found.path);
     found.is_moved = found.place.real != found.path || asked.start != for_kernel(found.path);
     enter(found, ".", /*is_last=*/false);

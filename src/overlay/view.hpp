@@ -110,10 +110,13 @@ class View {
   void forget(const std::string& path);
   void move_beneath(const Places& inner, const std::string& from, const std::string& to);
 
+  [[nodiscard]] std::filesystem::path spare_for(const std::string& original) const;
+  /// The program's paths of the copies that it has not changed after all.
+  [[nodiscard]] std::vector<std::string> idle_copies() const;
   void inherit(const RunFolder& earlier);
   void share_tree(const std::filesystem::path& from, const std::filesystem::path& to,
-                  const std::set<std::string>& open);
-  void write_places(const RunFolder& folder) const;
+                  const std::set<std::string>& open, const std::set<std::string>& left_out);
+  void write_places(const RunFolder& folder, const Places& places) const;
 
   Plan plan_;
   std::string files_;
@@ -123,6 +126,7 @@ class View {
   std::map<std::string, timespec, std::less<>> changed_;
   std::unordered_set<std::string> known_folders_;  // real ones, which saves asking at every step of every path
   std::set<FileId> shared_;
+  std::map<std::string, std::string> originals_;  // of the user's files that were copied, by the program's paths
 };
 
 }  // namespace repro::overlay

@@ -28,8 +28,8 @@ void View::check_folder_of(const Found& found) {
 /// For what is to stand at this path, new or in place of what is there.
 Place View::place_for(const Found& found, bool is_folder) const {
   if (found.place.is_writable) return found.place;
-  const bool is_for_a_cache = found.place.real == found.path &&
-                              (found.exists() ? caches_.have_just_got(found.path) : caches_.take(found.path, is_folder));
+  const bool is_for_a_cache = found.place.real == found.path && (found.exists() ? caches_.have_just_got(found.path)
+                                                                                : caches_.take(found.path, is_folder));
   return is_for_a_cache ? Place{found.path, true} : own_place(found.path);
 }
 
@@ -80,7 +80,10 @@ std::string View::make_writable(const Found& found, Content content) {
   if (now.is_writable && !is_shared(found)) return now.real;
   const auto place = now.is_writable ? now : own_place(found.path);
   const auto copy = plan_.folder.path / ".copy";
-  copy_with_status(now.real, copy, content);
+  const bool is_of_the_users = !now.is_writable && content == Content::kept && found.is_file();
+  if (is_of_the_users) originals_[found.path] = now.real;
+  const bool has_spare = is_of_the_users && ::rename(spare_for(now.real).c_str(), copy.c_str()) == 0;
+  if (!has_spare) copy_with_status(now.real, copy, content);
   prepare(found.path, place);
   move_tree(copy, place.real);
   set(found.path, place);

@@ -1,5 +1,6 @@
 // The part of the view that hands it on to a later run. The files are linked, and copied only once one of the two
 // runs changes them.
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include "common/system.hpp"
@@ -11,15 +12,16 @@ namespace repro::overlay {
 
 namespace fs = std::filesystem;
 
-void View::share_tree(const fs::path& from, const fs::path& to, const std::set<std::string>& open) {
+void View::share_tree(const fs::path& from, const fs::path& to, const std::set<std::string>& open,
+                      const std::set<std::string>& left_out) {
   fs::create_directories(to);
   for (const auto& item : fs::directory_iterator(from)) {
     const auto& path = item.path();
     const auto twin = to / path.filename();
     struct stat status{};
-    if (lstat(path.c_str(), &status) != 0) continue;
+    if (lstat(path.c_str(), &status) != 0 || left_out.contains(path)) continue;
     if (S_ISDIR(status.st_mode)) {
-      share_tree(path, twin, open);
+      share_tree(path, twin, open, left_out);
     } else if (!open.contains(path) && ::link(path.c_str(), twin.c_str()) == 0) {
       shared_.insert(id_of(status));
     } else if (S_ISREG(status.st_mode) || S_ISLNK(status.st_mode)) {
@@ -30,9 +32,9 @@ void View::share_tree(const fs::path& from, const fs::path& to, const std::set<s
 }
 
 // Each place is two fields: the program's path, and the real one. The run's own are relative to its folder.
-void View::write_places(const RunFolder& folder) const {
+void View::write_places(const RunFolder& folder, const Places& places) const {
   std::string text;
-  for (const auto& [path, place] : places_) {
+  for (const auto& [path, place] : places) {
     if (place.real == path || path == plan_.seen_as.native()) continue;
     const auto real = place.is_writable ? rebased(place.real, plan_.folder.path.native(), ".") : place.real;
     text.append(path).append(1, '\0').append(real).append(1, '\0');
@@ -41,7 +43,7 @@ void View::write_places(const RunFolder& folder) const {
 }
 
 void View::inherit(const RunFolder& earlier) {
-  share_tree(earlier.path, plan_.folder.path, {});
+  share_tree(earlier.path, plan_.folder.path, {}, {});
   const auto fields = split(read_file(earlier.places()), '\0');
   for (std::size_t i = 0; i + 1 < fields.size(); i += 2) {
     const auto& path = fields[i];
@@ -52,14 +54,39 @@ void View::inherit(const RunFolder& earlier) {
   }
 }
 
+fs::path View::spare_for(const std::string& original) const {
+  struct stat it{};
+  require(lstat(original.c_str(), &it));
+  return plan_.spares / fmt::format("{}-{}-{}-{}", it.st_dev, it.st_ino, it.st_ctim.tv_sec, it.st_ctim.tv_nsec);
+}
+
+std::vector<std::string> View::idle_copies() const {
+  std::vector<std::string> idle;
+  for (const auto& [path, original] : originals_) {
+    if (places_.contains(path) && is_same_file(original, place_of(path).real)) idle.push_back(path);
+  }
+  return idle;
+}
+
 void View::keep(const RunFolder& kept, const std::set<std::string>& open) {
+  auto places = places_;
+  std::set<std::string> left_out;
+  for (const auto& path : idle_copies()) left_out.insert(std::exchange(places[path], {originals_.at(path)}).real);
   fs::remove_all(kept.path);
   shared_.clear();
-  share_tree(plan_.folder.path, kept.path, open);
-  write_places(kept);
+  share_tree(plan_.folder.path, kept.path, open, left_out);
+  write_places(kept, places);
 }
 
 void View::finish() {
+  // A data set is often opened for writing and only read, as by numpy.memmap. One copy of it then serves all runs.
+  for (const auto& path : idle_copies()) {
+    const auto& original = originals_.at(path);
+    const auto copy = std::exchange(places_[path], {original}).real;
+    fs::create_directory(plan_.spares, files_);
+    if (fs::hard_link_count(copy) == 1) fs::rename(copy, spare_for(original));
+    fs::remove(copy);
+  }
   // What the run has left in shared memory would be there for the next.
   const auto [first, end] = beneath(shared_memory);
   for (const auto& [path, place] : Places(first, end)) {
@@ -68,7 +95,7 @@ void View::finish() {
     prepare(path, own_place(path));
     move_tree(path, own_place(path).real);
   }
-  write_places(plan_.folder);
+  write_places(plan_.folder, places_);
 }
 
 }  // namespace repro::overlay

@@ -12,10 +12,12 @@
 #include <atomic>
 
 #include "common/secrets.hpp"
+#include "common/system.hpp"
 #include "compare/diff/runs.hpp"
 #include "digest/mix.hpp"
 #include "log/command_text.hpp"
 #include "log/model_names.hpp"
+#include "log/redaction.hpp"
 #include "python/callbacks.hpp"
 #include "python/tensors.hpp"
 #include "python/training.hpp"
@@ -188,6 +190,12 @@ void bind_functions(nb::module_& module) {
   module.def("device_generator", log::device_generator);
   module.def("overrides", record::overrides);
   module.def("names_secret", names_secret);
+  module.def("names_secret_number", names_secret_number);
+  module.def("masked_name", log::masked_name);
+  module.def("masked_message", [](std::string text) {
+    return log::masked_message(log::with_run_dir_marked(std::move(text), environment_variable("REPRO_RUN_DIR")));
+  });
+  module.def("can_read", can_read);
   module.def("masked_value", log::masked_value);
   module.def("without_secrets", without_secrets);
   module.def("diff", diff_runs, nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(),

@@ -171,8 +171,15 @@ record::Tensor tensor_of(const nb::tuple& parts) {
   const auto name = nb::cast<std::string_view>(parts[0]);
   const auto feed = [parts](digest::Hasher& hasher) {
     try {
-      for (const nb::handle piece : nb::object(parts[5]))
-        hasher.add(address_of(piece[0]), nb::cast<Sizes>(piece[1]), nb::cast<Sizes>(piece[2]));
+      for (const nb::handle piece : nb::object(parts[5])) {
+        const auto* data = address_of(piece[0]);
+        const auto shape = nb::cast<Sizes>(piece[1]);
+        const auto strides = nb::cast<Sizes>(piece[2]);
+        // Only here does it show where the values of a wrapper lie.
+        if (!record::probe_if_readable(record::extent_of(data, nb::cast<std::size_t>(parts[1]), shape, strides)))
+          throw Error("its memory has been given back");
+        hasher.add(data, shape, strides);
+      }
     } catch (nb::python_error& error) {
       // What a signal raises must reach the program, and the core takes any std::exception for an unreadable tensor.
       if (nb::module_::import_("repro_audit._core.process").attr("is_interruption")(error.value()).is(Py_True))
@@ -233,6 +240,11 @@ std::span<const std::byte> memory_of(nb::handle tensor) {
   const auto dimensions = static_cast<std::size_t>(view.dimensions);
   return record::extent_of(view.data, view.bits * view.lanes / 8U, {view.shape, dimensions},
                            {view.strides, dimensions});
+}
+
+bool can_read(nb::handle tensor) {
+  const auto found = on_device(tensor, /*may_be_negated=*/false);
+  return found ? record::is_readable(*found) : record::is_readable(memory_of(tensor));
 }
 
 record::Tensor describe(nb::handle tensor) {

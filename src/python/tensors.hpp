@@ -36,6 +36,8 @@ std::optional<record::OnDevice> on_device(nb::handle tensor, bool may_be_negated
 void* current_stream(int device);
 std::span<const std::byte> memory_of(nb::handle tensor);
 /// Throws an Error, with the reason, where it cannot be read.
+/// False only for a plain tensor whose memory has been given back.
+bool can_read(nb::handle tensor);
 record::Tensor describe(nb::handle tensor);
 std::optional<record::Framework::Version> version_of(nb::handle tensor);
 /// Unlike `tensor.grad`, this never warns.

@@ -4,6 +4,14 @@
 
 namespace repro::record {
 
+bool Framework::can_read(Handle tensor) try {
+  if (const auto values = memory(tensor); !values.empty()) return is_readable(values);
+  if (const auto found = on_device(tensor, /*is_known=*/false)) return is_readable(*found);
+  return is_readable(describe(tensor));
+} catch (const Error&) {
+  return true;  // the reading will say what is wrong with it
+}
+
 Tensor Framework::show(Handle tensor) {
   if (const auto values = contiguous(tensor, /*is_known=*/false)) return host_tensor(*values);
   const auto found = on_device(tensor, /*is_known=*/false);

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "record/readable.hpp"
 #include "record/step.hpp"
 
 namespace repro::record {
@@ -113,6 +114,8 @@ class Framework : public Source {
   /// "off", or the devices and their dtypes, such as "cpu bfloat16".
   virtual std::string autocast() = 0;
 
+  /// Ask this of any tensor that the program is not using at this moment, before it is read.
+  bool can_read(Handle tensor);
   /// Like `describe`, by the quickest way.
   Tensor show(Handle tensor);
   /// Records it, or why it cannot be read.

@@ -58,12 +58,16 @@ class KeptState::Reader final : public ExtraSink {
 
   void take(Channel channel, std::string_view name, Handle tensor, bool is_transient) {
     auto& framework = *state_->framework_;
-    if (framework.is_borrowed(tensor, reads_all_)) return;
     const auto whole = prefix_ + std::string(name);
+    if (framework.is_borrowed(tensor, reads_all_)) return pass_over(whole);
     const auto memory = framework.memory(tensor);
-    const Glance now{framework.version(tensor), probe(memory)};
+    const auto probed = probe_if_readable(memory);
+    if (!probed) return pass_over(whole);
+    const Glance now{framework.version(tensor), *probed};
     const auto [last, is_new] = state_->glances_.try_emplace(whole, now);
     if (std::exchange(last->second, now) == now && !is_new && !memory.empty() && !reads_all_) return;
+    if (!framework.can_read(tensor)) return pass_over(whole);
+    state_->unread_.erase(whole);
     if (!state_->has_recorded_ && !is_transient && !reads_all_ && step_->takes(channel, whole))
       framework.note_rounding(*step_, whole, tensor);
     const Step::Marked marked(*step_, is_transient ? log::mark::transient : 0);
@@ -72,6 +76,11 @@ class KeptState::Reader final : public ExtraSink {
     } else if (auto measured = framework.measure(*step_, channel, whole, tensor, role_)) {
       finals->push_back(std::move(*measured));
     }
+  }
+
+  void pass_over(const std::string& name) {
+    state_->glances_.erase(name);
+    if (reads_all_) state_->unread_.insert(name);
   }
 
   KeptState* state_;

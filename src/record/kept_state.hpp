@@ -23,6 +23,8 @@ class KeptState {
   /// For a model whose weights and buffers are recorded elsewhere.
   void record_extras(Step& step, const Model& model, bool is_last);
   void keep_final_extras(Step& step, const Model& model);
+  /// The tensors whose final state could not be read.
+  [[nodiscard]] const std::set<std::string>& unread() const { return unread_; }
   /// With no trace. Call before any has been recorded.
   void clear_others();
 
@@ -49,6 +51,7 @@ class KeptState {
   std::map<ModelId, Other> others_;
   ModelId next_id_ = 0;
   bool has_recorded_ = false;
+  std::set<std::string> unread_;
   std::unordered_map<std::string, Glance> glances_;      // by name
   std::map<std::string, std::vector<Measured>> finals_;  // by prefix
 };

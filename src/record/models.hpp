@@ -28,6 +28,7 @@ struct NamedTensor {
   Handle tensor = nullptr;
   std::size_t member = 0;
   bool is_owner = false;                          // its tensor is recorded under this name
+  bool is_in_use = false;                         // the last update was of it, so its memory is there
   std::uint64_t last_pass = 0;                    // so that a pass over a list takes it once
   std::optional<Framework::Version> hashed_at{};  // where it is frozen
   std::optional<std::uint64_t> probed{};          // when it was last hashed

@@ -1,8 +1,10 @@
 #include "record/process.hpp"
 
 #include <dlfcn.h>
+#include <fmt/format.h>
 #include <sched.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include <array>
 #include <atomic>
@@ -15,6 +17,7 @@
 
 #include "common/system.hpp"
 #include "common/text.hpp"
+#include "digest/digest.hpp"
 #include "log/command_text.hpp"
 
 namespace repro::record {
@@ -59,9 +62,9 @@ std::string processor() {
 }  // namespace
 
 Facts process_environment() {
-  Facts facts{{"command", log::masked_command(split(read_file("/proc/self/cmdline"), '\0'))},
-              {"host", host_name()},
-              {"processor", processor()}};
+  const auto command = log::with_run_dir_marked(read_file("/proc/self/cmdline"), environment_variable("REPRO_RUN_DIR"));
+  Facts facts{
+      {"command", log::masked_command(split(command, '\0'))}, {"host", host_name()}, {"processor", processor()}};
   if (cpu_set_t usable; sched_getaffinity(0, sizeof usable, &usable) == 0) {
     facts.emplace_back("cores", std::to_string(CPU_COUNT(&usable)));
   }
@@ -69,6 +72,16 @@ Facts process_environment() {
     if (const char* value = std::getenv(name)) facts.emplace_back(std::string("$") + name, value);
   }
   return facts;
+}
+
+// Each torchrun makes a folder with a random name, and gives a rank the file FOLDER/attempt_N/RANK/error.json.
+std::string launcher_id() {
+  const auto file = environment_variable("TORCHELASTIC_ERROR_FILE");
+  const auto attempt = file.rfind("/attempt_");
+  if (attempt == std::string::npos) return {};
+  const auto of_parent = read_file(fmt::format("/proc/{}/environ", getppid()));
+  const bool is_a_ranks_child = of_parent.empty() || of_parent.find(file) != std::string::npos;
+  return is_a_ranks_child ? "" : fmt::format("{:016x}", digest::hash_text(file.substr(0, attempt)));
 }
 
 void tell_guard(GuardCall call, std::int64_t steps) noexcept {

@@ -14,6 +14,9 @@ using Facts = std::vector<std::pair<std::string, std::string>>;
 /// The machine, the command line and the variables that bear on arithmetic. Holds no secrets.
 Facts process_environment();
 
+/// Stands for the torchrun that has itself started this process as a rank; else empty.
+std::string launcher_id();
+
 /// Tells the guard of a rerun's files how far the program is. Costs nothing once no guard listens.
 void tell_guard(GuardCall call, std::int64_t steps = 0) noexcept;
 

@@ -38,6 +38,7 @@ Facts header_facts(const Setup& setup, const std::string& id, const std::string&
               {"process_start", std::to_string(process_start(getpid()).value_or(0))},
               {"started", std::to_string(std::chrono::nanoseconds(now).count())},
               {"attempt", environment_variable("TORCHELASTIC_RESTART_COUNT")}};
+  if (const auto launcher = launcher_id(); !launcher.empty()) facts.emplace_back("launcher", launcher);
   std::vector<std::string> sees;
   if (setup.sees_whole_run) sees.emplace_back(log::sees_whole_run);
   if (setup.sees_targets) sees.emplace_back(log::sees_targets);

@@ -56,15 +56,6 @@ std::string layout_of(const OnDevice& tensor) {
 
 std::uint64_t digest_of(const Tensor& tensor) { return summarize(tensor, {}).digest; }
 
-std::uint64_t probe(std::span<const std::byte> memory) {
-  constexpr std::size_t line = 64, lines = 16;
-  if (memory.size() <= line * lines) return digest::hash_bytes(memory);
-  std::array<std::byte, line * lines> sample;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-  for (std::size_t i = 0; i < lines; ++i)
-    std::memcpy(&sample[i * line], &memory[(memory.size() - line) * i / (lines - 1)], line);
-  return digest::hash_bytes(sample);
-}
-
 std::span<const std::byte> extent_of(const void* data, std::size_t element, digest::Shape shape,
                                      digest::Shape strides) {
   std::int64_t last = 0;

@@ -63,9 +63,6 @@ std::string join_numbers(digest::Shape numbers);
 /// Throws where the tensor cannot be read.
 digest::Summary summarize(const Tensor& tensor, const digest::Extras& extras);
 
-/// A hash of a few cache lines, spread over this memory. Nearly any update of a tensor changes it.
-std::uint64_t probe(std::span<const std::byte> memory);
-
 /// From the first to the last element of a tensor in this process's memory. Strides count elements.
 std::span<const std::byte> extent_of(const void* data, std::size_t element, digest::Shape shape, digest::Shape strides);
 

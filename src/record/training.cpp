@@ -340,7 +340,7 @@ void Training::commit(Update update, std::span<Optimizer* const> optimizers) {
     record_state(step, active, Moment::step);
     ++pass_;
     for (auto* optimizer : optimizers) {
-      if (optimizer->source->can_be_read()) record_optimizer_state(step, *optimizer);
+      if (optimizer->source->can_be_read()) record_optimizer_state(step, *optimizer, Moment::step);
     }
   }
   forward_in_step_ = has_backward_in_step_ = has_kept_state_in_step_ = false;
@@ -370,8 +370,8 @@ void Training::end() {
   if (had_begun) kept_.record(step, /*is_last=*/true);
   for (const auto* model : writer_->setup().sees_whole_run ? all_models() : std::vector<Model*>())
     kept_.record_extras(step, *model, /*is_last=*/true);
-  for (const auto& name : borrowed_)
-    step.text(Channel::setting, std::string(log::borrowed_lead) + name, "", Role::lead);
+  borrowed_.insert(kept_.unread().begin(), kept_.unread().end());
+  for (const auto& name : borrowed_) note_unread(step, name);
   // Of two that have a state for one parameter, the later one's counts.
   std::vector<Optimizer*> used;
   for (auto& [id, optimizer] : optimizers_) {
@@ -379,7 +379,7 @@ void Training::end() {
   }
   std::ranges::sort(used, std::greater(), &Optimizer::last_step);
   ++pass_;
-  for (auto* optimizer : used) record_optimizer_state(step, *optimizer);
+  for (auto* optimizer : used) record_optimizer_state(step, *optimizer, Moment::last);
   // By the time the stream ends, CUDA may have shut down.
   writer_->settle();
   has_ended_ = true;

@@ -144,7 +144,7 @@ class Training {
   struct Glance {
     std::shared_ptr<NamedTensor> named;  // null for one of `fitted_`
     Handle tensor;
-    std::uint64_t hash = 0;
+    std::optional<std::uint64_t> hash{};
     bool is_hashed = false;
   };
 
@@ -159,8 +159,10 @@ class Training {
   std::span<const std::byte> memory_of(const NamedTensor& named);
   void record_mode(Model& model);
   void record_state(Step& step, std::span<Model* const> models, Moment moment);
+  void record_value(Step& step, NamedTensor& named, Moment moment);
   /// Nothing where it need not or must not be read now.
   std::optional<Role> role_of(NamedTensor& named, Moment moment);
+  static void note_unread(Step& step, const std::string& name);
   void note_tie(Step& step, const NamedTensor& named);
   void keep_final_state(NamedTensor& named);
   void record_gradient(NamedTensor& named, Handle gradient);
@@ -170,7 +172,7 @@ class Training {
   void note_moved_buffers();
   void record_initial_state(Optimizer& optimizer);
   /// Passes over the parameters that have been taken since `++pass_`.
-  void record_optimizer_state(Step& step, Optimizer& optimizer);
+  void record_optimizer_state(Step& step, Optimizer& optimizer, Moment moment);
   void commit(Update update, std::span<Optimizer* const> optimizers);
   std::vector<Model*> all_models();
 

@@ -16,12 +16,14 @@ constexpr std::size_t glanced_at_each_end = 2;
 /// Only where nothing cheaper can show a change: hashing on the host waits for the device.
 enum class Hashing : std::uint8_t { never, off_host };
 
-std::uint64_t glance_at(Framework& framework, Step& step, Handle tensor, Hashing hashing) {
+/// Nothing where its memory has been given back.
+std::optional<std::uint64_t> glance_at(Framework& framework, Step& step, Handle tensor, Hashing hashing) {
   const auto memory = framework.memory(tensor);
-  const auto measured = memory.empty() && hashing == Hashing::off_host
-                            ? framework.measure(step, Channel::weight, "", tensor, Role::lead)
-                            : std::nullopt;
-  return digest::fold(measured ? measured->summary.digest : probe(memory),
+  const auto probed = probe_if_readable(memory);
+  const bool is_hashed = memory.empty() && hashing == Hashing::off_host;
+  if (!probed || (is_hashed && !framework.can_read(tensor))) return std::nullopt;
+  const auto measured = is_hashed ? framework.measure(step, Channel::weight, "", tensor, Role::lead) : std::nullopt;
+  return digest::fold(measured ? measured->summary.digest : *probed,
                       framework.version(tensor).value_or(Framework::Version()).first);
 }
 
@@ -124,8 +126,8 @@ bool Training::has_changed_weights() {
   std::size_t changed = 0;
   for (const auto& [named, tensor, hash, is_hashed] : glances_) {
     if (named && !(named->model && named->model->source->holds(named->member, tensor))) continue;
-    const bool differs =
-        hash != glance_at(*framework_, writer_->current(), tensor, is_hashed ? Hashing::off_host : Hashing::never);
+    const auto now = glance_at(*framework_, writer_->current(), tensor, is_hashed ? Hashing::off_host : Hashing::never);
+    const bool differs = now && hash && now != hash;
     if (differs && (!named || !named->model->is_trained || last_was_by_hand_)) return true;
     ++of_optimizers;
     changed += differs ? 1 : 0;

@@ -59,15 +59,29 @@ void Training::record_state(Step& step, std::span<Model* const> models, Moment m
           if (moment == Moment::first) note_tie(step, *named);
           continue;
         }
-        if (framework_->is_borrowed(named->tensor, moment == Moment::last)) {
-          step.text(Channel::setting, std::string(log::borrowed_lead) + named->value.name, "", Role::lead);
-        } else if (const auto role = role_of(*named, moment)) {
-          const auto memory = record_tensor(step, named->value, named->tensor, *role);
-          if (writer_->setup().sees_whole_run) named->probed = probe(memory.empty() ? memory_of(*named) : memory);
-        }
+        record_value(step, *named, moment);
       }
     }
   }
+}
+
+void Training::record_value(Step& step, NamedTensor& named, Moment moment) {
+  if (framework_->is_borrowed(named.tensor, moment == Moment::last)) return note_unread(step, named.value.name);
+  const auto role = role_of(named, moment);
+  if (!role) return;
+  const bool is_weight = named.value.channel == Channel::weight;
+  named.is_in_use =
+      moment == Moment::step && is_weight && (named.last_pass == pass_ || framework_->gradient(named.tensor));
+  if (!named.is_in_use && !framework_->can_read(named.tensor)) {
+    named.hashed_at.reset();
+    return note_unread(step, named.value.name);
+  }
+  const auto memory = record_tensor(step, named.value, named.tensor, *role);
+  if (writer_->setup().sees_whole_run) named.probed = probe(memory.empty() ? memory_of(named) : memory);
+}
+
+void Training::note_unread(Step& step, const std::string& name) {
+  step.text(Channel::setting, std::string(log::borrowed_lead) + name, "", Role::lead);
 }
 
 void Training::note_tie(Step& step, const NamedTensor& named) {
@@ -77,7 +91,7 @@ void Training::note_tie(Step& step, const NamedTensor& named) {
 
 void Training::keep_final_state(NamedTensor& named) {
   if (!writer_->recording() || !writer_->begun()) return;
-  if (framework_->is_borrowed(named.tensor, /*is_last=*/true)) {
+  if (framework_->is_borrowed(named.tensor, /*is_last=*/true) || !framework_->can_read(named.tensor)) {
     borrowed_.insert(named.value.name);
     return;
   }
@@ -112,10 +126,13 @@ void Training::record_moved_weights(Model& model) {
   const Step::Marked marked(step, log::mark::apart);
   for (const auto& named : model.tensors) {
     if (named->value.channel != Channel::weight || !named->probed || !named->is_owner) continue;
-    const auto now = probe(memory_of(*named));
+    const auto memory = memory_of(*named);
+    const auto now = model.active && named->is_in_use ? probe(memory) : probe_if_readable(memory);
+    if (!now) continue;
     const auto version = named->hashed_at ? framework_->version(named->tensor) : std::nullopt;
     const bool has_moved = std::exchange(named->probed, now) != now;
     if ((!has_moved && version == named->hashed_at) || framework_->is_borrowed(named->tensor, false)) continue;
+    if (!framework_->can_read(named->tensor)) continue;
     named->hashed_at = version;
     framework_->record(step, Channel::weight, named->value.name, named->tensor, Role::frozen);
   }
@@ -130,7 +147,8 @@ void Training::note_moved_buffers() {
     models_.follow(model);
     for (const auto& named : model.tensors) {
       if (!is_buffer(named) || !named->probed || !named->is_owner) continue;
-      if (const auto now = probe(memory_of(*named)); std::exchange(named->probed, now) == now) continue;
+      const auto now = probe_if_readable(memory_of(*named));
+      if (!now || std::exchange(named->probed, now) == now || !framework_->can_read(named->tensor)) continue;
       framework_->record(writer_->current(), Channel::setting, std::string(log::moved_lead) + named->value.name,
                          named->tensor, Role::lead);
     }
@@ -142,12 +160,12 @@ void Training::record_initial_state(Optimizer& optimizer) {
   if (writer_->steps() > 0 || !optimizer.source->can_be_read() || std::exchange(optimizer.in_initial_state, true))
     return;
   ++pass_;
-  record_optimizer_state(writer_->initial(), optimizer);
+  record_optimizer_state(writer_->initial(), optimizer, Moment::first);
   optimizer.starts_lazily =
       std::ranges::any_of(optimizer.parameters, [&](Handle it) { return framework_->is_lazy(it); });
 }
 
-void Training::record_optimizer_state(Step& step, Optimizer& optimizer) {
+void Training::record_optimizer_state(Step& step, Optimizer& optimizer, Moment moment) {
   struct Sink final : StateSink {
     Sink(Training& its_training, Step& its_step) : training(&its_training), target(&its_step) {}
 
@@ -164,17 +182,21 @@ void Training::record_optimizer_state(Step& step, Optimizer& optimizer) {
         slots.erase(slots.begin() + static_cast<std::ptrdiff_t>(next), slots.end());
         slots.push_back({std::string(key), {Channel::optimizer, parameter() + "." + std::string(key)}});
       }
-      training->record_tensor(step(), slots[next++].slot, tensor, key == "step" ? Role::count : Role::compared);
+      auto& slot = slots[next++].slot;
+      if (!is_in_use && !training->framework_->can_read(tensor)) return note_unread(step(), slot.name);
+      training->record_tensor(step(), slot, tensor, key == "step" ? Role::count : Role::compared);
     }
 
     Training* training;
     Step* target;
     NamedTensor* named = nullptr;
     std::size_t next = 0;
+    bool is_in_use = false;
   };
 
   name_parameters(optimizer);
   Sink sink(*this, step);
+  sink.is_in_use = moment == Moment::step;
   for (std::size_t i = 0; i < optimizer.names.size(); ++i) {
     if (i + 1 < optimizer.names.size() && optimizer.names[i + 1])
       prefetch(std::span(optimizer.names[i + 1]->optimizer_state));

@@ -18,6 +18,11 @@ std::string as_markdown(const diagnose::Examination& examination);
 /// One file that works offline. The page in html/ draws it from the data that this embeds.
 std::string as_html(const diagnose::Examination& examination);
 
+inline constexpr std::size_t bytes_that_tell = 4096;
+
+/// Whether a file that starts so is a report in one of these formats, of this release or an earlier one.
+bool is_report(std::string_view start);
+
 inline std::string render(const diagnose::Examination& examination, Format format, bool colour) {
   switch (format) {
     case Format::json:

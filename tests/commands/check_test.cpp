@@ -7,11 +7,14 @@ namespace {
 
 /// A command whose runs before the Nth are plain, and that from then on does `later`.
 std::string from_run(int number, const std::string& later, const std::string& earlier = "train plain") {
-  return "-- sh -c 'echo >> count; if [ $(wc -l < count) -ge " + std::to_string(number) + " ]; then " + later +
+  return "-- sh -c 'run=${REPRO_RUN_DIR%/*}; if [ ${run##*/run} -ge " + std::to_string(number) + " ]; then " + later +
          "; else " + earlier + "; fi'";
 }
 
-bool is_alive(const fs::path& id_file) { return process_start(std::stoll(read_file(id_file))).has_value(); }
+/// Of the process whose id follows "daemon" in this output.
+bool is_alive(const std::string& output) {
+  return process_start(std::stoll(output.substr(output.find("daemon ") + sizeof "daemon"))).has_value();
+}
 
 }  // namespace
 
@@ -108,12 +111,13 @@ TEST_CASE("check --resume passes a resume that rejoins, and neither one that doe
   CHECK(resuming("")["reasons"][0]["id"] == "not-resumed");
 }
 
-TEST_CASE("a script that resumes by itself never passes") {
+TEST_CASE("a script that resumes by itself passes, unless its runs share their files") {
   const Scratch scratch;
   const std::string line = "'if [ -e model.pt ]; then train plain resume; else train plain; fi'";
   const auto [verb, arguments] = GENERATE_COPY(table<std::string, std::string>(
       {{"check", "-- sh -c " + line}, {"explain", line}, {"explain", line + " 'X=1; '" + line}}));
-  auto report = report_of(verb, arguments);
+  CHECK(report_of(verb, arguments)["verdict"] == "identical");
+  auto report = report_of(verb, "--in-place " + arguments);
   CHECK(report["status"] == 2);
   CHECK(report["reasons"][0]["id"] == "resumed-by-itself");
 }
@@ -133,19 +137,19 @@ TEST_CASE("check --vary lists what a run is sensitive to, even where the program
 TEST_CASE("no process outlives a check, even one that leaves its session and ignores SIGTERM") {
   const Scratch scratch;
   const std::string daemon =
-      R"(setsid sh -c 'trap \"\" TERM; echo \$\$ > daemon; exec sleep 600' & while [ ! -s daemon ]; do sleep 0.01; done)";
-  with_fixture("repro check -- sh -c \"" + daemon + "\"");
-  CHECK(!is_alive("daemon"));
+      R"(setsid sh -c 'trap \"\" TERM; echo \$\$ > daemon; exec sleep 600' & while [ ! -s daemon ]; do sleep 0.01; done; )"
+      R"(echo daemon \$(cat daemon))";
+  CHECK(!is_alive(with_fixture("repro check -- sh -c \"" + daemon + "\"").err));
 
-  fs::remove("daemon");
   const int signal = GENERATE(SIGINT, SIGKILL);
   Process check(
       {"bash", "-c",
        "exec " + shell_quoted(REPRO_TOOL) + " check -- sh -c \"" + daemon + "; echo started; sleep 600\" 2>&1"});
   REQUIRE(check.wait_for_output("started"));
   kill(check.id(), signal);
-  CHECK(check.finish().status != 0);
-  CHECK(!is_alive("daemon"));
+  const auto result = check.finish();
+  CHECK(result.status != 0);
+  CHECK(!is_alive(result.out));
 }
 
 }  // namespace repro::test

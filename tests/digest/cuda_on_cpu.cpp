@@ -1,4 +1,7 @@
 // For tests only: a driver that runs the kernels' own code on the CPU, as late as the order of streams allows.
+#include <sys/uio.h>
+#include <unistd.h>
+
 #include <cfenv>
 #include <cstdlib>
 #include <cstring>
@@ -18,7 +21,6 @@
 namespace repro::digest::cuda {
 namespace {
 
-constexpr Status invalid_value = 1;
 constexpr Status invalid_context = 201;
 constexpr Status capture_unsupported = 900;
 constexpr int garbage = 0xA5;
@@ -137,6 +139,14 @@ Status copy(void* to, const void* from, std::size_t size, Handle stream, bool ba
   });
 }
 
+Status is_mapped(void* value, int attribute, const void* address) {
+  char byte = 0;
+  const iovec here{&byte, 1};
+  const iovec there{const_cast<void*>(address), 1};
+  *static_cast<unsigned*>(value) = process_vm_readv(getpid(), &here, 1, &there, 1, 0) == 1 ? 1 : 0;
+  return attribute == attribute_is_mapped ? success : invalid_value;
+}
+
 Status new_handle(Handle* handle) {
   const std::scoped_lock lock(machine().mutex);
   *handle = &machine().handles.emplace_back();
@@ -229,6 +239,7 @@ const Driver& driver() {
     all.copy_to_host = [](void* to, const void* from, std::size_t size, Handle stream) {
       return copy(to, from, size, stream, true);
     };
+    all.pointer_attribute = is_mapped;
     all.launch = launch;
     return all;
   }();

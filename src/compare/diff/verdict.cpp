@@ -123,8 +123,9 @@ void ReportBuilder::note_unrecorded(const Timeline& stream) {
       borrowed.emplace_back(entry.key->name.substr(log::borrowed_lead.size()));
   }
   if (!borrowed.empty())
-    left_out({{"borrowed-memory",
-               fmt::format("the final state of {}, whose memory torch does not own", some_of(borrowed))}});
+    left_out(
+        {{"borrowed-memory",
+          fmt::format("the final state of {}, whose memory was given back or is not torch's own", some_of(borrowed))}});
   std::set<std::string> secrets;
   for (const auto& key : segment.keys()) {
     if (log::holds_secret(key)) secrets.insert(fmt::format("{} {}", log::name_of(key.channel), key.name));

@@ -39,6 +39,7 @@ Driver load_driver() {
   bind(all.get_function, "cuModuleGetFunction");
   bind(all.allocate, "cuMemAlloc_v2");
   bind(all.allocate_pinned, "cuMemHostAlloc");
+  bind(all.pointer_attribute, "cuPointerGetAttribute");
   bind(all.copy_to_device, "cuMemcpyHtoDAsync_v2");
   bind(all.copy_to_host, "cuMemcpyDtoHAsync_v2");
   bind(all.create_stream, "cuStreamCreate");

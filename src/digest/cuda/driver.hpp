@@ -10,11 +10,13 @@ using Status = int;    // CUresult
 using Handle = void*;  // a context, module, function, stream or event
 
 inline constexpr Status success = 0;
+inline constexpr Status invalid_value = 1;
 inline constexpr Status not_ready = 600;
 inline constexpr Status capture_implicit = 906;  // the legacy stream, while a stream that it waits for is capturing
 inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr unsigned event_disable_timing = 2;
 inline constexpr int capture_mode_relaxed = 2;
+inline constexpr int attribute_is_mapped = 13;
 
 /// A CUdeviceptr is a 64-bit integer, and so is passed like a pointer.
 static_assert(sizeof(void*) == 8);
@@ -32,6 +34,7 @@ struct Driver {
   Status (*get_function)(Handle* function, Handle module, const char* name);
   Status (*allocate)(void** address, std::size_t size);
   Status (*allocate_pinned)(void** address, std::size_t size, unsigned flags);
+  Status (*pointer_attribute)(void* value, int attribute, const void* address);
   Status (*copy_to_device)(void* to, const void* from, std::size_t size, Handle stream);
   Status (*copy_to_host)(void* to, const void* from, std::size_t size, Handle stream);
   Status (*create_stream)(Handle* stream, unsigned flags);

@@ -165,6 +165,15 @@ void is_capturing(Device* device, void* stream, bool* capturing) {
   *capturing = status == capture_implicit || capture_status != 0;
 }
 
+// For an address that is only reserved, the driver may answer no, or refuse it.
+void is_mapped(Device* device, const void* address, bool* mapped) {
+  const Scope scope(*device);
+  std::uint64_t answer = 0;
+  const auto status = driver().pointer_attribute(&answer, attribute_is_mapped, address);
+  if (status != invalid_value) check(status, "asking whether memory is mapped");
+  *mapped = status == success && answer != 0;
+}
+
 /// A batch that was dropped may have left work in flight. Its slot is the last choice, and is waited for.
 Slot* free_slot(Device& device) {
   Slot* busy = nullptr;
@@ -289,9 +298,10 @@ Failure guarded(Arguments... arguments) {
 
 }  // namespace
 
-extern "C" [[gnu::visibility("default")]] const Table* repro_cuda_v1() {
-  static constexpr Table table{guarded<open>,   guarded<upload_probe>, guarded<is_capturing>, guarded<acquire>,
-                               guarded<launch>, guarded<send>,         guarded<wait>,         release};
+extern "C" [[gnu::visibility("default")]] const Table* repro_cuda_v2() {
+  static constexpr Table table{guarded<open>,      guarded<upload_probe>, guarded<is_capturing>,
+                               guarded<is_mapped>, guarded<acquire>,      guarded<launch>,
+                               guarded<send>,      guarded<wait>,         release};
   return &table;
 }
 

@@ -63,6 +63,7 @@ struct Table {
   /// Puts up to `probe_bytes` on the device for the self-check, and names a stream that nobody else uses.
   Failure (*upload_probe)(Device* device, const void* data, std::size_t size, const void** address, void** stream);
   Failure (*is_capturing)(Device* device, void* stream, bool* capturing);
+  Failure (*is_mapped)(Device* device, const void* address, bool* mapped);
   /// Gives null where all slots are in use.
   Failure (*acquire)(Device* device, Slot** slot);
   /// A slot takes `jobs_per_batch` jobs in all. The stream must not be capturing.
@@ -76,7 +77,7 @@ struct Table {
 
 /// The library's one exported function. Its number changes with anything in this file.
 using Entry = const Table* (*)();
-inline constexpr const char* entry_point = "repro_cuda_v1";
+inline constexpr const char* entry_point = "repro_cuda_v2";
 
 }  // namespace repro::digest::cuda
 // NOLINTEND(modernize-avoid-c-arrays)

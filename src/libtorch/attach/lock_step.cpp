@@ -13,6 +13,7 @@
 #include "common/system.hpp"
 #include "libtorch/attach/evaluations.hpp"
 #include "libtorch/attach/port_link.hpp"
+#include "log/command_text.hpp"
 #include "repro/error.hpp"
 
 namespace repro::attach::lock_step {
@@ -66,7 +67,7 @@ class Follower {
     } catch (const std::exception& error) {
       has_failed_ = true;
       try {
-        write_file_atomically(folder_ / "problem-port.txt", error.what());
+        write_file_atomically(folder_ / "problem-port.txt", log::masked_message(error.what()));
       } catch (const std::exception&) {
         std::abort();
       }

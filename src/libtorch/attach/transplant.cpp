@@ -12,6 +12,7 @@
 #include "common/system.hpp"
 #include "common/text.hpp"
 #include "libtorch/attach/evaluations.hpp"
+#include "log/command_text.hpp"
 
 namespace repro::attach {
 namespace {
@@ -42,7 +43,7 @@ void Transplant::attempt(Action action) noexcept try {
   const c10::NoGradGuard no_gradients;
   action();
 } catch (const std::exception& error) {
-  std::ofstream(plan_.folder / "problem") << error.what();
+  std::ofstream(plan_.folder / "problem") << log::masked_message(error.what());
 }
 
 void Transplant::on_save(std::int64_t steps) {

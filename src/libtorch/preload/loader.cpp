@@ -110,7 +110,8 @@ void impose_variables() {
 /// A scheduler or a service has started this process for a rerun, and would let it write to the user's real files.
 [[noreturn]] void refuse_unguarded() {
   constexpr const char* text =
-      "a process was not started by the command itself, but as by srun or a running cluster, so your files could not be "
+      "a process was not started by the command itself, but as by srun or a running cluster, so your files could not "
+      "be "
       "protected from it, and it was ended. Run repro inside the job, or add --in-place";
   dprintf(STDERR_FILENO, "repro: %s.\n", text);
   leave_gap_note("unguarded", text);

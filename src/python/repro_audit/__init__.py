@@ -1,7 +1,7 @@
 """Record PyTorch training runs, and find where two of them first differ."""
 
 from repro_audit import _native
-from repro_audit._check import assert_equivalent, assert_reproducible, assert_resumes
+from repro_audit._check import assert_equivalent, assert_reproducible, assert_restarts, assert_resumes
 from repro_audit._native import Error
 from repro_audit._ray_cluster import ray_runtime_env
 from repro_audit._recorder import Recorder
@@ -17,6 +17,7 @@ __all__ = [
     "Report",
     "assert_equivalent",
     "assert_reproducible",
+    "assert_restarts",
     "assert_resumes",
     "diff",
     "ray_runtime_env",

@@ -93,16 +93,33 @@ def assert_reproducible(
     _check(functions[0] if functions else words, steps, options, *mode)
 
 
-def assert_resumes(whole: Program, resumed: Program, *, steps: int | None = None, options: Options = ()) -> None:
-    """Fails unless `resumed`, in a copy of the folder of `whole`, rejoins that run bit for bit.
+def _at(step: int | None) -> list[str]:
+    return [] if step is None else ["--at", str(step)]
 
-    Each is a function, a list of a command's words, or those words in one string.
+
+def assert_restarts(
+    program: Program, *, at: int | None = None, steps: int | None = None, options: Options = ()
+) -> None:
+    """Fails unless the program, started again with its files as they stood after a save, goes on bit for bit.
+
+    It is a function, a list of a command's words, or those words in one string. `at` is the step of the save.
     """
     __tracebackhide__ = True
-    _check(whole, steps, options, "--resume", _line(resumed))
+    _check(program, steps, options, "--restart", *_at(at))
+
+
+def assert_resumes(
+    whole: Program, resumed: Program, *, at: int | None = None, steps: int | None = None, options: Options = ()
+) -> None:
+    """Fails unless `resumed` rejoins the run of `whole` bit for bit. They are given as for `assert_restarts`.
+
+    It gets that run's last files, or those after the save at step `at`.
+    """
+    __tracebackhide__ = True
+    _check(whole, steps, options, "--resume", _line(resumed), *_at(at))
 
 
 def assert_equivalent(original: Program, other: Program, *, steps: int | None = None, options: Options = ()) -> None:
-    """Fails unless the two compute the same up to rounding. They are given as for `assert_resumes`."""
+    """Fails unless the two compute the same up to rounding. They are given as for `assert_restarts`."""
     __tracebackhide__ = True
     _check(original, steps, options, "--equivalent", _line(other))

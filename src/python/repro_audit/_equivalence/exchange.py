@@ -11,6 +11,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from repro_audit._core import masking
+from repro_audit._core.masking import Shown, say
+
 FOLDER = Path(os.environ.get("REPRO_LOCK_STEP", ""))
 ROLE = os.environ.get("REPRO_LOCK_STEP_ROLE", "")  # "a", "b", or "disturbed" for A's second run
 OPTIONS = json.loads(os.environ.get("REPRO_LOCK_STEP_OPTIONS") or "{}")
@@ -73,10 +76,10 @@ def _publish(path: Path, write: Any) -> None:
     unfinished.replace(path)
 
 
-def give_up(reason: str) -> None:
+def give_up(reason: Shown) -> None:
     """The check then ends as inconclusive, and stops all runs."""
     if not any(FOLDER.glob("problem-*.txt")):
-        _publish(FOLDER / f"problem-{os.getpid()}.txt", lambda it: it.write_text(reason, errors="backslashreplace"))
+        _publish(FOLDER / f"problem-{os.getpid()}.txt", lambda it: it.write_text(Shown.of(reason)))
 
 
 def name_interpreter() -> None:
@@ -88,15 +91,19 @@ def claim(rank: int) -> None:
     try:
         (FOLDER / f"{ROLE}-rank{rank}.claim").touch(exist_ok=False)
     except FileExistsError:
-        give_up("several processes of one command run models, and are not ranks of torch.distributed")
+        give_up(say("several processes of one command run models, and are not ranks of torch.distributed"))
 
 
 def check_room(size: int) -> None:
     free = shutil.disk_usage(FOLDER).free
     if size + _SPARE_BYTES > free:
         give_up(
-            f"one step's tensors need over {size >> 20:,} MiB, and {FOLDER.parent} has {free >> 20:,} MiB free. "
-            "Give --logs a folder with more space, or use a smaller batch"
+            say(
+                "one step's tensors need over {:,} MiB, and the folder of --logs has {:,} MiB free. "
+                "Give it one with more space, or use a smaller batch",
+                size >> 20,
+                free >> 20,
+            )
         )
         _wait_until(bool)
 
@@ -131,7 +138,7 @@ def read_step(number: int) -> list[Step]:
 
 
 def write_result(number: int, rank: int, result: dict[str, Any]) -> None:
-    _publish(FOLDER / f"{ROLE}-{number}-{rank}.json", lambda path: path.write_text(json.dumps(result)))
+    _publish(FOLDER / f"{ROLE}-{number}-{rank}.json", lambda path: path.write_text(json.dumps(masking.masked(result))))
 
 
 def result_of_b(number: int) -> dict[str, Any]:

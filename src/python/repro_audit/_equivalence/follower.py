@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from repro_audit._core import masking
+from repro_audit._core.masking import say
 from repro_audit._equivalence import exchange, hints, overlap
 from repro_audit._equivalence.exchange import Call, Key
 from repro_audit._equivalence.measures import Measure, Measures, rounding_of
@@ -106,7 +108,7 @@ class Follower(StateFollower):
         parent = self.layers[key.module].parent
         # Forward, a module answers for its output and its parent for its input. Backward, it is the other way round.
         blamed = key.module if is_input == (phase == "backward") or parent is None else parent
-        name = key.leaf + (f"#{key.call + 1}" if key.call else "")
+        name = say("{}#{}", masking.key(key.leaf), key.call + 1) if key.call else masking.key(key.leaf)
         measure = self.measures.at(phase, key.module, name, blamed, call.order.get((phase, key), 0))
         measure.is_batch = phase == "forward" and is_input and key.module in place.outermost and parent is None
         measure.is_result = phase == "forward" and key.leaf.startswith("output") and key.module in place.outermost
@@ -131,7 +133,7 @@ class Follower(StateFollower):
             return self.unmeasured(tensor) if is_float else None
         found = self._overlaps(matches, lambda call: call.values.get(key), tensor)
         if not found and any(key in it.call.values for it in matches) and tensor.dim() > 0:
-            self.measures.passed_over.add(f"`{key.module}`" if key.module else "the model")
+            self.measures.passed_over.add(say("`{}`", masking.name(key.module)) if key.module else say("the model"))
         for match, theirs, index in () if is_repeat else found:
             measure = self.measure("forward", key, place, match.call)
             measure.is_exact = not is_float
@@ -210,7 +212,7 @@ class Follower(StateFollower):
     def finish(self, is_end: bool) -> None:
         is_skipped = self._seeks_start
         lone = (name for step in self.steps[:1] for name in step.weights if name not in self.partners.values())
-        self.measures.unpaired.update(f"`{name}` of A" for name in lone if not is_skipped)
+        self.measures.unpaired.update(say("`{}` of A", masking.name(name)) for name in lone if not is_skipped)
         self.measures.samples_of_a = {
             it for step in self.steps for call in step.calls for it in self._samples(call, None)
         }
@@ -223,7 +225,7 @@ class Follower(StateFollower):
             "is_skipped": is_skipped,
             "is_compiled": self.is_compiled,
             "is_port": self.is_port,
-            "lone_modules": sorted(called - {module for _, module, _ in self.measures.by_place}),
+            "lone_modules": sorted(map(masking.name, called - {module for _, module, _ in self.measures.by_place})),
         }
         exchange.write_result(self.number, self.rank, result | self.measures.as_json())
         self.measures, self._steps, self._used, self.drawn = Measures(), None, set(), collections.Counter()

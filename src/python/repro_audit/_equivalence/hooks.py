@@ -16,6 +16,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from torch.utils import data
 
 from repro_audit._core import process
+from repro_audit._core.masking import say
 from repro_audit._equivalence import exchange, sockets
 from repro_audit._equivalence.disturbed import Disturbed
 from repro_audit._equivalence.draws import Draws
@@ -46,7 +47,7 @@ class _Run:
             # How a forked child of multiprocessing ends.
             multiprocessing.util.Finalize(None, self.end, exitpriority=0)
         if entered is not None and self.thread != threading.get_ident() and not is_in_backward():
-            exchange.give_up("several threads run models")
+            exchange.give_up(say("several threads run models"))
         return entered
 
     def _follow_deepspeed(self) -> None:
@@ -73,7 +74,7 @@ class _Run:
         if self.open_updates > 1 or (self.thread is None and not callable(closure)):
             return None
         if is_in_backward():
-            exchange.give_up("an optimizer steps within the backward pass")
+            exchange.give_up(say("an optimizer steps within the backward pass"))
         if not callable(closure):
             self.take_gradients(optimizer)
             return None

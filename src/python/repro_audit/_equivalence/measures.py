@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from repro_audit._core import masking
 from repro_audit._equivalence.overlap import squared_distance
 
 FLOAT32_ROUNDING = 2.0**-23
@@ -66,7 +67,9 @@ class Measures:
     has_attention_dropout: bool = False
 
     def at(self, phase: str, module: str, name: str, blamed: str, order: int) -> Measure:
-        return self.by_place.setdefault((phase, module, name), Measure(phase, module, name, blamed, order))
+        if (phase, module, name) not in self.by_place:
+            self.by_place[phase, module, name] = Measure(phase, masking.name(module), name, masking.name(blamed), order)
+        return self.by_place[phase, module, name]
 
     def as_json(self) -> dict[str, Any]:
         fields = {key: sorted(it) if type(it) is set else it for key, it in vars(self).items() if key != "by_place"}

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from repro_audit._core.masking import say
 from repro_audit._equivalence import exchange, overlap
 from repro_audit._equivalence.exchange import Call, Key
 from repro_audit._equivalence.follower import Follower, Place
@@ -157,7 +158,7 @@ class Port(Follower):
         """The generator's state from which A drew its mask."""
         states = self.steps[0].draws.get(exchange.BEFORE_DROPOUT, []) if self.steps else []
         if is_on != bool(states):
-            self._hint = f"dropout is on in {'B' if is_on else 'A'} and off in {'A' if is_on else 'B'}"
+            self._hint = say("dropout is on in {} and off in {}", *("BA" if is_on else "AB"))
         if not (is_on and states):
             return None
         self.drawn[exchange.BEFORE_DROPOUT] += 1

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from repro_audit import _native
+from repro_audit._core.masking import say
 from repro_audit._equivalence import exchange, layers, shards, zero
 from repro_audit._equivalence.exchange import Key, Shard
 from repro_audit._equivalence.layers import Model
@@ -86,9 +87,10 @@ class Side:
 
     def end_step(self, *, is_end: bool) -> None:
         if is_end and self.number == 1 and self.has_had_gradients:
-            exchange.give_up("a program computes gradients, and no optimizer of torch was seen to step")
+            exchange.give_up(say("a program computes gradients, and no optimizer of torch was seen to step"))
         for model in self.models if is_end else ():
-            self._begin(model)
+            if all(map(_native.can_read, model.weights.values())):
+                self._begin(model)
         self.finish(is_end)
         self.number += 1
         self._begun = set()

@@ -2,6 +2,8 @@
 
 import torch
 
+from repro_audit._core import masking
+from repro_audit._core.masking import say
 from repro_audit._equivalence import exchange, layers, pairing, shards
 from repro_audit._equivalence.exchange import Layer, Shard, Step
 from repro_audit._equivalence.layers import Model
@@ -68,7 +70,7 @@ class StateFollower(Side):
 
     def _exchange(self, measure: Measure, copies: list[Shard], whole: torch.Tensor, size: float) -> None:
         if not copies:
-            self.measures.passed_over.add(f"`{measure.module}`")
+            self.measures.passed_over.add(say("`{}`", measure.module))
             return
         measure.add(shards.part_for(copies[0], whole), copies[0].values.to_dense())
         self.overwrite(copies, whole, size)
@@ -82,7 +84,7 @@ class StateFollower(Side):
         for order, (name, weight) in enumerate(model.weights.items()):
             other = self.partners.get(id(weight))
             if other is None:
-                self.measures.unpaired.add(f"`{name}` of B")
+                self.measures.unpaired.add(say("`{}` of B", masking.name(name)))
             elif (whole := self.whole("weights", other)) is not None:
                 measure = self.measures.at("start", owner_of(other), "weights", owner_of(other), order)
                 measure.floor = max(
@@ -96,7 +98,11 @@ class StateFollower(Side):
             for other, buffer in layers.buffers_of(in_a, module).items() if in_a is not None else ():
                 if (whole := self.whole("buffers", other)) is not None and whole.shape == buffer.shape:
                     measure = self.measures.at(
-                        "start", owner_of(other), other.removeprefix(owner_of(other)).lstrip("."), owner_of(other), -1
+                        "start",
+                        owner_of(other),
+                        masking.name(other.removeprefix(owner_of(other)).lstrip(".")),
+                        owner_of(other),
+                        -1,
                     )
                     measure.is_exact, measure.cause = not buffer.is_floating_point(), "buffer"
                     self._exchange(measure, shards.copies_of(buffer), whole, -1)
@@ -108,10 +114,14 @@ class StateFollower(Side):
             if not other or (whole is None and not copies):
                 continue
             self._trained.add(other)
-            measure = self.measures.at("gradients", owner_of(other), "gradients of its weights", owner_of(other), order)
+            measure = self.measures.at(
+                "gradients", owner_of(other), say("gradients of its weights"), owner_of(other), order
+            )
             if whole is not None and copies is not None:
                 self._exchange(measure, copies, whole, rounding_of(whole))
             elif (alone := shards.copy_of(copies[0].values) if copies else whole) is not None:
                 pair = torch.zeros(alone.shape), alone
                 measure.add(*(pair if whole is None else pair[::-1]))
-                measure.hint = f"only {'B' if whole is None else 'A'} has a gradient for `{other}`"
+                measure.hint = say(
+                    "only {} has a gradient for `{}`", "B" if whole is None else "A", masking.name(other)
+                )

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from repro_audit._core import process
+from repro_audit._core import masking, process
 from repro_audit._core.looking import is_a, is_tensor
+from repro_audit._core.masking import say
 from repro_audit._equivalence import exchange, shards
 from repro_audit._equivalence.exchange import Key
 from repro_audit._equivalence.side import Pass, Side
@@ -26,7 +27,7 @@ def guarded(action: Callable[..., Any], *arguments: object) -> Any:
         with process.shield():
             return action(*arguments)
     except Exception as error:
-        exchange.give_up(f"the lock-step failed with {error!r}")
+        exchange.give_up(say("the lock-step failed with {}", masking.error(error)))
         raise
 
 

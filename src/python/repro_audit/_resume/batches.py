@@ -6,6 +6,7 @@ from typing import Any
 
 from torch.utils import data
 
+from repro_audit._core.masking import Shown, say
 from repro_audit._resume import packing, plan
 
 END = object()
@@ -19,20 +20,20 @@ _POSITION = plan.Suspect(
     "",
     "position",
     "data-position-not-restored",
-    "the position in the data: the rest of this epoch has other batches",
-    save='state["{0}"] = {0}.state_dict()  # with torchdata\'s StatefulDataLoader in the place of DataLoader',
-    save_at="with the checkpoint, unless you save only between epochs",
-    restore='{0}.load_state_dict(state["{0}"])',
-    restore_at="before the loader's iterator starts",
+    say("the position in the data: the rest of this epoch has other batches"),
+    save=say('state["{0}"] = {0}.state_dict()  # with torchdata\'s StatefulDataLoader in the place of DataLoader'),
+    save_at=say("with the checkpoint, unless you save only between epochs"),
+    restore=say('{0}.load_state_dict(state["{0}"])'),
+    restore_at=say("before the loader's iterator starts"),
 )
 _WORKERS = _POSITION._replace(
     level=2,
     kind="workers",
     cause="dataset-state",
-    what="later epochs have other batches, through state that is out of reach, as in a worker",
+    what=say("later epochs have other batches, through state that is out of reach, as in a worker"),
     save="",
-    restore="# seed each sample from its index and the epoch, so that no state need be saved",
-    restore_at="in the data set",
+    restore=say("# seed each sample from its index and the epoch, so that no state need be saved"),
+    restore_at=say("in the data set"),
 )
 
 
@@ -86,7 +87,8 @@ class Batches:
         form, path = _POSITION if number == 1 else _WORKERS, self.loaders.get(id(iterator._dataset), "loader")
         key = f"{form.kind} {kind}"
         if key not in self._replayed:
-            named = form._replace(id=key, path=path, save=form.save.format(path), restore=form.restore.format(path))
+            save, restore = (Shown.of(it).fill(path) for it in (form.save, form.restore))
+            named = form._replace(id=key, path=path, save=save, restore=restore)
             self._replayed[key] = plan.report(named)
         if not self._replayed[key]:
             return batch

@@ -7,7 +7,9 @@ from typing import Any
 
 from torch import nn
 
+from repro_audit._core import masking
 from repro_audit._core.looking import is_a
+from repro_audit._core.masking import Shown, say
 from repro_audit._resume import objects, packing, snapshot
 from repro_audit._resume.objects import Link
 from repro_audit._resume.snapshot import Node
@@ -34,30 +36,35 @@ class Pair:
         data = None if self.value is ABSENT else snapshot.read(self.link, self.value)
         return data is None or packing.digest_of(data) != self.node.digest
 
-    def path(self) -> str:
-        words: list[str] = []
+    def word(self) -> Shown:
+        """What its owner calls it."""
+        return masking.key(self.link.key) if self.link.how == "item" else masking.name(str(self.link.key))
+
+    def path(self) -> Shown:
+        words: list[Shown] = []
         for it in self.chain():
             if it.link.how == "variable" and it.link.key == "self":
-                words.append(type(it.value).__name__.lower())
+                words.append(masking.name(type(it.value).__name__.lower()))
             elif it.link.how not in ("user", "library", "mode", "moments", "groups") and it.link.key != "__self__":
-                words.append(str(it.link.key))
-        return ".".join(words)
+                words.append(it.word())
+        return say(".").between(words)
 
-    def expression(self, names: dict[int, str]) -> str:
+    def expression(self, names: dict[int, str]) -> Shown:
         """In Python, in a function that has these names for pairs, by their ids."""
-        text, is_visible = "", False
+        text, is_visible = say(""), False
         for it in self.chain():
             how, key = it.link
             if how in ("user", "library"):
                 is_visible = key[1] == "globals"
             elif how in ("variable", "cell"):
-                text, is_visible = key, is_visible and not text
+                text, is_visible = it.word(), is_visible and not text
             elif how == "item":
-                text += f'["{key}"]' if type(key) is str and key.isidentifier() else f"[{key!r}]"
+                text = (say('{}["{}"]') if type(key) is str else say("{}[{}]")).fill(text, it.word())
             elif how in ("attribute", "_parameters", "_buffers", "_modules"):
-                text += f".{key}" if key.isidentifier() else f'.{how}["{key}"]'
+                is_a_name = key.isidentifier()
+                text = say("{}.{}", text, it.word()) if is_a_name else say('{}.{}["{}"]', text, how, it.word())
             if not is_visible and it is not self and id(it) in names:
-                text, is_visible = names[id(it)], True
+                text, is_visible = masking.name(names[id(it)]), True
         return text
 
 

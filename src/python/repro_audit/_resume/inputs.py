@@ -5,6 +5,7 @@ from typing import Any
 
 from repro_audit._core import values
 from repro_audit._core.looking import is_tensor
+from repro_audit._core.masking import say
 from repro_audit._resume import objects, packing, places, plan
 
 _ROOM = 4 << 30
@@ -16,9 +17,9 @@ _SOURCE = plan.Suspect(
     "",
     "position",
     "data-position-not-restored",
-    "the position in the data: later batches are others, from a source that cannot be read",
-    restore="# skip as many batches as the whole run had taken, or make each batch from the step's number",
-    restore_at="where the data source is made",
+    say("the position in the data: later batches are others, from a source that cannot be read"),
+    restore=say("# skip as many batches as the whole run had taken, or make each batch from the step's number"),
+    restore_at=say("where the data source is made"),
 )
 
 
@@ -42,7 +43,7 @@ def _batch(arguments: tuple[object, ...]) -> dict[str, Any]:
 
 class Inputs:
     def __init__(self) -> None:
-        self.source = "the batches"
+        self.source = say("the batches")
         self._counts: collections.Counter[int] = collections.Counter()  # of forwards, by step
         self._room = _ROOM
         self._replays: bool | None = None

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils import data
 
-from repro_audit import _native
 from repro_audit._core import looking
 from repro_audit._core.looking import is_a, is_tensor
+from repro_audit._core.masking import Shown, say
 from repro_audit._resume import objects, packing, places, plan, wording
 from repro_audit._resume.differences import ABSENT, Pair
 from repro_audit._resume.snapshot import Node
@@ -45,7 +45,7 @@ class Occasion(NamedTuple):
     arguments: tuple[object, ...]  # of the forward, where the meeting is there
 
 
-def _form_of(pair: Pair) -> tuple[str, str]:
+def _form_of(pair: Pair) -> tuple[Shown, Shown]:
     if pair.link.how == "global":
         return wording.LINES[pair.link.key]
     if is_unmade(pair) or not pair.node.generator:
@@ -80,6 +80,10 @@ def _is_the_users(pair: Pair) -> bool:
     return pair.chain()[0].link.how == "user" and all(places.is_users(it) or not places.is_followed(it) for it in homes)
 
 
+def _shown(pair: Pair) -> Shown:
+    return say("nothing") if pair.value is ABSENT else wording.shown(pair.value, pair.link.key)
+
+
 class Judge:
     """Says of each thing what a report needs."""
 
@@ -94,27 +98,27 @@ class Judge:
 
     def suspect(self, thing: Thing) -> plan.Suspect:
         named = _shared_owner(thing.members) if thing.kind == "model" else thing.root
-        first, path = thing.members[0], _native.without_secrets(named.path())
+        first = thing.members[0]
         is_as_saved = all(it.node.path in self._given.as_at_save for it in thing.members)
         lines = self._lines(thing, named)
-        keys = [f'state["{path}{suffix}"]' for suffix, _, _ in lines]
+        keys = [say('state["{}"]', path) for path, _, _ in lines]
         save_names = self._at_save if is_as_saved else self._here
         return plan.Suspect(
             f"{self._occasion.number} {thing.kind} {thing.root.node.path}",
             self._level(thing),
             self._chance(thing),
             all(map(can_transplant, thing.members)),
-            path,
+            named.path(),
             thing.kind,
             self._cause(thing),
             self._describe(thing),
             first.node.shown,
-            "nothing" if first.value is ABSENT else wording.shown(first.value),
-            "\n".join(
-                f"{key} = {form[0].format(it.expression(save_names))}" for key, (_, it, form) in zip(keys, lines)
+            _shown(first),
+            say("\n").between(
+                say("{} = {}", key, form[0].fill(it.expression(save_names))) for key, (_, it, form) in zip(keys, lines)
             ),
             self._given.save_place if is_as_saved else self._given.place,
-            "\n".join(form[1].format(it.expression(self._here), key) for key, (_, it, form) in zip(keys, lines)),
+            say("\n").between(form[1].fill(it.expression(self._here), key) for key, (_, it, form) in zip(keys, lines)),
             self._occasion.place_for(thing.root),
         )
 
@@ -153,45 +157,54 @@ class Judge:
             return "data-position-not-restored"
         return _KNOWN.get(thing.kind, (0, "state-not-restored"))[1]
 
-    def _describe(self, thing: Thing) -> str:
+    def _describe(self, thing: Thing) -> Shown:
         first, count = thing.members[0], len(thing.members)
         if thing.kind == "generator" and is_unmade(first):
-            return f"a {first.node.generator} in the whole run, and none after the resume"
+            return say("a {} in the whole run, and none after the resume", first.node.generator)
         if thing.kind == "environment":
-            return f"an environment that differs in {count} value{'s' * (count > 1)}"
+            return say("an environment that differs in {} value{}", count, "s" * (count > 1))
         if thing.kind == "generator":
             whole = packing.unpacked(plan.kept(first.node.digest) or b"N.")
-            return f"a {objects.generator_kind(first.value)}, {wording.standing(whole, objects.state_of(first.value))}"
+            standing = wording.standing(whole, objects.state_of(first.value))
+            return say("a {}, {}", objects.generator_kind(first.value), standing)
         if thing.kind in ("model", "optimizer") and _is_rounded(thing):
-            return "its values come back rounded to 16 bits"
+            return say("its values come back rounded to 16 bits")
         if thing.kind == "model":
-            return f"{count} tensor{'s differ' if count > 1 else ' differs'}"
+            return say("{} tensors differ", count) if count > 1 else say("1 tensor differs")
         if thing.kind == "optimizer":
             moments = [it for it in thing.members if it.link.how == "moments"]
             which = "no" if not any(it.value for it in moments) else "another"
-            return f"{which} state for {len(moments)} of its parameters" if moments else "other hyperparameters"
+            return (
+                say("{} state for {} of its parameters", which, len(moments))
+                if moments
+                else say("other hyperparameters")
+            )
         if thing.kind == "buffer":
-            return "a store that differs in " + ", ".join(str(it.link.key) for it in thing.members)
+            return say("a store that differs in {}", say(", ").between(it.word() for it in thing.members))
         first = next((it for it in thing.members if it.link.key == "last_epoch"), first)
-        own = "nothing" if first.value is ABSENT else wording.shown(first.value)
-        subject = {"scheduler": f"its {first.link.key} is ", "mode": "`training` is "}.get(thing.kind, "")
+        own = _shown(first)
+        subject = {"scheduler": say("its {} is ", first.word()), "mode": say("`training` is ")}.get(thing.kind, "")
         if own == first.node.shown:
-            return f"{subject}{own}, with other values"
-        return f"{subject}{first.node.shown} in the whole run, {own} after the resume"
+            return say("{}{}, with other values", subject, own)
+        return say("{}{} in the whole run, {} after the resume", subject, first.node.shown, own)
 
     @staticmethod
-    def _lines(thing: Thing, named: Pair) -> list[tuple[str, Pair, tuple[str, str]]]:
-        """For each: how its key goes on from the path, what it is of, and its form."""
+    def _lines(thing: Thing, named: Pair) -> list[tuple[Shown, Pair, tuple[Shown, Shown]]]:
+        """For each: its key in the checkpoint, what it is of, and its form."""
         forms = wording.LINES
         if thing.kind in ("generator", "value", "buffer", "environment"):
-            return [(it.path().removeprefix(named.path()), it, _form_of(it)) for it in thing.members]
+            return [(it.path(), it, _form_of(it)) for it in thing.members]
         if thing.kind == "mode":
-            return [("", named, forms["mode"])]
+            return [(named.path(), named, forms["mode"])]
         apart = [
-            (it.path().removeprefix(named.path()), it, forms["weight"])
+            (it.path(), it, forms["weight"])
             for it in thing.members
             if it.owner and it.link.key in looking.attribute(it.owner.value, "_non_persistent_buffers_set", ())
         ]
-        rates = [(".rates", it.owner, forms["rates"]) for it in thing.members if it.link.how == "groups" and it.owner]
-        whole = [("", named, forms["state_dict"])] * (len(apart) < len(thing.members))
+        rates = [
+            (say("{}.rates", named.path()), it.owner, forms["rates"])
+            for it in thing.members
+            if it.link.how == "groups" and it.owner
+        ]
+        whole = [(named.path(), named, forms["state_dict"])] * (len(apart) < len(thing.members))
         return whole + apart + (rates if thing.kind == "scheduler" else [])

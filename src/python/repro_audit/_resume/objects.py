@@ -14,7 +14,7 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.utils import data
 
-from repro_audit._core import looking
+from repro_audit._core import looking, masking
 from repro_audit._core.looking import is_a, is_tensor
 from repro_audit._resume import packing, places
 
@@ -119,10 +119,15 @@ def _load_in_place(value: Any, state: Any) -> bool:
     return True
 
 
+def _is_a_name(key: object) -> bool:
+    """A dict with any other key is restored whole, so that the lines for that need not spell the key."""
+    return type(key) is str and masking.key(key) == key
+
+
 def may_be_data(value: Any) -> bool:
     if is_a(value, dict):
         items = list(dict.items(value))
-        are_named = len(items) <= _MOST_NAMED_VALUES and all(type(key) is str for key, _ in items)
+        are_named = len(items) <= _MOST_NAMED_VALUES and all(_is_a_name(key) for key, _ in items)
         return not are_named or all(is_tensor(item) for _, item in items)
     return (
         is_a(value, (*looking.EXACT, *packing.ITERATORS, bytes, list, tuple, set, frozenset, collections.deque))

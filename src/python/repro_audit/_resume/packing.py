@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from repro_audit import _native
 from repro_audit._core import looking
 from repro_audit._core.looking import is_a, is_tensor
 
@@ -50,6 +51,8 @@ class _Packer(pickle.Pickler):
             return None
         local = local_part(value)
         if (is_weight(value) and value is not self._whole) or local.layout is not torch.strided or local.is_quantized:
+            raise pickle.PicklingError
+        if not _native.can_read(local):
             raise pickle.PicklingError
         plain = local.detach().to("cpu", copy=True).resolve_conj().contiguous()
         values = bytes((ctypes.c_char * plain.nbytes).from_address(plain.data_ptr())) if plain.nbytes else b""

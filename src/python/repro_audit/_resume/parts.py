@@ -5,6 +5,7 @@ from typing import Any
 from torch.utils import data
 
 from repro_audit._core.looking import is_a
+from repro_audit._core.masking import say
 from repro_audit._resume import meeting, objects, packing, places, plan, snapshot, suspects
 from repro_audit._resume.batches import Batches
 from repro_audit._resume.differences import Pair
@@ -14,6 +15,8 @@ from repro_audit._resume.meeting import Event, Follower, Meeting
 
 # More than this that has not changed since the first step is a data set, or a frozen model.
 _LARGEST_CONSTANT = 64 << 20
+_EPOCH = say("the epoch, before the loader's iterator starts")
+_FIRST_STEP = say("the first step")
 
 
 def _digests_now() -> dict[str, str]:
@@ -37,7 +40,7 @@ def _same(nodes: list[snapshot.Node], digests: dict[str, str]) -> set[str]:
 
 def _line_now() -> str:
     frames = places.stack()
-    return places.line_of(frames[-1]) if frames else "the forward"
+    return places.line_of(frames[-1]) if frames else say("the forward")
 
 
 def _is_in_users_code() -> bool:
@@ -50,8 +53,8 @@ def _users_line() -> str:
 
 def _here(callback: str) -> str:
     if _is_in_users_code():
-        return f"once, after all loading, just before {_line_now()}"
-    return f"once, from a callback at the start of {callback}. The library is then at {_line_now()}"
+        return say("once, after all loading, just before {}", _line_now())
+    return say("once, from a callback at the start of {}. The library is then at {}", callback, _line_now())
 
 
 class Part:
@@ -178,8 +181,8 @@ class Giving(_AtMeetings):
             if objects.generator_kind(value):
                 self._generators.setdefault(node.path, (value, packed))
 
-        after = "from a callback at the start of the first step after the checkpoint. The library is then at"
-        place = f"{'just before' if _is_in_users_code() else after} {_line_now()}"
+        after = say("from a callback at the start of the first step after the checkpoint. The library is then at")
+        place = say("{} {}", say("just before") if _is_in_users_code() else after, _line_now())
         self._snapshots.append((snapshot.take(keep, self._names), place))
         if where.whole.what != meeting.FORWARD:
             return
@@ -188,7 +191,9 @@ class Giving(_AtMeetings):
         volatile = {path for path, digest in now.items() if control.get(path, digest) != digest}
         # One line of the user's may start both the saving and the training.
         is_the_librarys = self._save_line == _users_line()
-        save_place = "with the checkpoint, " + ("from a callback" if is_the_librarys else f"at {self._save_line}")
+        save_place = say(
+            "with the checkpoint, {}", say("from a callback") if is_the_librarys else say("at {}", self._save_line)
+        )
         for index, (nodes, place) in enumerate(self._snapshots):
             unchanged = _same(nodes, start), _same(nodes, self._at_save), _same(nodes, now)
             plan.write(f"given{index}", Given(nodes, volatile, *unchanged, save_place, place))
@@ -221,7 +226,7 @@ class Taking(_AtMeetings):
                 self._generators[id(value)] = packed
 
         if event.what == meeting.ITERATOR and not self.batches.is_on:
-            self._before_iterator = _here("the epoch, before the loader's iterator starts")
+            self._before_iterator = _here(_EPOCH)
             snapshot.take(note, {})
         super().on_event(event)
 
@@ -233,9 +238,7 @@ class Taking(_AtMeetings):
         def place_for(pair: Pair) -> str:
             value = pair.value
             if where.resumed.what != meeting.FETCH:
-                return _here(
-                    "the epoch, before the loader's iterator starts" if where.iterator_follows else "the first step"
-                )
+                return _here(_EPOCH if where.iterator_follows else _FIRST_STEP)
             has_drawn = objects.generator_kind(value) and self._generators.get(id(value)) != packing.packed(
                 objects.state_of(value)
             )
@@ -243,11 +246,11 @@ class Taking(_AtMeetings):
                 return self._before_iterator
             if pair.node.path in given.as_at_forward:
                 return (
-                    _here("the first step")
+                    _here(_FIRST_STEP)
                     if not _is_in_users_code()
-                    else "once, after the first batch is fetched, and before the forward"
+                    else say("once, after the first batch is fetched, and before the forward")
                 )
-            return f"once, between `iter(loader)` and the first `next`, at {_line_now()}"
+            return say("once, between `iter(loader)` and the first `next`, at {}", _line_now())
 
         occasion = Occasion(number, given, plan.read("idle", set()), place_for, self.arguments)
         pairs = suspects.exchange(occasion, self._seen)

@@ -9,6 +9,8 @@ from types import FrameType
 import torch
 
 from repro_audit import _native
+from repro_audit._core import masking
+from repro_audit._core.masking import Shown, say
 from repro_audit._core.source import source_line
 
 _UNFOLLOWED = ("<frozen ", *(os.path.dirname(module.__file__ or "") + os.sep for module in (torch, _native)))
@@ -47,8 +49,9 @@ def stack() -> list[FrameType]:
     return frames[::-1]
 
 
-def line_of(frame: FrameType) -> str:
+def line_of(frame: FrameType) -> Shown:
     path, line = frame.f_code.co_filename, frame.f_lineno or 0
     text = source_line(path, line)
     text = text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "..."
-    return f"{os.path.basename(path)}:{line}" + (f", `{text}`" if text else "")
+    place = say("{}:{}", masking.code(os.path.basename(path)), line)
+    return say("{}, `{}`", place, masking.code(text)) if text else place

@@ -5,6 +5,8 @@ import pickle
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from repro_audit._core import masking
+from repro_audit._core.masking import Shown
 from repro_audit._torch import runtime
 
 PART = os.environ.get("REPRO_RECORD_TRANSPLANT_PART", "")
@@ -14,7 +16,7 @@ FOLDER = Path(os.environ.get("REPRO_RECORD_TRANSPLANT", ""))
 
 
 class Suspect(NamedTuple):
-    """As record/transplant.hpp has it, which says what each field means."""
+    """As record/transplant.hpp has it, which says what each field means. A report shows all but the id."""
 
     id: str
     level: int
@@ -64,10 +66,11 @@ def whole_run_repeats() -> bool:
 def report(suspect: Suspect) -> bool:
     """Returns whether it is to be transplanted in this run."""
     with _own("suspects").open("a", errors="backslashreplace") as file:
-        file.write("\x1f".join(str(int(it) if type(it) is bool else it) for it in suspect) + "\x1e")
+        fields = (Shown.of(int(it) if type(it) is bool else it) for it in suspect[1:])
+        file.write("\x1f".join([suspect.id, *fields]) + "\x1e")
     level, *ids = (FOLDER / "chosen").read_text().split("\x1e")
     return suspect.can_be_transplanted and (suspect.level <= int(level) or suspect.id in ids)
 
 
 def report_problem(error: Exception) -> None:
-    (FOLDER / "problem").write_text(repr(error), errors="backslashreplace")
+    (FOLDER / "problem").write_text(masking.error(error))

@@ -57,7 +57,7 @@ def take(on_data: Callable[[Node, Any, bytes], None], names: dict[int, tuple[str
             if (data := read(link, value)) is None:
                 waiting.append((node, objects.parts_of(value)))
             else:
-                node.digest, node.shown = packing.digest_of(data), wording.shown(value)
+                node.digest, node.shown = packing.digest_of(data), wording.shown(value, link.key)
                 node.generator = objects.generator_kind(value)
                 on_data(node, value, data)
     return nodes

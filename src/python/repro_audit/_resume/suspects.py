@@ -2,8 +2,8 @@
 
 import os
 
-from repro_audit import _native
-from repro_audit._core import looking
+from repro_audit._core import looking, masking
+from repro_audit._core.masking import say
 from repro_audit._resume import objects, packing, plan
 from repro_audit._resume.differences import ABSENT, Pair, pairs_with
 from repro_audit._resume.judging import Given, Judge, Occasion
@@ -34,13 +34,12 @@ def _report_out_of_reach(pairs: list[Pair], occasion: Occasion) -> None:
     for pair in pairs:
         is_missing = pair.value is None or pair.value is ABSENT
         if is_missing and pair.node.parts and pair.node.type_name not in ("function", "method"):
-            what = f"a {pair.node.type_name} in the whole run, and nothing after the resume"
+            what = say("a {} in the whole run, and nothing after the resume", masking.name(pair.node.type_name))
         elif is_running_iterator(pair):
-            what = f"a running {pair.node.type_name}, whose position cannot be read"
+            what = say("a running {}, whose position cannot be read", masking.name(pair.node.type_name))
         else:
             continue
-        path = _native.without_secrets(pair.path())
-        plan.report(plan.Suspect(f"{occasion.number} {pair.node.path}", 0, 0, False, path, "object", "", what))
+        plan.report(plan.Suspect(f"{occasion.number} {pair.node.path}", 0, 0, False, pair.path(), "object", "", what))
 
 
 def exchange(occasion: Occasion, seen_before: set[str]) -> list[Pair]:

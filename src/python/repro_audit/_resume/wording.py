@@ -6,49 +6,51 @@ from typing import Any
 
 import torch
 
-from repro_audit import _native
-from repro_audit._core import looking
+from repro_audit._core import looking, masking
 from repro_audit._core.looking import is_a, is_tensor
+from repro_audit._core.masking import Shown, say
 
 _TWISTER_WORDS = 624
 _MOST_TWISTS = 2_000
 
 # For each kind: what is saved of {0}, and how it is given {1}.
 LINES = {
-    "torch.cpu": ("torch.get_rng_state()", "torch.set_rng_state({1})"),
-    "torch.cuda": ("torch.cuda.get_rng_state()", "torch.cuda.set_rng_state({1})"),
-    "python": ("random.getstate()", "random.setstate({1})"),
-    "numpy": ("numpy.random.get_state()", "numpy.random.set_state({1})"),
-    "torch.Generator": ("{0}.get_state()", "{0}.set_state({1})"),
-    "numpy.random.RandomState": ("{0}.get_state()", "{0}.set_state({1})"),
-    "random.Random": ("{0}.getstate()", "{0}.setstate({1})"),
-    "numpy.random.Generator": ("{0}.bit_generator.state", "{0}.bit_generator.state = {1}"),
-    "state_dict": ("{0}.state_dict()", "{0}.load_state_dict({1})"),
-    "weight": ("{0}.detach()", "{0}.data.copy_({1})"),
-    "mode": ("{0}.training", "{0}.train({1})"),
+    "torch.cpu": (say("torch.get_rng_state()"), say("torch.set_rng_state({1})")),
+    "torch.cuda": (say("torch.cuda.get_rng_state()"), say("torch.cuda.set_rng_state({1})")),
+    "python": (say("random.getstate()"), say("random.setstate({1})")),
+    "numpy": (say("numpy.random.get_state()"), say("numpy.random.set_state({1})")),
+    "torch.Generator": (say("{0}.get_state()"), say("{0}.set_state({1})")),
+    "numpy.random.RandomState": (say("{0}.get_state()"), say("{0}.set_state({1})")),
+    "random.Random": (say("{0}.getstate()"), say("{0}.setstate({1})")),
+    "numpy.random.Generator": (say("{0}.bit_generator.state"), say("{0}.bit_generator.state = {1}")),
+    "state_dict": (say("{0}.state_dict()"), say("{0}.load_state_dict({1})")),
+    "weight": (say("{0}.detach()"), say("{0}.data.copy_({1})")),
+    "mode": (say("{0}.training"), say("{0}.train({1})")),
     "rates": (
-        '[{{k: v for k, v in group.items() if k != "params"}} for group in {0}.param_groups]',
-        "for group, saved in zip({0}.param_groups, {1}): group.update(saved)",
+        say('[{{k: v for k, v in group.items() if k != "params"}} for group in {0}.param_groups]'),
+        say("for group, saved in zip({0}.param_groups, {1}): group.update(saved)"),
     ),
-    "value": ("{0}", "{0} = {1}"),
+    "value": (say("{0}"), say("{0} = {1}")),
 }
 
 
-def shown(value: Any) -> str:
+def shown(value: Any, called: object) -> Shown:
     """Numbers as they are. Of anything else, which may be data, only its type and size."""
     if is_a(value, torch.amp.GradScaler):
         state = value.state_dict()
-        return f"scale {state.get('scale')}" + (
-            f" since {steps} steps" if (steps := state.get("_growth_tracker")) else ""
-        )
+        scale = say("scale {}", state.get("scale"))
+        return say("{} since {} steps", scale, steps) if (steps := state.get("_growth_tracker")) else scale
     if is_tensor(value) or (looking.is_array(value) and value.shape):
-        return f"{str(value.dtype).removeprefix('torch.')}[{','.join(map(str, value.shape))}]"
+        return say("{}[{}]", str(value.dtype).removeprefix("torch."), say(",").between(value.shape))
     if looking.is_array(value) and value.dtype.kind in "biuf":
-        return repr(value.item())
+        return masking.setting(str(called), value.item())
+    if type(value) is str:
+        return say("a str of {}", len(value))
     if type(value) in looking.PLAIN:
-        return _native.masked_value(value) if type(value) is str else repr(value)
+        return masking.setting(str(called), value)
     items = dict.keys(value) if is_a(value, dict) else looking.elements_of(value)
-    return f"a {type(value).__name__}" + ("" if items is None else f" of {len(items)}")
+    kind = masking.name(type(value).__name__)
+    return say("a {}", kind) if items is None else say("a {} of {}", kind, len(items))
 
 
 def _as_twister(state: Any) -> tuple[int, ...] | None:
@@ -73,10 +75,10 @@ def _draws_between(earlier: tuple[int, ...], later: tuple[int, ...]) -> int | No
     return None
 
 
-def standing(whole: object, resumed: object) -> str:
+def standing(whole: object, resumed: object) -> Shown:
     """Of the resumed run's generator, given both states."""
     a, b = _as_twister(whole), _as_twister(resumed)
     lead = (_draws_between(a, b) or -(_draws_between(b, a) or 0)) if a and b else 0
     if not lead:
-        return "in another state"
-    return f"{abs(lead):,} draw{'s' * (abs(lead) > 1)} {'ahead' if lead > 0 else 'behind'}"
+        return say("in another state")
+    return say("{:,} draw{} {}", abs(lead), "s" * (abs(lead) > 1), "ahead" if lead > 0 else "behind")
