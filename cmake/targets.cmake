@@ -17,7 +17,7 @@ function(repro_compile_options target)
   set_target_properties(${target} PROPERTIES
     CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   # A preloaded library lands in programs that have no sanitizer's runtime.
-  if(REPRO_SANITIZE AND NOT target MATCHES "^(repro_preload|fixture_hostile_system)$")
+  if(REPRO_SANITIZE AND NOT target MATCHES "^(repro_preload|fixture_hostile_system|fixture_raw_writer)$")
     target_compile_options(${target} PRIVATE -fsanitize=${REPRO_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
     target_link_options(${target} PRIVATE -fsanitize=${REPRO_SANITIZE})
   endif()

@@ -14,6 +14,12 @@ add_library(fixture_hostile_system MODULE ${PROJECT_SOURCE_DIR}/fixtures/hostile
 repro_compile_options(fixture_hostile_system)
 target_link_libraries(fixture_hostile_system PRIVATE ${CMAKE_DL_LIBS})
 
+foreach(name IN ITEMS confined raw_writer)
+  add_executable(fixture_${name} ${PROJECT_SOURCE_DIR}/fixtures/${name}.cpp)
+  repro_compile_options(fixture_${name})
+endforeach()
+target_link_options(fixture_raw_writer PRIVATE -static)
+
 # Runs the kernel's code on the CPU.
 repro_cuda_library(repro_cuda_on_cpu tests digest/cuda_on_cpu.cpp)
 target_include_directories(repro_cuda_on_cpu PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

@@ -35,6 +35,10 @@ Report no_save(const Rerun& whole, std::int64_t at) {
   const auto saves = saves_of(account);
   Report report;
   report.path_a = report.path_b = whole.log.string();
+  if (account.steps == 0) {
+    report.reasons = {{"no-steps", std::string("the run takes no step. ") + finished_checkpoint_advice}};
+    return report;
+  }
   report.reasons = {
       {"no-save",
        saves.empty()

@@ -64,6 +64,8 @@ std::optional<diagnose::Examination> flaw_of(const Rerun& run, const DiffOptions
   Report bare;
   bare.path_a = bare.path_b = report.path_a;
   bare.reasons = std::move(report.reasons);
+  if (bare.reasons.size() == 1 && bare.reasons.front().id == "no-steps")
+    bare.reasons.front().message += fmt::format(". {}", finished_checkpoint_advice);
   bare.warnings = std::move(report.warnings);
   return diagnose::Examination{std::move(bare)};
 }

@@ -5,6 +5,9 @@
 
 namespace repro::commands {
 
+inline constexpr const char* finished_checkpoint_advice =
+    "If it has found a finished run's checkpoint, give it another folder, such as {run_dir}";
+
 /// Compares a run with an earlier log, and makes the verdict say what is known of how it was run.
 diagnose::Examination judge(const std::filesystem::path& earlier, const Rerun& run, const DiffOptions& options,
                             diagnose::With with = diagnose::With::report);

@@ -107,7 +107,7 @@ void Redirector::hear(Request& request, std::string_view message) {
   const auto call = static_cast<GuardCall>(message.front());
   if (call == GuardCall::trains && !std::exchange(trains_, true)) view_.training_begins();
   if (call == GuardCall::trains) saves_.trains(request.thread.id(), std::strtoll(&message[1], nullptr, 10));
-  if (call == GuardCall::saves) saves_.saves();
+  if (call == GuardCall::saves) saves_.saves(request.thread.id());
   if (call == GuardCall::evaluates) saves_.evaluates();
   if (call == GuardCall::starts_loader) saves_.starts_loader();
   const bool has_heard_enough = call == GuardCall::trains && !plan_.notes_saves && !plan_.keeps;

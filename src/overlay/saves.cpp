@@ -8,6 +8,9 @@
 
 namespace repro::overlay {
 
+// A thread that saves beside the training shows the end of one save only by writing nothing more.
+constexpr std::chrono::seconds pause_between_saves{1};
+
 void Account::write(const RunFolder& folder) const {
   const nlohmann::json all{announced_saves, writes, epoch_ends, steps, kept_save.value_or(0), has_read_inherited};
   write_file_atomically(folder.account(), all.dump());
@@ -31,7 +34,11 @@ void Saves::trains(pid_t thread, std::int64_t steps) {
   steps_of_[thread] = steps;
   account.steps = std::max(account.steps, steps + 1);
   if (std::exchange(has_new_loader_, false)) account.epoch_ends.insert(steps);
-  if (!wanted_ || !save_ || steps < *save_ || !is_stale_) return;
+  if (!wanted_ || !save_ || steps < *save_) return;
+  if (!is_stale_) {
+    if (last_write_beside_ && Clock::now() - *last_write_beside_ > pause_between_saves) wanted_.reset();
+    return;
+  }
   is_unfinished_ = is_being_written();
   // The open file may be a log, which is never closed. So the files are taken once in any case.
   if (is_unfinished_ && account.kept_save == save_) return;
@@ -40,20 +47,22 @@ void Saves::trains(pid_t thread, std::int64_t steps) {
   is_stale_ = is_unfinished_;
 }
 
-void Saves::begin_save() {
-  if (!wanted_ || account.steps < wanted_->step || save_ == account.steps) return;
+void Saves::begin_save(pid_t thread) {
+  const bool is_beside = !steps_of_.contains(thread);
+  if (!wanted_ || account.steps < wanted_->step || save_ == account.steps || (save_ && is_beside)) return;
   if (account.kept_save && !is_unfinished_) {
     wanted_.reset();
     return;
   }
   if (save_) written_beside_.clear();
   save_ = account.steps;
+  last_write_beside_ = is_beside ? std::optional(Clock::now()) : std::nullopt;
   is_stale_ = true;
 }
 
-void Saves::saves() {
+void Saves::saves(pid_t thread) {
   account.announced_saves.insert(account.steps);
-  if (wanted_ && wanted_->is_announced) begin_save();
+  if (wanted_ && wanted_->is_announced) begin_save(thread);
 }
 
 void Saves::wrote(pid_t thread, const std::string& file) {
@@ -62,8 +71,9 @@ void Saves::wrote(pid_t thread, const std::string& file) {
   const auto trainer = steps_of_.find(thread);
   const bool is_beside = trainer == steps_of_.end();
   const bool has_gone_on = !is_beside && save_ && trainer->second >= *save_;
-  if (!wanted_->is_announced && (!save_ || has_gone_on)) begin_save();
+  if (!wanted_->is_announced && (!save_ || has_gone_on)) begin_save(thread);
   if (is_beside) written_beside_.push_back(file);
+  if (is_beside && last_write_beside_) last_write_beside_ = Clock::now();
   is_stale_ = is_stale_ || !has_gone_on;
 }
 

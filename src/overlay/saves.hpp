@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <functional>
 #include <map>
 #include <set>
@@ -36,7 +37,7 @@ class Saves {
       : wanted_(wanted), keep_(std::move(keep)), open_files_(std::move(open_files)) {}
 
   void trains(pid_t thread, std::int64_t steps);
-  void saves();
+  void saves(pid_t thread);
   void wrote(pid_t thread, const std::string& file);
   void starts_loader() { has_new_loader_ = true; }
   void evaluates() { has_new_loader_ = false; }
@@ -44,7 +45,9 @@ class Saves {
   Account account;
 
  private:
-  void begin_save();
+  using Clock = std::chrono::steady_clock;
+
+  void begin_save(pid_t thread);
   [[nodiscard]] bool is_being_written() const;
 
   std::optional<WantedSave> wanted_;
@@ -54,6 +57,7 @@ class Saves {
   bool has_new_loader_ = false;              // and no evaluation has used it
   std::optional<std::int64_t> save_;         // the one to keep
   std::vector<std::string> written_beside_;  // by threads that do not train, for that save
+  std::optional<Clock::time_point> last_write_beside_;  // where such a thread has begun it
   bool is_stale_ = false;                    // what was kept
   bool is_unfinished_ = false;               // the save, at the last look
 };

@@ -24,7 +24,7 @@ auto nearest(const auto& map, std::string_view path) {
 
 }  // namespace
 
-View::View(Plan plan) : plan_(std::move(plan)), files_(plan_.folder.files()) {
+View::View(Plan plan) : plan_(std::move(plan)), files_(plan_.folder.files()), unlisted_{plan_.unlisted, RunFolder{plan_.seen_as}.files()} {
   if (plan_.inherits) inherit(*plan_.inherits);
   // It holds copies of files whose own folders may be closed to others.
   create_directory(plan_.folder.files());
@@ -136,7 +136,8 @@ bool View::has_own_listing(const std::string& folder) const {
   const auto is_moved_child = [&](const auto& item) {
     return parent_of(item.first) == folder && item.second.real != item.first;
   };
-  return parent_of(plan_.unlisted.native()) == folder || std::any_of(first, end, is_moved_child);
+  const auto hides = [&](const std::string& path) { return parent_of(path) == folder; };
+  return std::ranges::any_of(unlisted_, hides) || std::any_of(first, end, is_moved_child);
 }
 
 // In the order of the real folder, as far as that has them, since a program's results may depend on it.
@@ -159,8 +160,9 @@ std::vector<Listed> View::list(const std::string& folder) const {
     if (!replaced) all.push_back({entry->d_name, entry->d_ino, entry->d_type});
   }
   for (const auto& [name, place] : own) add_own(name, place);
-  if (const auto& unlisted = plan_.unlisted.native(); parent_of(unlisted) == folder)
-    std::erase_if(all, [&](const Listed& it) { return it.name == name_of(unlisted); });
+  for (const auto& path : unlisted_) {
+    if (parent_of(path) == folder) std::erase_if(all, [&](const Listed& it) { return it.name == name_of(path); });
+  }
   return all;
 }
 

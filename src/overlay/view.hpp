@@ -120,6 +120,7 @@ class View {
 
   Plan plan_;
   std::string files_;
+  std::vector<std::string> unlisted_;
   Caches caches_;
   Places places_;  // by the program's path, and only where the folder's place does not imply them
   std::map<std::string, std::string, std::less<>> origins_;  // the program's paths of what is moved, by its real ones

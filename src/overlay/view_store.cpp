@@ -35,7 +35,8 @@ void View::share_tree(const fs::path& from, const fs::path& to, const std::set<s
 void View::write_places(const RunFolder& folder, const Places& places) const {
   std::string text;
   for (const auto& [path, place] : places) {
-    if (place.real == path || path == plan_.seen_as.native()) continue;
+    const bool is_every_runs = path.empty() || path == shared_memory || path == plan_.seen_as.native();
+    if (is_every_runs || (place.is_writable && place.real == path)) continue;
     const auto real = place.is_writable ? rebased(place.real, plan_.folder.path.native(), ".") : place.real;
     text.append(path).append(1, '\0').append(real).append(1, '\0');
   }

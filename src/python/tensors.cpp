@@ -243,6 +243,7 @@ std::span<const std::byte> memory_of(nb::handle tensor) {
 }
 
 bool can_read(nb::handle tensor) {
+  if (!torch) return true;
   const auto found = on_device(tensor, /*may_be_negated=*/false);
   return found ? record::is_readable(*found) : record::is_readable(memory_of(tensor));
 }

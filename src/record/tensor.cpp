@@ -58,12 +58,14 @@ std::uint64_t digest_of(const Tensor& tensor) { return summarize(tensor, {}).dig
 
 std::span<const std::byte> extent_of(const void* data, std::size_t element, digest::Shape shape,
                                      digest::Shape strides) {
+  std::int64_t first = 0;
   std::int64_t last = 0;
   for (std::size_t i = 0; i < shape.size(); ++i) {
     if (shape[i] == 0) return {};
-    last += (shape[i] - 1) * strides[i];
+    (strides[i] < 0 ? first : last) += (shape[i] - 1) * strides[i];
   }
-  return {static_cast<const std::byte*>(data), static_cast<std::size_t>(last + 1) * element};
+  return {static_cast<const std::byte*>(data) + first * static_cast<std::int64_t>(element),
+          static_cast<std::size_t>(last - first + 1) * element};
 }
 
 }  // namespace repro::record

@@ -22,10 +22,12 @@ WITHOUT_COMPILER = {
     "html",
     "origins",
     "other_forms",
+    "own_files",
     "pairing",
     "privacy",
     "processes",
     "requeue",
+    "restart",
     "resume",
     "setup",
 }

@@ -1,14 +1,17 @@
 """What a log and a report keep of the user's data and secrets."""
 
+import ast
+import json
 import struct
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from support import SOURCE, entries, ids, outcome, record, run
+from support import SOURCE, entries, explained, ids, outcome, record, run, script
 
 import repro_audit
+from repro_audit._core import masking
 
 PRIVATE = SOURCE / "fixtures/python/private.py"
 NUMBERS = [struct.pack("<q", 987654321 + n) for n in range(10)] + [struct.pack("<d", s * 987654321) for s in (1, -1)]
@@ -103,3 +106,74 @@ def test_a_secret_that_stands_beside_its_name_or_in_a_key_is_neither_stored_nor_
     assert outcome("a.h5", "b.h5") == "identical"
     assert b"hunter" not in Path("a.h5").read_bytes()
     assert "hunter" not in run("repro", "show", "a.h5", "--step", 1).stdout
+
+
+def test_the_report_of_a_resume_holds_no_key_and_no_text_of_the_programs_and_its_fix_spells_none():
+    Path("texts").write_text("sk-PRIVATE1a8Zq3Lm9Xw2Vb7\nPRIVATE@mail.example\na PRIVATE note\nPRIVATE_record\n987654321")
+    program = script("""
+        import random, sys, torch
+        *sources, record, number = open("texts").read().splitlines()
+        cursors, latest, password = dict.fromkeys(sources, 0), "", 0
+        shufflers = {source: random.Random(0) for source in sources[1:2]}
+        torch.manual_seed(0)
+        model = torch.nn.Linear(1, 1)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        if sys.argv[2:]:
+            model.load_state_dict(torch.load(sys.argv[1]))
+        for step in range(2 * len(sys.argv[2:]), 4):
+            x = sum(cursors.values()) + len(latest) + password % 7 + shufflers[sources[1]].random()
+            optimizer.zero_grad()
+            model(torch.tensor([x])).backward()
+            optimizer.step()
+            cursors[sources[0]] += 1
+            latest, password = record, int(number)
+            if step == 1:
+                torch.save(model.state_dict(), sys.argv[1])
+    """)
+    whole = f"python {program} {{run_dir}}/c.pt"
+    report = explained("--resume", whole, whole + " again")
+    assert leaks(json.dumps(report).encode()) == []
+    fixes = {it["path"].partition(".")[0]: it["restore"] for it in report["missing_state"] if it["confirmed"]}
+    assert sorted(fixes) == ["cursors", "latest", "password", "shufflers"]
+    assert fixes["cursors"] == ['cursors = state["cursors"]']
+    assert [row["a"] for row in report["environment"]] == ["python script.py '{run_dir}/c.pt'"]
+
+
+def test_the_report_of_a_lock_step_holds_no_secret_no_key_and_no_text_that_a_program_raises():
+    for side, scale in ("a", 1), ("b", 2):
+        Path(side).write_text(f"{scale}\nprivate{scale}\na PRIVATE note {scale}\nPRIVATE@mail.example")
+    program = script("""
+        import sys, torch
+        class Served(torch.nn.Linear):
+            def forward(self, x):
+                return {address: super().forward(x) * self.scale}
+        torch.manual_seed(0)
+        model = Served(2, 2)
+        scale, model.password, model.prompt, address = open(sys.argv[1]).read().splitlines()
+        model.scale = int(scale)
+        if sys.argv[2:]:
+            raise ValueError(f"{model.prompt!r} is not for {address}")
+        model(torch.ones(1, 2))
+    """)
+    check = ["repro", "check", "--format", "json", "--equivalent"]
+    said = run(*check, f"python {program} b", "--", "python", program, "a", status=1).stdout
+    assert "`scale` is 1 in A and 2 in B" in said
+    said += run(*check, f"python {program} b fails", "--", "python", program, "a", status=2).stdout
+    assert "ValueError: '***" in said
+    assert "private" not in said.lower()
+
+
+def test_only_literals_pass_for_our_own_words():
+    """Any other text is masked where it is written for a report."""
+    calls = [
+        (path.name, node)
+        for path in (SOURCE / "src/python").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("say", "Shown") and path.name != "masking.py"
+    ]
+    assert len(calls) > 50
+    assert [(name, it.lineno) for name, it in calls if not isinstance(it.args[0], ast.Constant)] == []
+    line = masking.say("the key {}", "a PRIVATE note")
+    assert line.startswith("the key ***")
+    assert masking.masked([line, line + "a PRIVATE note"]) == [line, masking.Shown.of(line + "a PRIVATE note")]
+    assert "PRIVATE" not in masking.Shown.of(line + "a PRIVATE note")

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -144,3 +145,38 @@ def test_explain_finds_why_a_sum_in_a_trial_differs_from_the_same_outside():
     on_loopback("repro", "record", "-o", "plain.h5", "--", "python", program, REPRO_RUN_DIR=str(Path.cwd()))
     advice = run("repro-diff", "plain.h5", "--stream", "match:main", status=2).stderr
     assert "repro explain --stream trial0:main" in advice
+
+
+def test_a_worker_that_ray_train_restarts_continues_its_rank_and_a_check_spares_the_results():
+    program = script("""
+        import os, sys, tempfile, ray, ray.train.torch, torch
+        from ray import train
+
+        def loop(options):
+            torch.manual_seed(0)
+            model, done = torch.nn.Linear(2, 1), 0
+            if checkpoint := train.get_checkpoint():
+                done, state = torch.load(checkpoint.path + "/last.pt")
+                model.load_state_dict(state)
+            model = train.torch.prepare_model(model)
+            optimizer = torch.optim.SGD(model.parameters(), 0.1)
+            for step in range(done + 1, 7):
+                optimizer.zero_grad()
+                model(torch.ones(2) * step).backward()
+                optimizer.step()
+                if step == 3 and options["fails"] and not done:
+                    raise RuntimeError
+                if step % 2 == 0:
+                    with tempfile.TemporaryDirectory() as folder:
+                        torch.save((step, model.state_dict()), folder + "/last.pt")
+                        train.report({}, train.Checkpoint.from_directory(folder))
+
+        ray.init(address="local", include_dashboard=False, num_cpus=2)
+        run = train.RunConfig("job", os.path.abspath("results"), failure_config=train.FailureConfig(max_failures=1))
+        train.torch.TorchTrainer(loop, train_loop_config={"fails": "fails" in sys.argv}, run_config=run).fit()
+    """)
+    on_loopback(*recording("restarted.h5", program, "fails"))
+    assert steps("restarted.h5") == {"rank0": 6}
+    shutil.rmtree("results")
+    on_loopback("repro", "check", "--baseline", "restarted.h5", "--", "python", program)
+    assert not Path("results").exists()

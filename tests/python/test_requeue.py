@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from support import EXAMPLES, ids, outcome, record, run, shown, steps
+from support import EXAMPLES, SOURCE, ids, on_loopback, outcome, python, record, run, script, shown, steps
 
 import repro_audit
 
@@ -48,3 +48,54 @@ def test_each_thing_that_a_restart_forgets_breaks_the_seam(killed_after):
         record(forgotten, JOB, "--forget", forgotten)
         assert outcome(forgotten) == place
         assert [warning["id"] for warning in shown(forgotten)["warnings"]] == ["broken-seam"]
+
+
+RESTARTS = SOURCE / "fixtures/python/restarts.py"
+
+
+def test_a_command_that_retries_is_one_stream_and_one_that_only_goes_on_is_two():
+    def recorded(log, line):
+        Path(log).with_suffix("").mkdir()
+        run("repro", "record", "-o", log, "--", "sh", "-c", f"cd {Path(log).stem}; {line}")
+
+    recorded("whole.h5", python(RESTARTS))
+    for log, fault in ("exact.h5", "none"), ("inexact.h5", "forget-momentum"):
+        job = python(RESTARTS, "fail-at-7", fault)
+        recorded(log, f"{job} || {job}")
+        assert steps(log) == {"main": 16}
+    assert outcome("whole.h5", "exact.h5") == "identical"
+    assert outcome("inexact.h5").startswith("7 optimizer")
+    recorded("two.h5", f"{python(RESTARTS)}; rm -r checkpoints; {python(RESTARTS)}")
+    assert steps("two.h5") == {"main": 16, "main.2": 16}
+
+
+@pytest.mark.usefixtures("whole_torch")
+@pytest.mark.parametrize("ending", ["killed", "graceful"])
+def test_a_restart_that_torchrun_does_not_count_continues_the_ranks(ending):
+    """A second machine joins, so the first one's rank is stopped and started again."""
+    program = script(f"""
+        import os, pathlib, signal, sys, time, torch
+        if {ending == "graceful"}:
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        torch.manual_seed(0)
+        model = torch.nn.Linear(2, 1)
+        optimizer, done = torch.optim.SGD(model.parameters(), 0.1), 0
+        if os.path.exists("last.pt"):
+            done, state = torch.load("last.pt")
+            model.load_state_dict(state)
+        for step in range(done + 1, 6):
+            optimizer.zero_grad()
+            model(torch.ones(2) * step).backward()
+            optimizer.step()
+            if step == 2:
+                torch.save((step, model.state_dict()), "last.pt")
+            if step == 3 and os.environ["WORLD_SIZE"] == "1":
+                pathlib.Path("waits").touch()
+                time.sleep(300)
+    """)
+    node = "torchrun --nnodes 1:2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:29400 --local-addr 127.0.0.1 "
+    node += f"--rdzv-conf last_call_timeout=1 {program}"
+    line = f"{node} & until [ -e waits ]; do sleep 0.1; done; {node}; wait $!"
+    on_loopback("repro", "record", "-o", "job.h5", "--", "sh", "-c", line, TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1")
+    assert sorted(it["segments"] for it in shown("job.h5")["streams"]) == [1, 2]
+    assert sorted(steps("job.h5")) == ["rank0", "rank1"]

@@ -37,6 +37,37 @@ TEST_CASE("a report replaces an earlier report, and no log") {
   CHECK(shell("repro-diff a.h5 a.h5 -o r.json && repro-diff a.h5 a.h5 -o r.json").status == 0);
 }
 
+TEST_CASE("a report replaces one of any format and verdict, and no file of the user's, whatever its name or start") {
+  const Scratch scratch;
+  MadeRun{}.write("a.h5");
+  MadeRun{.to = 3}.write("short.h5");
+  for (const std::string format : {"text", "json", "junit", "markdown", "html", "text"}) {
+    CHECK(shell("repro-diff a.h5 short.h5 -o report --format " + format).err.empty());
+    CHECK(shell("repro-diff a.h5 a.h5 -o report --format " + format).status == 0);
+  }
+  const auto [name, content] = GENERATE(table<std::string, std::string>({
+      {"results.json", "{\n  \"schema\": 1,\n  \"accuracy\": 0.9\n}\n"},
+      {"README.md", "### CLOSE reading\n\nText\n"},
+      {"index.html", "<!doctype html>\n<title>Mine</title>\n"},
+      {"junit.xml", "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  <testsuite name=\"pytest\">"},
+      {"notes.txt", "DIVERGED again on Monday\nso try another seed\n"},
+      {"Makefile", "all:\n"},
+  }));
+  write_file_atomically(name, content);
+  CHECK(shell("repro-diff a.h5 a.h5 -o " + name).status == 2);
+  CHECK(shell("mv " + name + " later; repro check --in-place -o " + name + " -- mv later " + name).status == 2);
+  CHECK(read_file(name) == content);
+}
+
+TEST_CASE("any mistake in a command with --bisect makes git give up") {
+  const Scratch scratch;
+  const std::string line = GENERATE("check --bisect --basline a.h5 -- true", "check --steps ten --bisect -- true",
+                                    "check --bisect", "chek --bisect -- true", "check --bisect --update -- true",
+                                    "check --bisect -o nowhere/r.txt -- true");
+  CHECK(shell("repro " + line).status == 128);
+  CHECK(shell("repro check --basline -- true --bisect").status == 2);
+}
+
 TEST_CASE("counts and patterns reach the recorded command as they were meant") {
   const Scratch scratch;
   const auto result = shell(

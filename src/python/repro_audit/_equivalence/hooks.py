@@ -24,6 +24,7 @@ from repro_audit._equivalence.follower import Follower
 from repro_audit._equivalence.leader import Leader
 from repro_audit._equivalence.taps import Taps, guarded
 from repro_audit._torch.dynamo import is_pretending, is_traced, not_compiled, unseen
+from repro_audit._torch.tensors import show_to_the_core
 from repro_audit._torch.wrapping import is_in_backward
 
 
@@ -109,6 +110,7 @@ def attach(_: ModuleType) -> None:
         return
     if exchange.ROLE == "a":
         exchange.name_interpreter()
+    show_to_the_core()
     sockets.attach()
     run = _Run()
     original = nn.Module.__call__
