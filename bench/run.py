@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
+from reruns import WORK
 from tables import heading, interval, quartiles, row
 from turns import BUILT, HERE, STEADY_HEAP, Command, recorded, running, step_ratios, trainer
 
@@ -186,9 +187,24 @@ def diff() -> None:
         )
 
 
+def reruns() -> None:
+    Path("picture").write_bytes(bytes(100_000))
+
+    def seconds(*options: str) -> list[float]:
+        command = ["repro", "check", *options, "--", sys.executable, str(HERE / "reruns.py")]
+        lines = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+        return [float(line.split()[1]) for line in lines if line.startswith("took ")]
+
+    turns = [(seconds("--in-place"), seconds()) for _ in range(9)]
+    heading("work", "with `--in-place`", "with files of its own", "times as long")
+    for index, name in enumerate(WORK):
+        times = (f"{statistics.median(turn[side][index] for turn in turns):.2f} s" for side in (0, 1))
+        row(name, *times, quartiles((own[index] / real[index] for real, own in turns), ".2f"))
+
+
 PARTS = {
     it.__name__.replace("_", "-"): it
-    for it in (python, cpp, peers, gpu_host, inside, floor, digest, memory, scale, size, diff)
+    for it in (python, cpp, peers, gpu_host, inside, floor, digest, memory, scale, size, diff, reruns)
 }
 
 if __name__ == "__main__":

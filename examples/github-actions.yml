@@ -14,7 +14,7 @@ jobs:
       # Set the repository variable REPRO_AUDIT to a wheel, or to git+URL@COMMIT of repro-audit.
       - run: pip install -r requirements.txt "${{ vars.REPRO_AUDIT }}"
       # Hosted runners have several kinds of processor, so this compares two runs and not a baseline.
-      - run: repro check --steps 20 --format markdown -o "$GITHUB_STEP_SUMMARY" -- python train.py --out {run_dir}
+      - run: repro check --steps 20 --format markdown -o "$GITHUB_STEP_SUMMARY" -- python train.py
       - if: failure()
         uses: actions/upload-artifact@v4
         with:

@@ -76,7 +76,8 @@ std::pair<Rerun, process::Job> Workspace::prepare(const Plan& plan, const std::s
   }
 
   const auto unlisted = options_.logs == RerunOptions().logs ? workspace.parent_path() : workspace;
-  auto& files = job.files.emplace(folder, run.seen_as, workspace, unlisted, workspace / spares, std::nullopt, plan.notes_saves, plan.keeps);
+  auto& files = job.files.emplace(folder, run.seen_as, workspace, unlisted, workspace / spares, std::nullopt,
+                                  plan.notes_saves, plan.keeps);
   if (earlier) files.inherits = earlier->account.kept_save ? earlier->folder.after_save() : earlier->folder;
   // LeakSanitizer traces its own process, and fails the program where that is traced already.
   job.variables["LSAN_OPTIONS"] = environment_variable("LSAN_OPTIONS") + ":detect_leaks=0";

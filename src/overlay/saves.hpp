@@ -53,13 +53,13 @@ class Saves {
   std::optional<WantedSave> wanted_;
   std::function<void()> keep_;
   std::function<std::set<std::string>()> open_files_;
-  std::map<pid_t, std::int64_t> steps_of_;   // the threads that train
-  bool has_new_loader_ = false;              // and no evaluation has used it
-  std::optional<std::int64_t> save_;         // the one to keep
-  std::vector<std::string> written_beside_;  // by threads that do not train, for that save
+  std::map<pid_t, std::int64_t> steps_of_;              // the threads that train
+  bool has_new_loader_ = false;                         // and no evaluation has used it
+  std::optional<std::int64_t> save_;                    // the one to keep
+  std::vector<std::string> written_beside_;             // by threads that do not train, for that save
   std::optional<Clock::time_point> last_write_beside_;  // where such a thread has begun it
-  bool is_stale_ = false;                    // what was kept
-  bool is_unfinished_ = false;               // the save, at the last look
+  bool is_stale_ = false;                               // what was kept
+  bool is_unfinished_ = false;                          // the save, at the last look
 };
 
 }  // namespace repro::overlay

@@ -24,7 +24,10 @@ auto nearest(const auto& map, std::string_view path) {
 
 }  // namespace
 
-View::View(Plan plan) : plan_(std::move(plan)), files_(plan_.folder.files()), unlisted_{plan_.unlisted, RunFolder{plan_.seen_as}.files()} {
+View::View(Plan plan)
+    : plan_(std::move(plan)),
+      files_(plan_.folder.files()),
+      unlisted_{plan_.unlisted, RunFolder{plan_.seen_as}.files()} {
   if (plan_.inherits) inherit(*plan_.inherits);
   // It holds copies of files whose own folders may be closed to others.
   create_directory(plan_.folder.files());

@@ -114,8 +114,8 @@ class View {
   /// The program's paths of the copies that it has not changed after all.
   [[nodiscard]] std::vector<std::string> idle_copies() const;
   void inherit(const RunFolder& earlier);
-  void share_tree(const std::filesystem::path& from, const std::filesystem::path& to,
-                  const std::set<std::string>& open, const std::set<std::string>& left_out);
+  void share_tree(const std::filesystem::path& from, const std::filesystem::path& to, const std::set<std::string>& open,
+                  const std::set<std::string>& left_out);
   void write_places(const RunFolder& folder, const Places& places) const;
 
   Plan plan_;

@@ -88,11 +88,11 @@ def test_an_equivalence_is_asserted():
 
 
 def test_the_guides_assertions_pass():
-    shutil.copy(EXAMPLES / "train.py", ".")
+    shutil.copytree(EXAMPLES, ".", dirs_exist_ok=True)
     given = "import sys, repro_audit\nfrom test_assertions import train as train_old, train as train_new\n"
     exec(given + dict(blocks_of("guides/ci"))["python"], names := {})
     tests = [test for name, test in names.items() if name.startswith("test_")]
-    assert [test() for test in tests] == [None] * 3
+    assert [test() for test in tests] == [None] * 4
 
 
 def configure(checks, repro):
@@ -117,6 +117,7 @@ def test_the_guides_cmake_lines_make_their_checks():
     run("cmake", "--build", "built", "--target", "repeats-update")
     assert Path("built/seen").read_text().splitlines() == [
         f"check --steps 10 --baseline {Path.cwd()}/golden.h5 -- train --out {{run_dir}}",
+        "check --restart --at 8 -- train",
         "check --resume 'train' '--resume' ''{run_dir}'/step8.pt' -- train --out {run_dir}",
         "check --equivalent 'port' 'infer' -- python model.py infer",
         f"check --steps 10 --baseline {Path.cwd()}/golden.h5 --update -- train --out {{run_dir}}",

@@ -45,7 +45,9 @@ def python(text):
 
 def all_files():
     """All but the logs, with what a write of any kind would change."""
-    paths = [it for folder in ("project", "scratch", "home") for it in [Path("..", folder), *Path("..", folder).rglob("*")]]
+    paths = [
+        it for folder in ("project", "scratch", "home") for it in [Path("..", folder), *Path("..", folder).rglob("*")]
+    ]
     facts = {it: it.lstat() for it in paths}
     return {
         it: (s.st_ino, s.st_mode, s.st_mtime_ns, s.st_ctime_ns, stat.S_ISREG(s.st_mode) and it.read_bytes())
@@ -74,8 +76,8 @@ def test_random_changes_have_the_effects_that_they_would_really_have_and_change_
 
 def test_a_static_child_that_makes_its_own_system_calls_changes_only_its_own_files():
     before = all_files()
-    line = "env -i $(command -v fixture_raw_writer) last.pt ../scratch/best.pt data/rows; cat last.pt ../scratch/*; ls data"
-    assert shell(line) == ["rawraw"]
+    line = "env -i $(command -v fixture_raw_writer) last.pt ../scratch/best.pt data/rows"
+    assert shell(f"{line}; cat last.pt ../scratch/*; ls data") == ["rawraw"]
     assert all_files() == before
     assert own("last.pt").read_text() == own("../scratch/best.pt").read_text() == "raw"
 
@@ -84,12 +86,16 @@ def test_a_static_child_that_makes_its_own_system_calls_changes_only_its_own_fil
 def test_no_way_of_ending_a_check_lets_a_write_through(way):
     before = all_files()
     line = "trap '' TERM INT; echo $PPID $$; while :; do echo new > last.pt; rm -rf data; done"
-    with subprocess.Popen(["env", "--default-signal=INT", *checking("sh", "-c", line)], stderr=subprocess.PIPE, text=True) as check:
+    with subprocess.Popen(
+        ["env", "--default-signal=INT", *checking("sh", "-c", line)], stderr=subprocess.PIPE, text=True
+    ) as check:
         check.stderr.readline()
         guard, command = map(int, check.stderr.readline().split())
         while not own("last.pt").exists():
             time.sleep(0.01)
-        os.kill(guard if way == "kill the guard" else check.pid, signal.SIGINT if way == "interrupt" else signal.SIGKILL)
+        os.kill(
+            guard if way == "kill the guard" else check.pid, signal.SIGINT if way == "interrupt" else signal.SIGKILL
+        )
         # It ends once all that share it have.
         check.stderr.read()
     assert check.returncode != 0
@@ -100,7 +106,8 @@ def test_no_way_of_ending_a_check_lets_a_write_through(way):
 def test_what_is_only_read_moved_linked_or_replaced_is_not_copied():
     for name in ("last.pt", "data/rows", "../scratch/best.pt"):
         Path(name).write_bytes(bytes(1 << 20))
-    line = "cat last.pt data/rows | wc -c; mv data moved; mv last.pt moved; ln moved/rows again; echo new > ../scratch/best.pt"
+    line = "cat last.pt data/rows | wc -c; mv data moved; mv last.pt moved; ln moved/rows again"
+    line += "; echo new > ../scratch/best.pt"
     assert shell(f"{line}; cat moved/* again | wc -c") == [str(2 << 20), str(3 << 20)]
     assert sum(it.stat().st_size for it in Path("../logs").rglob("*")) < 1 << 19
 
@@ -180,7 +187,10 @@ def test_a_cache_gains_downloads_and_neither_loses_a_file_nor_gains_a_checkpoint
     """)
     run(*checking(sys.executable, program))
     cache = Path("../home/.cache/tool")
-    assert {it.name: it.read_text() for it in cache.rglob("*") if it.is_file()} == {"old": "mine", "download": "fetched"}
+    assert {it.name: it.read_text() for it in cache.rglob("*") if it.is_file()} == {
+        "old": "mine",
+        "download": "fetched",
+    }
 
 
 def test_shared_memory_is_real_and_is_not_left_for_the_next_run():

@@ -109,7 +109,9 @@ def test_a_secret_that_stands_beside_its_name_or_in_a_key_is_neither_stored_nor_
 
 
 def test_the_report_of_a_resume_holds_no_key_and_no_text_of_the_programs_and_its_fix_spells_none():
-    Path("texts").write_text("sk-PRIVATE1a8Zq3Lm9Xw2Vb7\nPRIVATE@mail.example\na PRIVATE note\nPRIVATE_record\n987654321")
+    Path("texts").write_text(
+        "sk-PRIVATE1a8Zq3Lm9Xw2Vb7\nPRIVATE@mail.example\na PRIVATE note\nPRIVATE_record\n987654321"
+    )
     program = script("""
         import random, sys, torch
         *sources, record, number = open("texts").read().splitlines()

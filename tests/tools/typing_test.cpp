@@ -61,9 +61,9 @@ TEST_CASE("a report replaces one of any format and verdict, and no file of the u
 
 TEST_CASE("any mistake in a command with --bisect makes git give up") {
   const Scratch scratch;
-  const std::string line = GENERATE("check --bisect --basline a.h5 -- true", "check --steps ten --bisect -- true",
-                                    "check --bisect", "chek --bisect -- true", "check --bisect --update -- true",
-                                    "check --bisect -o nowhere/r.txt -- true");
+  const std::string line =
+      GENERATE("check --bisect --basline a.h5 -- true", "check --steps ten --bisect -- true", "check --bisect",
+               "chek --bisect -- true", "check --bisect --update -- true", "check --bisect -o nowhere/r.txt -- true");
   CHECK(shell("repro " + line).status == 128);
   CHECK(shell("repro check --basline -- true --bisect").status == 2);
 }
