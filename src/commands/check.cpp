@@ -167,20 +167,24 @@ class Check {
 
   Examination check_resume(const Rerun& first, const Command& resume) {
     const auto& interruption = request_->interruption;
-    auto whole = first;
-    const auto run_again = [&](const overlay::WantedSave& save) {
-      auto again = plan(fmt::format("the same again, keeping its files after the save at step {}", save.step));
+    SaveSearch saves(interruption, first, [&](const overlay::WantedSave& save) {
+      auto again = plan(fmt::format("the same again, keeping its files after step {}", save.step));
       again.keeps = save;
       return workspace_.run(again);
-    };
-    if (auto problem = interruption.find_save(whole, reruns_, run_again)) return {std::move(*problem)};
+    });
+    if (auto problem = saves.begin()) return {std::move(*problem)};
 
+    const auto& whole = saves.whole();
     const auto* purpose = interruption.restarts ? "the restart" : "the resume";
-    const auto run = workspace_.run({purpose, resume, request_->options.recording, {}, &whole});
-    auto result = judge(whole.log, run, options_, diagnose::With::chart);
+    Rerun second;
+    Examination result;
     auto& report = result.report;
-    hold_lengths(report);
-    if (interruption.is_passed_over(report, run)) return {std::move(report)};
+    do {
+      second = workspace_.run({purpose, resume, request_->options.recording, {}, &whole});
+      result = judge(whole.log, second, options_, diagnose::With::chart);
+      hold_lengths(report);
+    } while (saves.tries_another(second, report));
+    if (saves.conclude(second, report, reruns_)) return {std::move(report)};
     if (std::ranges::none_of(report.streams, [](const StreamPair& pair) { return pair.offset > 0; }))
       withhold_pass(report, interruption.not_resumed());
     reruns_.experiments.push_back(experiment_of(

@@ -83,9 +83,13 @@ class Explanation {
     std::optional<MissingStateSearch> search;
     if (request_->resume) search.emplace(*request_, rerunner_, reruns_);
     const Conditions as_it_is{"as it is", 0, std::nullopt, {}, search ? search->showing() : Variables()};
-    auto first = rerunner_.run_first(as_it_is);
-    if (auto problem = rerunner_.find_save(first, reruns_)) return {std::move(*problem)};
-    auto runs = rerunner_.run_after(first, as_it_is);
+    SaveSearch saves(request_->interruption, rerunner_.run_first(as_it_is),
+                     [&](const overlay::WantedSave& save) { return rerunner_.run_keeping(save); });
+    if (auto problem = saves.begin()) return {std::move(*problem)};
+    auto runs = rerunner_.run_after(saves.whole(), as_it_is);
+    while (request_->interruption.is_wanted() && rerunner_.can_afford(1) &&
+           saves.tries_another(runs.b, rerunner_.compare(runs, /*whole=*/true).report))
+      runs = rerunner_.run_after(saves.whole(), as_it_is);
     if (!search) look_into_non_finite(rerunner_, runs, !is_one_command(), reruns_);
     if (!has_optimizer(runs.a) && !has_optimizer(runs.b) && !has_failed(runs.a) && rerunner_.can_afford(1)) {
       rerunner_.trace_whole();
@@ -98,7 +102,7 @@ class Explanation {
     if (is_one_command() && !request_->resume && !rerunner_.has_one_run() && has_optimizer(runs.a) &&
         resumed_by_itself(report))
       return {report};
-    if (request_->interruption.is_passed_over(report, runs.b)) return {report};
+    if (saves.conclude(runs.b, report, reruns_)) return {report};
     if (search && assumes_offset(report)) result = rerunner_.compare(runs, /*whole=*/true);
     // A resume that has lost its count of steps goes on for too long.
     const bool runs_on = search && report.reasons.size() == 1 && report.reasons.front().id == "lengths";

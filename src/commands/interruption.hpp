@@ -5,33 +5,47 @@
 
 namespace repro::commands {
 
-/// With neither set, a second start gets the first one's last files, and the methods do nothing.
+/// With neither set, a second start gets the first one's last files.
 struct Interruption {
   bool restarts = false;  // the second start is of the same command
   std::int64_t at = 0;    // the step of the save, where the user has chosen it
 
+  [[nodiscard]] bool is_wanted() const { return restarts || at > 0; }
   /// Throws where the other options do not fit.
   void validate(bool resumes, const RerunOptions& options) const;
   /// As they are typed, after a space.
   [[nodiscard]] std::string as_options() const;
-
   /// For the first run, from which the saves are learnt.
   void prepare(Plan& first) const;
-  /// Makes `whole`, which is that run, one that has kept its files after the chosen save; `run_again` makes such a
-  /// run. Returns a report where there is no such save.
-  std::optional<Report> find_save(Rerun& whole, diagnose::Reruns& reruns,
-                                  const std::function<Rerun(const overlay::WantedSave&)>& run_again) const;
-
-  /// Whether the second start has plainly not resumed from those files. Then the report says only that.
-  bool is_passed_over(Report& report, const Rerun& second) const;
   [[nodiscard]] Remark not_resumed() const;
-
- private:
-  [[nodiscard]] bool is_wanted() const { return restarts || at > 0; }
 };
 
-/// The save that tests most: one within an epoch, and near the middle of the run. Nothing where none has a step after
-/// it.
-std::optional<overlay::WantedSave> choose_save(const overlay::Account& account, std::int64_t at);
+/// Finds the save from which a second start tests most. Where no interruption is wanted, it does nothing.
+class SaveSearch {
+ public:
+  /// Makes a whole run that keeps its files after this save.
+  using RunAgain = std::function<Rerun(const overlay::WantedSave&)>;
+
+  SaveSearch(Interruption interruption, Rerun first, RunAgain run_again)
+      : interruption_(interruption), whole_(std::move(first)), run_again_(std::move(run_again)) {}
+
+  /// Returns a report where the run has no such save.
+  std::optional<Report> begin();
+  /// The run whose files the second start is to get, and with which it is to be compared.
+  [[nodiscard]] const Rerun& whole() const { return whole_; }
+  /// Not all that is saved is a checkpoint. Returns whether the second start has shown that, and is to be made again.
+  bool tries_another(const Rerun& second, const Report& report);
+  /// Notes which save was tested. Returns whether the second start has plainly not resumed; the report then says only that.
+  bool conclude(const Rerun& second, Report& report, diagnose::Reruns& reruns) const;
+
+ private:
+  void keep(const overlay::WantedSave& save);
+
+  Interruption interruption_;
+  Rerun whole_;
+  RunAgain run_again_;
+  overlay::Steps saves_;  // as far as is known, those from which the program resumes
+  overlay::Steps tried_;
+};
 
 }  // namespace repro::commands

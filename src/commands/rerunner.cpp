@@ -54,11 +54,9 @@ Rerun Rerunner::run_first(const Conditions& conditions) {
   return workspace_.run(first);
 }
 
-std::optional<Report> Rerunner::find_save(Rerun& first, diagnose::Reruns& reruns) {
-  return request_->interruption.find_save(first, reruns, [&](const overlay::WantedSave& save) {
-    save_ = save;
-    return run_a({fmt::format("keeping its files after the save at step {}", save.step)});
-  });
+Rerun Rerunner::run_keeping(const overlay::WantedSave& save) {
+  save_ = save;
+  return run_a({fmt::format("keeping its files after step {}", save.step)});
 }
 
 RunPair Rerunner::run_after(const Rerun& a, const Conditions& conditions) {

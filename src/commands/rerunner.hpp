@@ -36,10 +36,10 @@ class Rerunner {
   /// Runs B, given A's run under the same conditions.
   RunPair run_after(const Rerun& a, const Conditions& conditions);
 
-  /// A's first run, which `find_save` must follow.
+  /// A's first run, from which its saves are learnt.
   Rerun run_first(const Conditions& conditions);
-  /// As `Interruption::find_save`. From then on, each run of A keeps its files after that save.
-  std::optional<Report> find_save(Rerun& first, diagnose::Reruns& reruns);
+  /// From now on, each run of A keeps its files after this save.
+  Rerun run_keeping(const overlay::WantedSave& save);
 
   /// Runs that end early are compared as far as both go.
   [[nodiscard]] diagnose::Examination compare(const RunPair& runs, bool whole) const;

@@ -22,8 +22,9 @@ bool is_of_a_rank(const Segment& segment) { return segment.header("role").starts
 bool takes_up(const Segment& later, const Segment& earlier) {
   const auto weights = later.commit(0).weights;
   const auto first = later.commit(1);
-  // Several trainings may begin alike, so a start from nothing must also go on alike.
-  if (weights != 0 && weights == earlier.commit(0).weights) return first.summary == earlier.commit(1).summary;
+  // Several trainings may begin alike, also at the same time. Only a rank is known to have one process at a time.
+  if (weights != 0 && weights == earlier.commit(0).weights)
+    return is_of_a_rank(later) && first.summary == earlier.commit(1).summary;
   for (std::int64_t step = 1; step <= earlier.last_step(); ++step) {
     const auto row = earlier.commit(step);
     if (weights != 0 && row.weights == weights) return true;

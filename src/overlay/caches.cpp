@@ -30,27 +30,30 @@ bool holds(const std::vector<std::string>& caches, const std::string& path) {
 Caches::Caches() {
   std::timespec_get(&began_, TIME_UTC);
   const fs::path home = environment_variable("HOME");
-  for (const auto& cache : {home / ".cache", fs::path(environment_variable("XDG_CACHE_HOME"))}) {
-    add_cache(downloads_, cache);
-    // These are often links to a larger disk.
-    add_cache(downloads_, cache / "huggingface");
-    add_cache(downloads_, cache / "torch");
-    add_cache(compiled_, cache / "torch_extensions");
-  }
-  for (const char* name : {"HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME"})
-    add_cache(downloads_, environment_variable(name));
-  for (const char* name : {".triton", ".nv"}) add_cache(compiled_, home / name);
-  for (const char* name : {"TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "CUDA_CACHE_PATH",
-                           "PYTHONPYCACHEPREFIX"})
-    add_cache(compiled_, environment_variable(name));
+  const auto within = [](const char* variable, const fs::path& otherwise) {
+    return environment_variable(variable).empty() ? otherwise : fs::path(environment_variable(variable));
+  };
+  const auto cache = within("XDG_CACHE_HOME", home / ".cache");
+  add_cache(common_, cache);
+  add_cache(common_, home / ".cache");
+  const auto hugging_face = within("HF_HOME", cache / "huggingface");
+  for (const auto& folder :
+       {within("HF_HUB_CACHE", hugging_face / "hub"), within("HF_DATASETS_CACHE", hugging_face / "datasets"),
+        hugging_face / "xet", within("TORCH_HOME", cache / "torch") / "hub",
+        within("TORCH_EXTENSIONS_DIR", cache / "torch_extensions"), within("TRITON_CACHE_DIR", home / ".triton"),
+        within("CUDA_CACHE_PATH", home / ".nv"), within("TORCHINDUCTOR_CACHE_DIR", {}), within("PYTHONPYCACHEPREFIX", {})})
+    add_cache(of_tools_, folder);
 }
 
 bool Caches::take(const std::string& path, bool is_folder) const {
   if (parent_of(path) == shared_memory) return !is_folder;
   const auto folders = is_folder ? path + "/" : std::string(parent_of(path)) + "/";
-  const bool is_compiled = folders.ends_with("/__pycache__/") || folders.find("/torchinductor_") != std::string::npos;
-  return is_compiled || holds(compiled_, path) || holds(downloads_, path);
+  if (folders.ends_with("/__pycache__/") || folders.find("/torchinductor_") != std::string::npos) return true;
+  const auto leads_to = [&](const std::string& cache) { return is_folder && is_within(cache, path); };
+  return holds(of_tools_, path) || std::ranges::any_of(of_tools_, leads_to);
 }
+
+bool Caches::is_in_common_cache(const std::string& path) const { return holds(common_, path); }
 
 bool Caches::have_just_got(const std::string& path) const {
   struct statx status{};
@@ -59,7 +62,7 @@ bool Caches::have_just_got(const std::string& path) const {
   const bool is_new =
       (status.stx_mask & STATX_BTIME) != 0 && std::pair<std::int64_t, std::int64_t>(born.tv_sec, born.tv_nsec) >
                                                   std::pair<std::int64_t, std::int64_t>(began_.tv_sec, began_.tv_nsec);
-  return is_new && parent_of(path) != shared_memory && take(path, S_ISDIR(status.stx_mode));
+  return is_new && parent_of(path) != shared_memory && take(S_ISDIR(status.stx_mode) ? path + "/any" : path, false);
 }
 
 }  // namespace repro::overlay

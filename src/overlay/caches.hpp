@@ -7,23 +7,23 @@
 
 namespace repro::overlay {
 
-/// The folders that tools share between runs. What a run adds to them is real, so that the next one need not download
-/// or compile it again. A file that was there before is protected like any other.
+/// The folders that tools share between runs, so that the next need not download or compile a thing again. A file that
+/// was there before is protected like any other.
 class Caches {
  public:
   /// As the environment names them.
   Caches();
 
-  /// Whether the run may really make this file or folder.
+  /// Whether the run may really make this file or folder, since only a tool that we know writes there.
   [[nodiscard]] bool take(const std::string& path, bool is_folder) const;
-  /// Whether it is in a cache, and another process has made it since this run began.
+  /// Whether it is such a one, and another process has made it since this run began.
   [[nodiscard]] bool have_just_got(const std::string& path) const;
-  /// Some programs keep their checkpoints among the downloads.
-  void close_downloads() { downloads_.clear(); }
+  /// Whether it is in a cache that any program may use, for its checkpoints too.
+  [[nodiscard]] bool is_in_common_cache(const std::string& path) const;
 
  private:
-  std::vector<std::string> downloads_;
-  std::vector<std::string> compiled_;
+  std::vector<std::string> of_tools_;
+  std::vector<std::string> common_;
   std::timespec began_{};
 };
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/audit.h>
 #include <linux/filter.h>
+#include <linux/fs.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -129,6 +130,15 @@ Filter make_filter() {
   filter.unless_equal(processor);
   filter.give(SECCOMP_RET_KILL_PROCESS);
   filter.load(offsetof(seccomp_data, nr));
+  // These change a file's flags through a descriptor that may be only for reading.
+  constexpr auto changes_of_flags = std::to_array<std::size_t>({FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR});
+  filter.where(BPF_JEQ, SYS_ioctl, 2 * changes_of_flags.size() + 2);
+  filter.load(offsetof(seccomp_data, args) + sizeof(std::uint64_t));
+  for (const auto request : changes_of_flags) {
+    filter.where(BPF_JEQ, request);
+    filter.give(SECCOMP_RET_ERRNO | ENOTTY);
+  }
+  filter.give(SECCOMP_RET_ALLOW);
   for (const auto& call : calls) {
     // The C library's fstat() is such a call with an empty path, and is too common to stop at.
     const bool may_be_fstat = call.use == Use::stat && call.flags >= 0;

@@ -12,6 +12,7 @@
 #include <csignal>
 
 #include "common/system.hpp"
+#include "common/text.hpp"
 #include "repro/error.hpp"
 
 namespace repro::overlay {
@@ -134,6 +135,10 @@ void Guard::handle(pid_t thread, int status) try {
     throw Error(fmt::format("a call of the command cannot be redirected: {}.", error_text(failure.error)));
 }
 
+void Guard::finish(bool has_succeeded) try { redirector_.finish(has_succeeded); } catch (const Failure& failure) {
+  throw Error(fmt::format("the run's files cannot be put in order: {}.", error_text(failure.error)));
+}
+
 std::set<std::string> Guard::open_files() const {
   std::set<std::string> files;
   std::error_code ignored;
@@ -144,6 +149,11 @@ std::set<std::string> Guard::open_files() const {
          item.increment(ignored)) {
       const auto rights = item->symlink_status(ignored).permissions();
       if ((rights & fs::perms::owner_write) != fs::perms::none) files.insert(read_symlink(item->path(), ignored));
+    }
+    // A mapping outlives its descriptor. Each line is: addresses, rights, three numbers and the path.
+    for (const auto& line : split(read_file(fmt::format("/proc/{}/maps", thread)), '\n')) {
+      const auto path = line.find('/');
+      if (path != std::string::npos && line.find(" rw-s ") < path) files.insert(line.substr(path));
     }
   }
   return files;

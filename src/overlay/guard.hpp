@@ -26,7 +26,8 @@ class Guard {
   void attach(pid_t command);
   /// For each status that waitpid() gives.
   void handle(pid_t thread, int status);
-  void finish() { redirector_.finish(); }
+  /// Once all of them have ended.
+  void finish(bool has_succeeded);
 
  private:
   struct Traced {

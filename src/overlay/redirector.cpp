@@ -43,10 +43,10 @@ std::vector<std::string> interpreter_of(const std::string& file) {
 Redirector::Redirector(const Plan& plan, const std::function<std::set<std::string>()>& open_files)
     : plan_(plan),
       view_(plan),
-      saves_(plan.keeps, [this, open_files] { view_.keep(plan_.folder.after_save(), open_files()); }, open_files) {}
+      saves_(plan, [this, open_files] { view_.keep(plan_.folder.after_save(), open_files()); }, open_files) {}
 
-void Redirector::finish() {
-  view_.finish();
+void Redirector::finish(bool has_succeeded) {
+  view_.finish(has_succeeded);
   saves_.account.write(plan_.folder);
 }
 
@@ -192,7 +192,7 @@ void Redirector::open(Request& request, int flags) {
   asked.follows = !(flags & O_NOFOLLOW) && !(writes && (flags & O_CREAT) && (flags & O_EXCL));
   const auto found = view_.find(asked);
   const bool reads = (flags & O_ACCMODE) != O_WRONLY && !(flags & O_TRUNC);
-  if (reads && plan_.inherits && view_.is_shared(found)) saves_.account.has_read_inherited = true;
+  if (reads && plan_.inherits && view_.is_shared(found)) saves_.read_inherited(found.place.real);
   if (!writes) return send_if_moved(request, found);
 
   if (!found.exists() && asked.text.ends_with('/')) throw Failure{flags & O_CREAT ? EISDIR : ENOENT};

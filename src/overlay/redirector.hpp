@@ -16,7 +16,7 @@ class Redirector {
 
   /// May throw `NeedsScratch`, and is then called again for the same call.
   void serve(Request& request);
-  void finish();
+  void finish(bool has_succeeded);
 
  private:
   void look(Request& request);

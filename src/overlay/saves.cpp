@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "common/system.hpp"
+#include "common/text.hpp"
+#include "overlay/paths.hpp"
 
 namespace repro::overlay {
 
@@ -12,7 +14,7 @@ namespace repro::overlay {
 constexpr std::chrono::seconds pause_between_saves{1};
 
 void Account::write(const RunFolder& folder) const {
-  const nlohmann::json all{announced_saves, writes, epoch_ends, steps, kept_save.value_or(0), has_read_inherited};
+  const nlohmann::json all{announced_saves, writes, epoch_ends, steps, kept_save.value_or(0), loaded};
   write_file_atomically(folder.account(), all.dump());
 }
 
@@ -22,6 +24,19 @@ Account Account::read(const RunFolder& folder) {
   Account account{all[0], all[1], all[2], all[3], std::nullopt, all[5]};
   if (all[4] != 0) account.kept_save = all[4].get<std::int64_t>();
   return account;
+}
+
+FileKind Saves::kind_of(std::string_view file) const {
+  std::string path(file.substr(folder_.size()));
+  std::erase_if(path, is_digit);
+  return std::hash<std::string>()(path);
+}
+
+// A folder may have been renamed into place as a whole.
+void Saves::read_inherited(const std::string& file) {
+  if (account.steps > 0) return;
+  for (std::string_view path = file; path.size() > folder_.size(); path = parent_of(path))
+    account.loaded.insert(kind_of(path));
 }
 
 bool Saves::is_being_written() const {
@@ -66,7 +81,7 @@ void Saves::saves(pid_t thread) {
 }
 
 void Saves::wrote(pid_t thread, const std::string& file) {
-  account.writes.insert(account.steps);
+  account.writes[kind_of(file)].insert(account.steps);
   if (!wanted_ || account.steps < wanted_->step) return;
   const auto trainer = steps_of_.find(thread);
   const bool is_beside = trainer == steps_of_.end();

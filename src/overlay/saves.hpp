@@ -14,14 +14,19 @@
 
 namespace repro::overlay {
 
+using Steps = std::set<std::int64_t>;
+
+/// Stands for a path of the run's own, whatever numbers are in it: step8/model.pt is of the kind of step12/model.pt.
+using FileKind = std::size_t;
+
 /// What the guard has seen of a run. Steps are those after which a thing happened.
 struct Account {
-  std::set<std::int64_t> announced_saves{};
-  std::set<std::int64_t> writes{};  // of whole files, which a log's new line is not
-  std::set<std::int64_t> epoch_ends{};
+  Steps announced_saves{};
+  std::map<FileKind, Steps> writes{};  // of whole files, which a log's new line is not
+  Steps epoch_ends{};
   std::int64_t steps = 0;
   std::optional<std::int64_t> kept_save{};
-  bool has_read_inherited = false;
+  std::set<FileKind> loaded{};  // inherited files that it has read before it trained, and their folders
 
   void write(const RunFolder& folder) const;
   static Account read(const RunFolder& folder);
@@ -33,12 +38,13 @@ class Saves {
  public:
   /// `keep` takes the files as they stand, in place of those that it took before. `open_files` are those that are
   /// being written.
-  Saves(std::optional<WantedSave> wanted, std::function<void()> keep, std::function<std::set<std::string>()> open_files)
-      : wanted_(wanted), keep_(std::move(keep)), open_files_(std::move(open_files)) {}
+  Saves(const Plan& plan, std::function<void()> keep, std::function<std::set<std::string>()> open_files)
+      : folder_(plan.folder.path), wanted_(plan.keeps), keep_(std::move(keep)), open_files_(std::move(open_files)) {}
 
   void trains(pid_t thread, std::int64_t steps);
   void saves(pid_t thread);
   void wrote(pid_t thread, const std::string& file);
+  void read_inherited(const std::string& file);
   void starts_loader() { has_new_loader_ = true; }
   void evaluates() { has_new_loader_ = false; }
 
@@ -48,8 +54,10 @@ class Saves {
   using Clock = std::chrono::steady_clock;
 
   void begin_save(pid_t thread);
+  [[nodiscard]] FileKind kind_of(std::string_view file) const;
   [[nodiscard]] bool is_being_written() const;
 
+  std::string folder_;
   std::optional<WantedSave> wanted_;
   std::function<void()> keep_;
   std::function<std::set<std::string>()> open_files_;

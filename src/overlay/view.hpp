@@ -77,7 +77,6 @@ class View {
   void remove(const Found& found);
   void rename(const Found& from, const Found& to);
   void link(const Found& from, const Found& to, bool follows);
-  void training_begins();
 
   // view_store.cpp
 
@@ -85,8 +84,9 @@ class View {
   [[nodiscard]] bool is_shared(const Found& found) const { return shared_.contains(id_of(found.status)); }
   /// Keeps the files as they stand. Those that are `open` for writing are copied, and the others linked.
   void keep(const RunFolder& kept, const std::set<std::string>& open);
+  void training_begins();
   /// Once all of the run's processes have ended.
-  void finish();
+  void finish(bool has_succeeded);
 
  private:
   using FileId = std::pair<dev_t, ino_t>;
@@ -113,6 +113,7 @@ class View {
   [[nodiscard]] std::filesystem::path spare_for(const std::string& original) const;
   /// The program's paths of the copies that it has not changed after all.
   [[nodiscard]] std::vector<std::string> idle_copies() const;
+  void fill_common_cache();
   void inherit(const RunFolder& earlier);
   void share_tree(const std::filesystem::path& from, const std::filesystem::path& to, const std::set<std::string>& open,
                   const std::set<std::string>& left_out);
@@ -126,6 +127,7 @@ class View {
   std::map<std::string, std::string, std::less<>> origins_;  // the program's paths of what is moved, by its real ones
   std::map<std::string, timespec, std::less<>> changed_;
   std::unordered_set<std::string> known_folders_;  // real ones, which saves asking at every step of every path
+  std::optional<std::filesystem::file_time_type> training_began_;
   std::set<FileId> shared_;
   std::map<std::string, std::string> originals_;  // of the user's files that were copied, by the program's paths
 };

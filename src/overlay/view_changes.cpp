@@ -71,7 +71,9 @@ std::string View::make_room(const Found& found, bool is_folder) {
   check_folder_of(found);
   const auto place = place_for(found, is_folder);
   if (place_of(parent_of(found.path)).real != parent_of(place.real)) prepare(found.path, place);
-  set(found.path, place);
+  // A real folder that only leads to a cache takes other things too.
+  const bool leads_to_a_cache = place.real == found.path && is_folder && !caches_.take(found.path + "/any", false);
+  if (!leads_to_a_cache) set(found.path, place);
   return place.real;
 }
 
@@ -164,16 +166,6 @@ void View::link(const Found& from, const Found& to, bool follows) {
   if (linkat(AT_FDCWD, source.real.c_str(), AT_FDCWD, target.c_str(), follows ? AT_SYMLINK_FOLLOW : 0) == 0) return;
   if (errno != EXDEV) throw Failure{errno};
   copy_with_status(source.real, target, Content::kept);
-}
-
-void View::training_begins() {
-  const auto open = caches_;
-  caches_.close_downloads();
-  std::erase_if(places_, [&](const auto& item) {
-    const auto& [path, place] = item;
-    const bool is_ours = path == plan_.workspace.native() || path == plan_.seen_as.native();
-    return !is_ours && place.real == path && open.take(path, true) && !caches_.take(path, true);
-  });
 }
 
 }  // namespace repro::overlay

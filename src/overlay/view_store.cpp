@@ -1,7 +1,11 @@
 // The part of the view that hands it on to a later run. The files are linked, and copied only once one of the two
 // runs changes them.
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
 
 #include "common/system.hpp"
 #include "common/text.hpp"
@@ -79,7 +83,45 @@ void View::keep(const RunFolder& kept, const std::set<std::string>& open) {
   write_places(kept, places);
 }
 
-void View::finish() {
+// By the clock that stamps the files, which may be a tick behind ours, or be a server's.
+void View::training_begins() {
+  const auto stamp = plan_.folder.path / ".began";
+  write_file_atomically(stamp, "");
+  training_began_ = last_write_time(stamp);
+  fs::remove(stamp);
+}
+
+// What was finished before the training, and has stayed so, is a download. Anything else may be a checkpoint.
+void View::fill_common_cache() {
+  const auto is_old = [&](const fs::directory_entry& it) {
+    return it.is_symlink() || !training_began_ || it.last_write_time() <= *training_began_;
+  };
+  std::vector<std::string> added;
+  std::set<std::string_view> changed_folders;
+  for (const auto& [path, place] : places_) {
+    if (place.real == path || !caches_.is_in_common_cache(path)) continue;
+    const bool is_new = place.is_writable && !exists(fs::symlink_status(path)) && is_directory(fs::path(parent_of(path)));
+    if (is_new) added.push_back(path);
+    // What a new file says may hold only for the run's copy of an old one, as with a database's journal.
+    if (!is_new) changed_folders.insert(parent_of(path));
+  }
+  std::erase_if(added, [&](const std::string& path) { return changed_folders.contains(parent_of(path)); });
+  for (const auto& path : added) {
+    const fs::directory_entry own(places_.at(path).real);
+    const auto [first, end] = beneath(path);
+    if (first != end || !exists(own.symlink_status()) || !is_old(own)) continue;
+    if (is_directory(own.symlink_status()) && !std::ranges::all_of(fs::recursive_directory_iterator(own), is_old)) continue;
+    const auto arriving = temporary_beside(path);
+    move_tree(own.path(), arriving);
+    if (renameat2(AT_FDCWD, arriving.c_str(), AT_FDCWD, path.c_str(), RENAME_NOREPLACE) != 0 &&
+        (errno != EINVAL || exists(fs::symlink_status(path)) || ::rename(arriving.c_str(), path.c_str()) != 0))
+      fs::remove_all(arriving);
+    places_.erase(path);
+  }
+}
+
+void View::finish(bool has_succeeded) {
+  if (training_began_ || has_succeeded) fill_common_cache();
   // A data set is often opened for writing and only read, as by numpy.memmap. One copy of it then serves all runs.
   for (const auto& path : idle_copies()) {
     const auto& original = originals_.at(path);

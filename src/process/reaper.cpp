@@ -65,7 +65,7 @@ class Reaper {
     }
     end_the_rest();
     waiter.join();
-    if (guard_) guard_->finish();
+    if (guard_) guard_->finish(ending.status == 0 && !is_refused_);
   }
 
   void refuse(std::string_view why) {

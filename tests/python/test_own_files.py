@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sqlite3
 import stat
 import subprocess
 import sys
@@ -18,7 +19,8 @@ CHANGES = SOURCE / "fixtures/python/file_changes.py"
 def _in_a_project(monkeypatch, _in_an_empty_folder):
     monkeypatch.setenv("PATH", os.pathsep.join([os.environ["REPRO_BUILD"] + "/tests", os.environ["PATH"]]))
     monkeypatch.setenv("HOME", str(Path.cwd() / "home"))
-    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    for name in ("XDG_CACHE_HOME", "TORCH_HOME"):
+        monkeypatch.delenv(name, raising=False)
     for name in ("project/last.pt", "project/data/rows", "scratch/best.pt", "home/.cache/tool/old"):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text("mine")
@@ -173,24 +175,32 @@ def test_a_search_for_checkpoints_finds_none_in_the_logs():
 
 
 def test_a_cache_gains_downloads_and_neither_loses_a_file_nor_gains_a_checkpoint():
+    database = sqlite3.connect("../home/.cache/runs.db")
+    database.executescript("pragma journal_mode=wal; create table runs(name); insert into runs values('mine')")
+    database.close()
     program = script("""
-        import pathlib, torch
-        cache = pathlib.Path.home() / ".cache/tool"
-        (cache / "new").mkdir(exist_ok=True)
-        for name in "old", "new/download":
-            (cache / name).write_text("fetched")
+        import os, pathlib, sqlite3, torch
+        cache = pathlib.Path.home() / ".cache"
+        database = sqlite3.connect(cache / "runs.db")
+        database.executescript("delete from runs")
+        (cache / "tool/job").mkdir()
+        for name in "tool/data/download", "torch/hub/weights", "tool/job/last.pt":
+            print("fetching" * (not (cache / name).exists()), name)
+            (cache / name).parent.mkdir(parents=True, exist_ok=True)
+            (cache / name).exists() or (cache / name).write_text("fetched")
         torch.manual_seed(0)
         model = torch.nn.Linear(1, 1)
         model(torch.ones(1)).backward()
         torch.optim.SGD(model.parameters()).step()
-        torch.save(model.state_dict(), cache / "new/last.pt")
+        torch.save(model.state_dict(), cache / "tool/job/last.pt")
     """)
-    run(*checking(sys.executable, program))
-    cache = Path("../home/.cache/tool")
-    assert {it.name: it.read_text() for it in cache.rglob("*") if it.is_file()} == {
-        "old": "mine",
-        "download": "fetched",
-    }
+    printed = run(*checking(sys.executable, program)).stderr
+    assert [printed.count(f"fetching {it}") for it in ("tool/data", "torch/hub", "tool/job")] == [1, 1, 2]
+    cache = Path("../home/.cache")
+    assert {it.name for it in cache.rglob("*") if it.is_file()} == {"old", "download", "weights", "runs.db"}
+    assert sqlite3.connect(cache / "runs.db").execute("select * from runs").fetchall() == [("mine",)]
+    assert shell("echo new > ~/.cache/torch/hub/weights; cat ~/.cache/torch/hub/weights") == ["new"]
+    assert (cache / "torch/hub/weights").read_text() == "fetched"
 
 
 def test_shared_memory_is_real_and_is_not_left_for_the_next_run():

@@ -3,7 +3,6 @@
 import importlib.util
 import json
 import shlex
-import shutil
 from pathlib import Path
 
 import pytest
@@ -147,12 +146,12 @@ def test_explain_finds_why_a_sum_in_a_trial_differs_from_the_same_outside():
     assert "repro explain --stream trial0:main" in advice
 
 
-def test_a_worker_that_ray_train_restarts_continues_its_rank_and_a_check_spares_the_results():
+def test_a_worker_that_ray_train_restarts_continues_its_rank():
     program = script("""
-        import os, sys, tempfile, ray, ray.train.torch, torch
+        import os, tempfile, ray, ray.train.torch, torch
         from ray import train
 
-        def loop(options):
+        def loop():
             torch.manual_seed(0)
             model, done = torch.nn.Linear(2, 1), 0
             if checkpoint := train.get_checkpoint():
@@ -164,7 +163,7 @@ def test_a_worker_that_ray_train_restarts_continues_its_rank_and_a_check_spares_
                 optimizer.zero_grad()
                 model(torch.ones(2) * step).backward()
                 optimizer.step()
-                if step == 3 and options["fails"] and not done:
+                if step == 4 and not done:
                     raise RuntimeError
                 if step % 2 == 0:
                     with tempfile.TemporaryDirectory() as folder:
@@ -173,10 +172,9 @@ def test_a_worker_that_ray_train_restarts_continues_its_rank_and_a_check_spares_
 
         ray.init(address="local", include_dashboard=False, num_cpus=2)
         run = train.RunConfig("job", os.path.abspath("results"), failure_config=train.FailureConfig(max_failures=1))
-        train.torch.TorchTrainer(loop, train_loop_config={"fails": "fails" in sys.argv}, run_config=run).fit()
+        train.torch.TorchTrainer(loop, run_config=run).fit()
     """)
-    on_loopback(*recording("restarted.h5", program, "fails"))
+    on_loopback(*recording("restarted.h5", program))
     assert steps("restarted.h5") == {"rank0": 6}
-    shutil.rmtree("results")
-    on_loopback("repro", "check", "--baseline", "restarted.h5", "--", "python", program)
-    assert not Path("results").exists()
+    report = repro_audit.diff("restarted.h5")
+    assert (report.verdict, report.steps_compared) == ("identical", 2)

@@ -67,6 +67,8 @@ def test_a_command_that_retries_is_one_stream_and_one_that_only_goes_on_is_two()
     assert outcome("inexact.h5").startswith("7 optimizer")
     recorded("two.h5", f"{python(RESTARTS)}; rm -r checkpoints; {python(RESTARTS)}")
     assert steps("two.h5") == {"main": 16, "main.2": 16}
+    recorded("other.h5", f"{python(RESTARTS, 'fail-at-7')}; {python(RESTARTS, 'never-resume')}")
+    assert steps("other.h5") == {"main": 7, "main.2": 16}
 
 
 @pytest.mark.usefixtures("whole_torch")

@@ -29,6 +29,7 @@ def test_an_exact_restart_passes_from_a_save_in_mid_epoch_with_all_files_as_they
     report, printed = restarted(habit)
     assert (report["verdict"], offsets(report), report["steps_compared"]) == ("identical", [step], 16 - step)
     assert f"the log has ['{step}'] at step {step}" in printed
+    assert f"the mapped file has {step}" in printed
     assert ("in mid-epoch" in report["notes"][0]) == (habit == "loader")
 
 
@@ -39,6 +40,14 @@ def test_a_fault_that_shows_only_in_mid_epoch_is_found_unless_another_save_is_ch
     report, _ = restarted("loader", "restart-epoch", options=["--at", "11"])
     assert offsets(report) == [12]
     assert "at an epoch's end" in report["notes"][0]
+
+
+def test_a_save_that_is_no_checkpoint_is_not_taken_for_one():
+    """The best model is saved at step 7, which is nearest to the middle."""
+    report, _ = restarted("loader", "best", "late")
+    assert (report["verdict"], offsets(report)) == ("identical", [12])
+    report, _ = restarted("loader", "best", "epochs-and-late", "restart-epoch", status=1)
+    assert offsets(report) == [14]
 
 
 @pytest.mark.parametrize("means", ["pickle", "torch"])

@@ -57,7 +57,8 @@ def name(text: str) -> Shown:
 
 
 def _is_code(part: str) -> bool:
-    return part.isidentifier() and _native.without_secrets(part) == part
+    has_an_id = re.search(r"\d{5}", part) is not None
+    return part.isidentifier() and not has_an_id and _native.without_secrets(part) == part
 
 
 def key(text: object) -> Shown:
