@@ -12,6 +12,15 @@ gc.set_threshold(200_000)
 atexit.register(gc.freeze)
 
 
+def is_installed(path):
+    return type(path) is str and path.startswith(sys.prefix) and path.endswith(".py")
+
+
+# Importing torch has `inspect` resolve the path of each module. In a rerun, each part of each path stops the process.
+resolved = os.path.realpath
+os.path.realpath = lambda path, **options: path if is_installed(path) else resolved(path, **options)
+
+
 def from_the_real_compiler(name):
     if name.startswith("__") and name != "__path__":
         raise AttributeError(name)
