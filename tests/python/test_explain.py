@@ -103,7 +103,7 @@ def test_seeding_is_tried_inside_the_process():
     assert "numpy.random.seed" in report["causes"][0]["fix"]
 
 
-def test_steps_end_a_script_through_its_own_clean_up_and_the_helper_asserts():
+def test_steps_end_a_script_through_its_own_clean_up_and_the_helper_asserts(capfd):
     program = script("""
         import itertools, os, sys, torch
         torch.manual_seed(len(sys.argv) - 1 and os.getpid())
@@ -114,10 +114,10 @@ def test_steps_end_a_script_through_its_own_clean_up_and_the_helper_asserts():
                 model(torch.randn(2)).backward()
                 optimizer.step()
         finally:
-            open("last", "w").write(str(step))
+            print("cleaned up after step", step)
     """)
     repro_audit.assert_reproducible(sys.executable, program, steps=3)
-    assert open("last").read() == "3"  # noqa: SIM115
+    assert capfd.readouterr().err.count("cleaned up after step 3\n") == 2
     with pytest.raises(AssertionError, match="the runs have other seeds"):
         repro_audit.assert_reproducible(sys.executable, program, "unseeded", steps=3)
 

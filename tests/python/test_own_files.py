@@ -79,6 +79,7 @@ def test_random_changes_have_the_effects_that_they_would_really_have_and_change_
 def test_a_static_child_that_makes_its_own_system_calls_changes_only_its_own_files():
     before = all_files()
     line = "env -i $(command -v fixture_raw_writer) last.pt ../scratch/best.pt data/rows"
+    line = f"chattr +d last.pt 2>/dev/null || true; {line}"
     assert shell(f"{line}; cat last.pt ../scratch/*; ls data") == ["rawraw"]
     assert all_files() == before
     assert own("last.pt").read_text() == own("../scratch/best.pt").read_text() == "raw"

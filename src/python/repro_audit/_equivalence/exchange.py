@@ -99,8 +99,8 @@ def check_room(size: int) -> None:
     if size + _SPARE_BYTES > free:
         give_up(
             say(
-                "one step's tensors need over {:,} MiB, and the folder of --logs has {:,} MiB free. "
-                "Give it one with more space, or use a smaller batch",
+                "one step's tensors need over {:,} MiB, and only {:,} MiB are free. "
+                "Give --logs a folder with more space, or use a smaller batch",
                 size >> 20,
                 free >> 20,
             )
