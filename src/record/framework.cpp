@@ -4,6 +4,12 @@
 
 namespace repro::record {
 
+std::size_t Framework::extent(Handle tensor) {
+  if (const auto values = memory(tensor); !values.empty()) return values.size();
+  const auto found = on_device(tensor, /*is_known=*/false);
+  return found ? extent_of(found->data, found->dtype->size, found->shape, found->strides).size() : 0;
+}
+
 bool Framework::can_read(Handle tensor) try {
   if (const auto values = memory(tensor); !values.empty()) return is_readable(values);
   if (const auto found = on_device(tensor, /*is_known=*/false)) return is_readable(*found);

@@ -114,6 +114,8 @@ class Framework : public Source {
   /// "off", or the devices and their dtypes, such as "cpu bfloat16".
   virtual std::string autocast() = 0;
 
+  /// The bytes from its first value to its last, on the host or a GPU; 0 where that is not known.
+  std::size_t extent(Handle tensor);
   /// Ask this of any tensor that the program is not using at this moment, before it is read.
   bool can_read(Handle tensor);
   /// Like `describe`, by the quickest way.

@@ -231,7 +231,7 @@ void Training::unseen_forward(std::string_view function, std::uint64_t first_nod
 void Training::forward_result(std::string_view name, Handle tensor) {
   if (!calls_.has_open_forward()) return;
   if (calls_.last_looks_like_training() && writer_->steps() > 0) {
-    if (const auto size = framework_->memory(tensor).size(); size == 0 || size > largest_cheap_result) return;
+    if (const auto size = framework_->extent(tensor); size == 0 || size > largest_cheap_result) return;
   }
   auto& step = writer_->current();
   const Step::Marked marked(step, log::mark::apart);

@@ -23,7 +23,7 @@ std::optional<std::uint64_t> glance_at(Framework& framework, Step& step, Handle 
   const bool is_hashed = memory.empty() && hashing == Hashing::off_host;
   if (!probed || (is_hashed && !framework.can_read(tensor))) return std::nullopt;
   const auto measured = is_hashed ? framework.measure(step, Channel::weight, "", tensor, Role::lead) : std::nullopt;
-  return digest::fold(measured ? measured->summary.digest : *probed,
+  return digest::fold(measured ? measured->result().digest : *probed,
                       framework.version(tensor).value_or(Framework::Version()).first);
 }
 

@@ -31,6 +31,39 @@ def test_it_gives_the_hosts_log():
     assert outcome("host.h5", "device.h5") == "identical"
 
 
+@pytest.mark.parametrize("route", ["host", "device"])
+def test_a_validation_with_gradients_on_is_compared_by_either_route(route):
+    program = script(f"""{START}
+        model = torch.nn.Linear(4, 2)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for _ in range(3):
+            optimizer.zero_grad()
+            model(torch.randn(2, 4)).sum().backward()
+            optimizer.step()
+        labels = torch.tensor([0, 1] if "fault" in sys.argv else [1, 0])
+        model.register_forward_hook(lambda _, __, output: output[labels])
+        model(torch.ones(2, 4).cumsum(0))
+    """)
+    record("a.h5", program, route)
+    record("b.h5", program, route, "fault")
+    assert outcome("a.h5", "b.h5") == "end output output"
+
+
+def test_updates_through_data_are_steps_by_either_route():
+    program = script(f"""{START}
+        model = torch.nn.Linear(4, 2)
+        for _ in range(3):
+            model.zero_grad()
+            model(torch.randn(2, 4)).sum().backward()
+            for weight in model.parameters():
+                weight.data.sub_(0.1 * weight.grad)
+    """)
+    record("host.h5", program)
+    record("device.h5", program, "device")
+    assert steps("device.h5") == {"main": 3}
+    assert outcome("host.h5", "device.h5") == "identical"
+
+
 def test_ordinary_tensors_stay_on_it_and_a_step_waits_only_for_the_one_before():
     program = script(f"""{START}
         class Packed(torch.nn.Parameter):
