@@ -35,7 +35,8 @@ class SaveSearch {
   [[nodiscard]] const Rerun& whole() const { return whole_; }
   /// Not all that is saved is a checkpoint. Returns whether the second start has shown that, and is to be made again.
   bool tries_another(const Rerun& second, const Report& report);
-  /// Notes which save was tested. Returns whether the second start has plainly not resumed; the report then says only that.
+  /// Notes which save was tested. Returns whether the second start has plainly not resumed; the report then says only
+  /// that.
   bool conclude(const Rerun& second, Report& report, diagnose::Reruns& reruns) const;
 
  private:

@@ -41,7 +41,8 @@ Caches::Caches() {
        {within("HF_HUB_CACHE", hugging_face / "hub"), within("HF_DATASETS_CACHE", hugging_face / "datasets"),
         hugging_face / "xet", within("TORCH_HOME", cache / "torch") / "hub",
         within("TORCH_EXTENSIONS_DIR", cache / "torch_extensions"), within("TRITON_CACHE_DIR", home / ".triton"),
-        within("CUDA_CACHE_PATH", home / ".nv"), within("TORCHINDUCTOR_CACHE_DIR", {}), within("PYTHONPYCACHEPREFIX", {})})
+        within("CUDA_CACHE_PATH", home / ".nv"), within("TORCHINDUCTOR_CACHE_DIR", {}),
+        within("PYTHONPYCACHEPREFIX", {})})
     add_cache(of_tools_, folder);
 }
 

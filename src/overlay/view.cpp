@@ -90,7 +90,7 @@ std::optional<std::string> View::target_of(const Found& link, const Asked& asked
   if (link.path == "/proc/self") return std::to_string(asked.thread);
   if (link.path == "/proc/thread-self") return fmt::format("{0}/task/{0}", asked.thread);
   std::error_code error;
-  const auto target = fs::read_symlink(link.place.real, error).string();
+  auto target = fs::read_symlink(link.place.real, error).string();
   if (error) throw Failure{error.value()};
   if (!is_within(link.path, "/proc")) return target;
 

@@ -35,7 +35,7 @@ Place View::place_for(const Found& found, bool is_folder) const {
 
 /// Runs that go on at the same time share the locks and half-made files in a cache.
 Place View::adopted(const Found& found) {
-  const auto place = place_for(found, found.is_folder());
+  auto place = place_for(found, found.is_folder());
   if (place.real != found.place.real) return found.place;
   set(found.path, place);
   return place;

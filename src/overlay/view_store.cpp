@@ -100,7 +100,8 @@ void View::fill_common_cache() {
   std::set<std::string_view> changed_folders;
   for (const auto& [path, place] : places_) {
     if (place.real == path || !caches_.is_in_common_cache(path)) continue;
-    const bool is_new = place.is_writable && !exists(fs::symlink_status(path)) && is_directory(fs::path(parent_of(path)));
+    const bool is_new =
+        place.is_writable && !exists(fs::symlink_status(path)) && is_directory(fs::path(parent_of(path)));
     if (is_new) added.push_back(path);
     // What a new file says may hold only for the run's copy of an old one, as with a database's journal.
     if (!is_new) changed_folders.insert(parent_of(path));
@@ -110,7 +111,8 @@ void View::fill_common_cache() {
     const fs::directory_entry own(places_.at(path).real);
     const auto [first, end] = beneath(path);
     if (first != end || !exists(own.symlink_status()) || !is_old(own)) continue;
-    if (is_directory(own.symlink_status()) && !std::ranges::all_of(fs::recursive_directory_iterator(own), is_old)) continue;
+    if (is_directory(own.symlink_status()) && !std::ranges::all_of(fs::recursive_directory_iterator(own), is_old))
+      continue;
     const auto arriving = temporary_beside(path);
     move_tree(own.path(), arriving);
     if (renameat2(AT_FDCWD, arriving.c_str(), AT_FDCWD, path.c_str(), RENAME_NOREPLACE) != 0 &&

@@ -194,9 +194,9 @@ class Giving(_AtMeetings):
         save_place = say(
             "with the checkpoint, {}", say("from a callback") if is_the_librarys else say("at {}", self._save_line)
         )
-        for index, (nodes, place) in enumerate(self._snapshots):
+        for index, (nodes, where_taken) in enumerate(self._snapshots):
             unchanged = _same(nodes, start), _same(nodes, self._at_save), _same(nodes, now)
-            plan.write(f"given{index}", Given(nodes, volatile, *unchanged, save_place, place))
+            plan.write(f"given{index}", Given(nodes, volatile, *unchanged, save_place, where_taken))
         self._names, self._snapshots = {}, []
 
     def on_forward(self, steps: int, arguments: tuple[object, ...]) -> None:
