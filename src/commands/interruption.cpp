@@ -156,11 +156,12 @@ std::optional<Report> SaveSearch::begin() {
 bool SaveSearch::tries_another(const Rerun& second, const Report& report) {
   const auto account = whole_.account;
   const auto from = resumed_from(report);
-  if (!interruption_.is_wanted() || has_resumed_badly(second, report) || second.timed_out) return false;
+  if (!interruption_.is_wanted() || from == account.kept_save) return false;
+  if (has_resumed_badly(second, report) || second.timed_out) return false;
   const auto checkpoints = checkpoints_of(account, second.account);
   const auto written = all_writes(account);
   if (!checkpoints.empty()) saves_ = checkpoints;
-  if (interruption_.at > 0 || from == account.kept_save || written.empty()) return false;
+  if (interruption_.at > 0 || written.empty()) return false;
   if (checkpoints.empty() && from > 0) return false;
   // Where it has loaded nothing, there may have been no checkpoint yet.
   const auto step = checkpoints.empty() ? *written.rbegin() : most_telling(checkpoints, account);
