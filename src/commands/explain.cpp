@@ -48,7 +48,8 @@ class Explanation {
  public:
   explicit Explanation(const ExplainRequest& request)
       : request_(&request), rerunner_(request), tensors_(absolute(rerunner_.workspace().path() / "tensors")) {
-    reruns_.title = request.a.shown() + (has_second_command() ? " against " + request.b.value_or(request.a).shown() : "");
+    reruns_.title =
+        request.a.shown() + (has_second_command() ? " against " + request.b.value_or(request.a).shown() : "");
     create_directory(tensors_);
     permissions(tensors_, std::filesystem::perms::owner_all);
   }
