@@ -1,13 +1,20 @@
 #!/usr/bin/env python3
-"""Runs all of repro-audit that needs a GPU. It takes Python 3.12 or later with a CUDA torch, and no network.
+"""Runs all of repro-audit that needs a GPU, in three rounds of under 8 minutes, the most telling first.
 
-The parts `build`, `cpp`, `python`, `benchmark` and `sanitizer` run in that order, each for at most 10 minutes. A test
-that skips fails its part. `build` compiles what depends on the version of torch, and needs a C++20 compiler unless the
-kit has been run with this version before. `sanitizer` needs the CUDA toolkit's compute-sanitizer.
+It takes Python 3.12 or later with a CUDA torch, a C++20 compiler, compute-sanitizer, and no network.
+
+  1  builds what depends on this torch; tests the kernels, and what only a GPU can show; then begins the whole suite
+  2  goes on with the whole Python suite, on the GPU
+  3  runs the benchmark and the sanitizer, and then what is left of the suite
+
+Each round leaves out what is done already, and writes all results so far to one file.
 """
 
 import argparse
+import collections
+import concurrent.futures
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -15,130 +22,216 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 KIT = Path(__file__).resolve().parent
-MOST_SECONDS = 590
+ROUNDS = {
+    "1": ["build", "kernels", "gpu-tests", "suite"],
+    "2": ["build", "suite"],
+    "3": ["build", "benchmark", "sanitizer", "suite"],
+}
+PARTS = ["build", "kernels", "gpu-tests", "suite", "benchmark", "sanitizer"]
+# These build the project or need a browser, and train nothing.
+NOT_IN_THE_SUITE = ("test_gpu.py", "test_html.py", "test_setup.py")
+KEPT_CHARACTERS = 6000
+Command = list[str | Path]
 
 
-def torch_says(expression: str) -> str:
-    return subprocess.check_output(
-        [sys.executable, "-Wignore", "-c", f"import torch; print({expression})"], text=True
-    ).strip()
-
-
-def compile_program(program: Path) -> list[str | Path]:
-    """The command for a program with a Recorder, which must be built for the LibTorch that it runs with."""
-    torch, source = Path(torch_says("torch.__file__")).parent, KIT / "lib/repro/source"
-    units = [
-        KIT / "fixtures/on_device.cpp",
-        *source.glob("libtorch/adapter/*.cpp"),
-        *source.glob("libtorch/recorder/*.cpp"),
-    ]
-    Path("all.cpp").write_text("".join(f'#include "{unit}"\n' for unit in units))
-    folders = [source, KIT / "include", torch / "include", torch / "include/torch/csrc/api/include"]
-    libraries = [*KIT.glob("lib/repro/librepro_core-*.so"), *torch.glob("lib/lib*_cuda.so")]
-    return [
-        *(os.environ.get("CXX", "c++"), "-std=c++20", "-DNDEBUG", "-w", "all.cpp", "-o", program),
-        *(f"-I{folder}" for folder in folders),
-        # Loading LibTorch's CUDA libraries is what gives it the device.
-        "-Wl,--no-as-needed,--allow-shlib-undefined",
-        *libraries,
-        *(f"-L{torch}/lib", "-ltorch_cpu", "-lc10", "-ldl"),
-    ]
-
-
-def commands_of(part: str, rehearses: bool) -> list[list[str | Path]]:
-    program = Path(os.environ["REPRO_ON_DEVICE"])
-    if part == "build":
-        return [
-            ["repro", "setup", "--python", sys.executable],
-            *([] if program.exists() else [compile_program(program)]),
-        ]
-    if part == "cpp":
-        return [[KIT / "tests/core", "[gpu]", "--allow-running-no-tests" if rehearses else "--warn=UnmatchedTestSpec"]]
-    if part == "sanitizer":
-        tools = () if rehearses else ("memcheck", "racecheck", "initcheck", "synccheck")
-        return [
-            ["compute-sanitizer", f"--tool={it}", "--error-exitcode=1", KIT / "tests/core", "[gpu]"] for it in tools
-        ]
-    if part == "python":
-        return [[sys.executable, "-m", "pytest", "-ra", "-pno:cacheprovider", KIT / "tests/python/test_gpu.py"]]
-    return [[sys.executable, KIT / "bench/run.py", "gpu-rehearsal" if rehearses else "gpu"]]
-
-
-def run_until(command: list[str | Path], deadline: float) -> str | None:
-    """Returns what went wrong."""
-    with subprocess.Popen(command, start_new_session=True) as process:
-        try:
-            status = process.wait(deadline - time.monotonic())
-        except subprocess.TimeoutExpired:
-            return "ran out of time"
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-    return f"{Path(command[0]).name} exited with {status}" if status else None
-
-
-def run_part(part: str, rehearses: bool) -> bool:
-    print(f"== {part}", flush=True)
-    start, skips = time.monotonic(), Path(os.environ["REPRO_SKIPS"])
-    skips.write_text("")
+def torch_facts() -> dict[str, Any]:
+    code = """if True:
+        import json, torch
+        gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
+        print(json.dumps({"torch": torch.__version__, "folder": torch.__path__[0], "gpu": gpu}))"""
     try:
-        problems = (run_until(command, start + MOST_SECONDS) for command in commands_of(part, rehearses))
-        problem = next(filter(None, problems), None)
-    except OSError as error:
-        problem = str(error)
-    skipped = skips.read_text().splitlines()
-    if not problem and any(not rehearses or "GPU" not in line.rpartition(".py")[2] for line in skipped):
-        problem = "a test was skipped"
-    outcome = f"FAILED: {problem}" if problem else "passed"
-    print(
-        *skipped,
-        f"== {part} {outcome} in {time.monotonic() - start:.0f} s, {len(skipped)} skipped",
-        sep="\n",
-        flush=True,
-    )
-    return not problem
+        return dict(json.loads(subprocess.check_output([sys.executable, "-Wignore", "-c", code])))
+    except subprocess.CalledProcessError:
+        sys.exit(f"{sys.executable} has no torch. Start this with the Python that has one: PYTHON {sys.argv[0]}")
+
+
+def run_until(command: Command, deadline: float) -> tuple[int | None, str]:
+    """Its exit status, or None where it ran out of time, and the end of what it printed."""
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        try:
+            process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+        except OSError as error:
+            return 127, str(error)
+        with process:
+            try:
+                status: int | None = process.wait(max(deadline - time.monotonic(), 0))
+            except subprocess.TimeoutExpired:
+                status = None
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+        output.seek(0)
+        return status, output.read()[-KEPT_CHARACTERS:]
+
+
+class Kit:
+    def __init__(self, work: Path, facts: dict[str, Any], rehearses: bool, jobs: int) -> None:
+        self.work, self.facts, self.rehearses, self.jobs = work, facts, rehearses, jobs
+        self.torch = Path(facts["folder"])
+        self.state = work / "parts.json"
+        self.parts: dict[str, dict[str, Any]] = json.loads(self.state.read_text()) if self.state.exists() else {}
+
+    def compile_program(self) -> Command:
+        """A program with a Recorder must be built for the LibTorch that it runs with."""
+        source = KIT / "lib/repro/source"
+        units = [KIT / "fixtures/on_device.cpp", *source.glob("libtorch/adapter/*.cpp")]
+        units += source.glob("libtorch/recorder/*.cpp")
+        (self.work / "all.cpp").write_text("".join(f'#include "{unit}"\n' for unit in units))
+        folders = [source, KIT / "include", self.torch / "include", self.torch / "include/torch/csrc/api/include"]
+        return [
+            *(os.environ.get("CXX", "c++"), "-std=c++20", "-DNDEBUG", "-w", self.work / "all.cpp"),
+            *("-o", os.environ["REPRO_ON_DEVICE"], *(f"-I{folder}" for folder in folders)),
+            # Loading LibTorch's CUDA libraries is what gives it the device.
+            "-Wl,--no-as-needed,--allow-shlib-undefined",
+            *KIT.glob("lib/repro/librepro_core-*.so"),
+            *self.torch.glob("lib/lib*_cuda.so"),
+            *(f"-L{self.torch}/lib", "-ltorch_cpu", "-lc10", "-ldl"),
+        ]
+
+    def commands_of(self, part: str) -> list[Command]:
+        """They run side by side."""
+        kernels: Command = [KIT / "tests/core", "[gpu]"]
+        pytest: Command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-pxdist.plugin", "-pgpu_kit_results"]
+        pytest += ["-n", str(self.jobs), "--dist=worksteal"]
+        tests = KIT / "tests/python"
+        match part:
+            case "build":
+                return [["repro", "setup", "--libtorch", self.torch], self.compile_program()]
+            case "kernels":
+                return [[*kernels, *["--allow-running-no-tests"] * self.rehearses]]
+            case "gpu-tests":
+                return [[*pytest, tests / "test_gpu.py"]]
+            case "suite":
+                return [[*pytest, tests, *(f"--ignore={tests / it}" for it in NOT_IN_THE_SUITE)]]
+            case "benchmark":
+                return [[sys.executable, KIT / "bench/run.py", "gpu-rehearsal" if self.rehearses else "gpu"]]
+        tools = () if self.rehearses else ("memcheck", "racecheck", "initcheck", "synccheck")
+        return [["compute-sanitizer", f"--tool={it}", "--error-exitcode=1", *kernels] for it in tools]
+
+    def tests_of(self, part: str) -> dict[str, dict[str, Any]]:
+        file = self.work / f"{part}.jsonl"
+        lines = file.read_text().splitlines() if file.exists() else []
+        return {test["id"]: test for test in map(json.loads, lines)}
+
+    def has_failed_a_test(self, part: str) -> bool:
+        """The suite skips what this machine lacks, such as Ray. On a GPU, nothing else may be skipped."""
+
+        def is_failure(test: dict[str, Any]) -> bool:
+            may_skip = part == "suite" or self.rehearses or "changes no bit" in test["text"]
+            return bool(test["outcome"] == "failed" or (test["outcome"] == "skipped" and not may_skip))
+
+        return any(map(is_failure, self.tests_of(part).values()))
+
+    def run_part(self, part: str, deadline: float) -> None:
+        start = time.monotonic()
+        os.environ["GPU_KIT_RESULTS"] = str(self.work / f"{part}.jsonl")
+        commands = self.commands_of(part)
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            done = list(pool.map(lambda command: run_until(command, deadline), commands))
+        statuses = {status for status, _ in done}
+        none_left = 5  # pytest's status
+        if None in statuses:
+            outcome = "unfinished"
+        elif statuses - {0, none_left if self.tests_of(part) else 0} or self.has_failed_a_test(part):
+            outcome = "failed"
+        else:
+            outcome = "passed" if commands else "not run"
+        seconds = round(time.monotonic() - start) + self.parts.get(part, {}).get("seconds", 0)
+        self.parts[part] = {"outcome": outcome, "seconds": seconds, "output": "\n".join(text for _, text in done)}
+        self.state.write_text(json.dumps(self.parts))
+
+    def run(self, parts: list[str], deadline: float) -> None:
+        for part in parts:
+            last = self.parts.get(part, {}).get("outcome")
+            is_due = last in (None, "unfinished") or (part == "build" and last == "failed")
+            if is_due and time.monotonic() < deadline:
+                self.run_part(part, deadline)
+                if self.parts[part]["outcome"] == "failed" or part == "benchmark":
+                    print(self.parts[part]["output"][-2000:])
+                print(self.summary_of(part), flush=True)
+
+    def summary_of(self, part: str) -> str:
+        if part not in self.parts:
+            return f"{part}: not run"
+        counts = collections.Counter(test["outcome"] for test in self.tests_of(part).values())
+        tests = "".join(f", {count} {outcome}" for outcome, count in sorted(counts.items()))
+        return f"{part}: {self.parts[part]['outcome']} after {self.parts[part]['seconds']} s{tests}"
+
+    def results(self) -> str:
+        where = "a rehearsal, with no GPU" if self.rehearses else self.facts["gpu"]
+        lines = [f"# The GPU kit: {where}", "", f"Python {sys.version.split()[0]}, torch {self.facts['torch']}", ""]
+        lines += [f"- {self.summary_of(part)}" for part in PARTS]
+        for part in filter(self.parts.__contains__, PARTS):
+            tests = sorted(self.tests_of(part).values(), key=lambda test: (test["outcome"], test["id"]))
+            shown = [(f"{it['outcome']}: {it['id']}", it["text"]) for it in tests if it["text"]]
+            for title, text in [*shown, (f"the end of what `{part}` printed", self.parts[part]["output"])]:
+                lines += ["", f"## {title}", "", *(f"    {line}" for line in text.splitlines())]
+        return "\n".join(lines) + "\n"
+
+    def has_failed(self) -> bool:
+        return any(it["outcome"] == "failed" or self.has_failed_a_test(part) for part, it in self.parts.items())
 
 
 def prepend(variable: str, *folders: Path) -> None:
     os.environ[variable] = os.pathsep.join([*map(str, folders), *filter(None, [os.environ.get(variable)])])
 
 
-def main() -> int:
-    parts = ["build", "cpp", "python", "benchmark", "sanitizer"]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help="all by default")
-    parser.add_argument("--rehearse", action="store_true", help="with no GPU: run on the CPU all that can run there")
-    options = parser.parse_args()
-    if unknown := set(options.parts) - set(parts):
-        parser.error(f"{unknown.pop()} is no part. Choose among: {', '.join(parts)}")
-    try:
-        facts = torch_says("torch.__version__, torch.cuda.is_available(), torch.__path__[0]")
-    except subprocess.CalledProcessError:
-        sys.exit(f"{sys.executable} has no torch. Start this with the Python that has one: PYTHON {sys.argv[0]}")
-    version, has_gpu, folder = facts.split(maxsplit=2)
-    if has_gpu != "True" and not options.rehearse:
-        sys.exit(f"FAILED: torch {version} finds no GPU here. To try the rest without one, add --rehearse.")
-
+def set_variables(work: Path, torch: Path, rehearses: bool) -> None:
     prepend("PATH", KIT / "bin")
     prepend("PYTHONPATH", KIT / "packages")
-    prepend("LD_LIBRARY_PATH", KIT / "libraries", KIT / "lib/repro", Path(folder, "lib"))
+    prepend("LD_LIBRARY_PATH", KIT / "libraries", KIT / "lib/repro", torch / "lib")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ.update(
+        REPRO_BUILD=str(KIT),
+        REPRO_ON_DEVICE=str(work / "on_device"),
+        TESTS_DEVICE="rehearsal" if rehearses else "cuda",
+        XDG_CACHE_HOME=str(work / "cache"),
+        PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
+    )
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", nargs="*", metavar="ROUND", help=f"1, 2, 3, or a part to run anew: {', '.join(PARTS)}")
+    parser.add_argument("--results", type=Path, default=Path("gpu-results.md"), help="default: %(default)s")
+    parser.add_argument("--work", type=Path, help="where it builds, and keeps its state; by default a temporary folder")
+    parser.add_argument("--jobs", type=int, default=min(16, os.cpu_count() or 1), help="tests at a time")
+    parser.add_argument("--seconds", type=int, default=450, help="for each round; default: %(default)s")
+    parser.add_argument("--rehearse", action="store_true", help="with no GPU: run on the CPU all that can run there")
+    options = parser.parse_args()
+    if unknown := set(options.what) - {*ROUNDS, *PARTS}:
+        parser.error(f"{unknown.pop()} is neither a round nor a part")
+    return options
+
+
+def main() -> int:
+    start, options = time.monotonic(), parse_options()
+    facts = torch_facts()
+    if not facts["gpu"] and not options.rehearse:
+        sys.exit(f"FAILED: torch {facts['torch']} finds no GPU here. To try the rest without one, add --rehearse.")
+    results = options.results.resolve()
+    # Outside the kit, which a new copy may replace between two rounds.
+    top = (options.work or Path(tempfile.gettempdir(), f"repro-gpu-kit-{os.getuid()}")).resolve()
+    top.mkdir(mode=0o700, parents=True, exist_ok=True)
+    work = top / f"{(KIT / 'stamp').read_text().strip()}-{facts['torch']}{'-rehearsal' * options.rehearse}"
+    work.mkdir(exist_ok=True)
+    set_variables(work, Path(facts["folder"]), options.rehearse)
+    kit = Kit(work, facts, options.rehearse, options.jobs)
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        os.environ.update(
-            REPRO_BUILD=str(KIT),
-            REPRO_SKIPS=f"{scratch}/skipped.txt",
-            REPRO_ON_DEVICE=f"{KIT}/built/on_device-{version}",
-            XDG_CACHE_HOME=f"{KIT}/built",
-            PYTHONDONTWRITEBYTECODE="1",
-            PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
-        )
-        chosen = [part for part in parts if part in options.parts or part == "build" or not options.parts]
-        failed = [part for part in chosen if not run_part(part, options.rehearse)]
-    passed = "rehearsed; no GPU was tested" if options.rehearse else "passed on the GPU"
-    print(f"FAILED: {', '.join(failed)}" if failed else f"{', '.join(chosen)}: {passed}")
-    return 1 if failed else 0
+        for what in options.what or ROUNDS:
+            if what in PARTS:
+                kit.parts.pop(what, None)
+                (work / f"{what}.jsonl").unlink(missing_ok=True)
+            kit.run(ROUNDS.get(what, ["build", what]), start + options.seconds)
+            results.write_text(kit.results())
+            start = time.monotonic()
+    print("", *map(kit.summary_of, PARTS), f"All results are in {results}", sep="\n")
+    is_whole = all(kit.parts.get(part, {}).get("outcome", "unfinished") != "unfinished" for part in PARTS)
+    return 1 if kit.has_failed() else 0 if is_whole or options.what else 2
 
 
 if __name__ == "__main__":

@@ -40,6 +40,22 @@ std::string common_dispatch(Environments& environments) {
   return "avx2";
 }
 
+void add_remedies_for_races(Changes& changes, Environments& environments) {
+  const bool has_one_thread = environments.a("threads") == "1" && !environments.differ("threads");
+  const bool is_on_gpu = environments.either("device", "cuda") || environments.either("device", "xpu");
+  if (has_one_thread && !is_on_gpu) return;
+  if (environments.a("deterministic") != "on") {
+    changes.push_back({"nondeterministic-op",
+                       "deterministic algorithms",
+                       {"deterministic=on"},
+                       {"CUBLAS_WORKSPACE_CONFIG=:4096:8"},
+                       "turn on torch's deterministic algorithms",
+                       true});
+  }
+  changes.push_back(with_threads("nondeterministic-op", "1",
+                                 "train with one thread: torch's deterministic algorithms do not cover this operator"));
+}
+
 void add_arithmetic(Changes& changes, Environments& environments) {
   if (environments.differ("threads") || environments.differ("$MKL_NUM_THREADS")) {
     changes.push_back(with_threads("thread-count", environments.a("threads"),
@@ -76,19 +92,7 @@ void add_arithmetic(Changes& changes, Environments& environments) {
                        fmt::format("set {} to {} in both runs", key, value)});
   }
   for (auto& change : changes) change.suggested = true;
-  if (environments.differ("deterministic") ||
-      (environments.a("threads") == "1" && !environments.either("device", "cuda") && !environments.differ("threads")))
-    return;
-  if (environments.a("deterministic") != "on") {
-    changes.push_back({"nondeterministic-op",
-                       "deterministic algorithms",
-                       {"deterministic=on"},
-                       {"CUBLAS_WORKSPACE_CONFIG=:4096:8"},
-                       "turn on torch's deterministic algorithms",
-                       true});
-  }
-  changes.push_back(with_threads("nondeterministic-op", "1",
-                                 "train with one thread: torch's deterministic algorithms do not cover this operator"));
+  if (!environments.differ("deterministic")) add_remedies_for_races(changes, environments);
 }
 
 void add_randomness(Changes& changes, Environments& environments, const Report& report) {
@@ -167,6 +171,32 @@ std::string label_of(const Changes& changes) {
   std::vector<std::string> labels;
   for (const auto& change : changes) labels.push_back(change.label);
   return join(labels, " + ");
+}
+
+bool make_lenient(Changes& changes) {
+  const auto strict = std::ranges::find_if(
+      changes, [](const Change& change) { return std::ranges::count(change.settings, "deterministic=on") > 0; });
+  if (strict == changes.end()) return false;
+  // With warnings only, the fused kernels of attention stay racy.
+  strict->label += " (warnings only, and plain attention)";
+  std::erase(strict->settings, "deterministic=on");
+  strict->settings.insert(strict->settings.end(), {"deterministic=warn", "attention=math"});
+  strict->fix =
+      "torch has no deterministic form of an operator that the program uses. Turn on its deterministic algorithms "
+      "with `warn_only=True`, and run attention under `sdpa_kernel(SDPBackend.MATH)`";
+  strict->suggested = false;
+  return true;
+}
+
+Changes remedies_for_races(const std::vector<EnvironmentDifference>& environment) {
+  Environments environments(environment);
+  Changes changes;
+  add_remedies_for_races(changes, environments);
+  if (!changes.empty() && environments.a("cudnn_benchmark") == "on") {
+    changes.front().label += ", without cuDNN's benchmark mode";
+    changes.front().settings.emplace_back("cudnn_benchmark=off");
+  }
+  return changes;
 }
 
 Changes variations(const std::vector<EnvironmentDifference>& environment) {

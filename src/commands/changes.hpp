@@ -24,6 +24,13 @@ Variables variables_for(const Changes& changes);
 
 std::string label_of(const Changes& changes);
 
+/// Under deterministic algorithms, an operator that has none raises an error. This asks for a warning in its place.
+/// Returns false where no change is of that kind.
+bool make_lenient(Changes& changes);
+
+/// What may make a run repeat its own arithmetic. Each is to be added to those before it.
+Changes remedies_for_races(const std::vector<EnvironmentDifference>& environment);
+
 /// One thing at a time that another machine might do differently, given the environment of a run.
 Changes variations(const std::vector<EnvironmentDifference>& environment);
 

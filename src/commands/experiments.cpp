@@ -47,6 +47,7 @@ class Search {
 
   bool out_of_budget = false;
   bool is_smallest = true;
+  bool is_lenient = false;         // the program has failed under deterministic algorithms
   std::optional<Report> with_all;  // what is left where all suspects together do not help
 
  private:
@@ -60,12 +61,18 @@ class Search {
                  : first->step + steps_past_onset;
   }
 
-  Report attempt(const Changes& changes, std::int64_t steps) {
+  Report attempt(Changes changes, std::int64_t steps) {
+    if (is_lenient) make_lenient(changes);
     const auto what =
         fmt::format("{}{}", changes.size() > 3 ? fmt::format("{} changes at once", changes.size()) : label_of(changes),
                     steps > 0 ? fmt::format(", up to step {}", steps) : "");
-    auto report =
-        rerunner_->compare(rerunner_->run({"with " + what, steps, std::nullopt, variables_for(changes)}), false).report;
+    const Conditions conditions{"with " + what, steps, std::nullopt, variables_for(changes)};
+    const auto a = rerunner_->run_a(conditions);
+    if (has_failed(a) && rerunner_->can_afford(1) && make_lenient(changes)) {
+      is_lenient = true;
+      return attempt(changes, steps);
+    }
+    auto report = rerunner_->compare(rerunner_->run_after(a, conditions), false).report;
     reruns_->experiments.push_back(experiment_of("both with " + what, report));
     return report;
   }
@@ -139,7 +146,8 @@ void test_suspects(Rerunner& rerunner, diagnose::Examination& examination, diagn
   auto& report = examination.report;
   const auto all = suspects(examination);
   Search search(rerunner, report, reruns, pairs);
-  const auto found = search.run(all);
+  auto found = search.run(all);
+  if (found && search.is_lenient) make_lenient(*found);
   if (found && (found->size() == 1 || search.is_smallest)) {
     const auto proof =
         std::ranges::find(reruns.experiments | std::views::reverse, Verdict::identical, &diagnose::Experiment::verdict);

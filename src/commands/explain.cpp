@@ -7,6 +7,7 @@
 #include "commands/missing_state.hpp"
 #include "commands/mistakes.hpp"
 #include "commands/non_finite.hpp"
+#include "commands/repeating.hpp"
 #include "commands/torch_file.hpp"
 #include "common/text.hpp"
 #include "compare/diff/elements.hpp"
@@ -32,10 +33,6 @@ bool has_optimizer(const Rerun& run) {
   });
 }
 
-bool has_failed(const Rerun& run) {
-  return run.timed_out || std::ranges::any_of(log::read_run(run.log).launches, &log::Launch::failed);
-}
-
 /// Whether a generator was restored, and then drawn from. One that was lost has no draws to show.
 bool is_disturbed(const diagnose::Reruns& reruns, const Difference& generator) {
   constexpr std::int64_t an_iterator_or_two = 8;
@@ -56,6 +53,7 @@ class Explanation {
 
   Examination run() {
     auto result = investigate();
+    search_.reset();
     std::error_code ignored;
     std::filesystem::remove_all(tensors_, ignored);
     reruns_.runs = rerunner_.workspace().runs();
@@ -81,9 +79,8 @@ class Explanation {
   [[nodiscard]] bool is_one_command() const { return !request_->b || request_->b->arguments == request_->a.arguments; }
 
   Examination investigate() {
-    std::optional<MissingStateSearch> search;
-    if (request_->resume) search.emplace(*request_, rerunner_, reruns_);
-    const Conditions as_it_is{"as it is", 0, std::nullopt, {}, search ? search->showing() : Variables()};
+    if (request_->resume) search_.emplace(*request_, rerunner_, reruns_);
+    const Conditions as_it_is{"as it is", 0, std::nullopt, {}, search_ ? search_->showing() : Variables()};
     SaveSearch saves(request_->interruption, rerunner_.run_first(as_it_is),
                      [&](const overlay::WantedSave& save) { return rerunner_.run_keeping(save); });
     if (auto problem = saves.begin()) return {std::move(*problem)};
@@ -91,7 +88,7 @@ class Explanation {
     while (request_->interruption.is_wanted() && rerunner_.can_afford(1) &&
            saves.tries_another(runs.b, rerunner_.compare(runs, /*whole=*/true).report))
       runs = rerunner_.run_after(saves.whole(), as_it_is);
-    if (!search) look_into_non_finite(rerunner_, runs, !is_one_command(), reruns_);
+    if (!search_) look_into_non_finite(rerunner_, runs, !is_one_command(), reruns_);
     if (!has_optimizer(runs.a) && !has_optimizer(runs.b) && !has_failed(runs.a) && rerunner_.can_afford(1)) {
       rerunner_.trace_whole();
       runs = rerunner_.run({"with every operator traced, since it has no optimizer", 0, std::nullopt, keeping()});
@@ -104,12 +101,12 @@ class Explanation {
         resumed_by_itself(report))
       return {report};
     if (saves.conclude(runs.b, report, reruns_)) return {report};
-    if (search && assumes_offset(report)) result = rerunner_.compare(runs, /*whole=*/true);
+    if (search_ && assumes_offset(report)) result = rerunner_.compare(runs, /*whole=*/true);
     // A resume that has lost its count of steps goes on for too long.
-    const bool runs_on = search && report.reasons.size() == 1 && report.reasons.front().id == "lengths";
+    const bool runs_on = search_ && report.reasons.size() == 1 && report.reasons.front().id == "lengths";
     if (report.verdict == Verdict::inconclusive && !runs_on) return result;
     rerunner_.learn_from(report);
-    if (search && report.verdict != Verdict::identical && search->run(runs.a, report)) {
+    if (search_ && report.verdict != Verdict::identical && finds_missing_state(runs, result)) {
       if (report.first && report.first->channel == "rng" && is_disturbed(reruns_, *report.first))
         show_draws(*report.first);
       return result;
@@ -122,6 +119,33 @@ class Explanation {
     if (report.first->op) add_elements(*report.first->op);
     if (recurs) test_suspects(rerunner_, result, reruns_, agreed_unchanged_ ? 5 : by_chance_ ? 3 : 1);
     return result;
+  }
+
+  /// Where A has to be made to repeat itself, a pair of runs that does takes the place of the first.
+  bool finds_missing_state(RunPair& runs, Examination& result) {
+    const auto repeated = search_->prepare(runs.a, result.report);
+    if (!repeated) return false;
+    const auto remedies = repeated->verdict == Verdict::diverged ? remedies_for_races(result.chart.environment) : Changes();
+    // Other seeds hinder no transplant, though they may hide a race.
+    const bool is_tried_as_it_is = remedies.empty() || !is_race(*repeated);
+    if (is_tried_as_it_is && search_->run(result.report)) return true;
+    const auto note = make_repeat(rerunner_, remedies, result.report.streams.front().a, reruns_);
+    if (!note) return !is_tried_as_it_is && search_->run(result.report);
+
+    reruns_.unsettled.clear();
+    reruns_.notes.push_back(*note);
+    search_.emplace(*request_, rerunner_, reruns_);
+    const auto steady = rerunner_.run({"again", 0, std::nullopt, {}, search_->showing()});
+    auto examination = rerunner_.compare(steady, /*whole=*/true);
+    reruns_.experiments.push_back(experiment_of("B against A, with the same", examination.report));
+    if (examination.report.verdict == Verdict::identical) {
+      reruns_.notes.back() += ". It is then exact, so the checkpoint lacks nothing";
+      rerunner_.impose({});
+      return false;
+    }
+    runs = steady;
+    result = std::move(examination);
+    return search_->prepare(runs.a, result.report) && search_->run(result.report);
   }
 
   /// A resume with other weights and no optimizer's count is still known to be one, and to end with the whole run.
@@ -246,6 +270,7 @@ class Explanation {
   Rerunner rerunner_;
   std::filesystem::path tensors_;
   diagnose::Reruns reruns_;
+  std::optional<MissingStateSearch> search_;
   Conditions traced_;
   bool by_chance_ = false;         // a command differs from itself
   bool agreed_unchanged_ = false;  // and not even every time

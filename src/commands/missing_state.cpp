@@ -78,7 +78,7 @@ Rerun MissingStateSearch::run_whole(std::string purpose, Part part, std::int64_t
       {std::move(purpose), steps, std::nullopt, record::TransplantPlan{folder_, part, step_}.as_variables()});
 }
 
-bool MissingStateSearch::run(const Rerun& first, Report& report) {
+std::optional<Report> MissingStateSearch::prepare(const Rerun& first, const Report& report) {
   const auto is_rank = [](const StreamPair& pair) { return compare::is_rank(pair.a) || pair.steps_a == 0; };
   const auto trains = [](const StreamPair& pair) { return pair.steps_a > 0; };
   step_ = report.streams.empty() ? 0 : report.streams.front().offset;
@@ -87,14 +87,18 @@ bool MissingStateSearch::run(const Rerun& first, Report& report) {
     reruns_->unsettled.emplace_back(
         step_ <= 0 ? "nothing was transplanted, since the second command was not seen to start from a step of the first"
                    : "nothing was transplanted, since several processes or threads train, and are not ranks");
-    return false;
+    return std::nullopt;
   }
-  if (rerunner_->workspace().runs() + 3 > request_->budget) return false;
+  if (rerunner_->workspace().runs() + 3 > request_->budget) return std::nullopt;
 
   const auto control = run_whole("up to its checkpoint, to see what it holds there", Part::show, step_ + 1);
   const auto repeated = rerunner_->compare_with_itself(first, control, report.streams.front().a);
   if (repeated.verdict == Verdict::identical) write_file_atomically(folder_ / "repeats", "");
   whole_ = run_whole("keeping its state at the checkpoint", Part::give, 0);
+  return rerunner_->compare_with_itself(first, whole_, report.streams.front().a);
+}
+
+bool MissingStateSearch::run(Report& report) {
   const auto suspects = all_that_works();
   if (suspects) narrow(*suspects, report);
   if (!suspects) note_failure();

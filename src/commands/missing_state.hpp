@@ -16,9 +16,11 @@ class MissingStateSearch {
 
   /// For the first resumed run, so that it shows its path.
   [[nodiscard]] Variables showing() const;
-  /// `report` is of the first pair of runs. Returns whether a transplant has made the runs identical; then the report's
-  /// causes are those that it has confirmed.
-  bool run(const Rerun& first, Report& report);
+  /// Runs A again, to keep its state at the checkpoint. `report` is of the first pair of runs. Returns how that run
+  /// compares with the first; nothing where no transplant can be tried.
+  std::optional<Report> prepare(const Rerun& first, const Report& report);
+  /// Returns whether a transplant has made the runs identical; then the report's causes are those it has confirmed.
+  bool run(Report& report);
 
  private:
   using Suspects = std::vector<record::Suspect>;

@@ -7,6 +7,10 @@
 
 namespace repro::commands {
 
+bool has_failed(const Rerun& run) {
+  return run.timed_out || std::ranges::any_of(log::read_run(run.log).launches, &log::Launch::failed);
+}
+
 void Rerunner::learn_from(const Report& report) {
   for (const auto& pair : report.streams) {
     if (pair.a != (report.first ? report.first->stream : report.streams.front().a)) continue;
@@ -28,6 +32,15 @@ Plan Rerunner::plan(const Conditions& conditions, bool is_b) const {
             is_b ? request_->b.value_or(request_->a) : request_->a, request_->options.recording, conditions.variables};
   if (!has_one_run()) plan.name = is_b ? "b" : "a";
   if (is_b) plan.variables.insert(conditions.variables_of_b.begin(), conditions.variables_of_b.end());
+  for (const auto& [name, value] : imposed_) {
+    auto& own = plan.variables[name];
+    const bool is_list = name.starts_with("REPRO_RECORD_");
+    if (own.empty()) {
+      own = value;
+    } else if (is_list && !value.empty()) {
+      own = fmt::format("{},{}", value, own);
+    }
+  }
   if (!is_b) plan.keeps = save_;
   auto& recording = plan.recording;
   if (request_->resume && recording.steps > shift) recording.steps -= shift;

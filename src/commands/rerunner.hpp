@@ -1,6 +1,7 @@
 // Running the two sides of `repro explain` under given conditions, within a budget.
 #pragma once
 
+#include "commands/changes.hpp"
 #include "commands/explain.hpp"
 
 namespace repro::commands {
@@ -18,6 +19,8 @@ struct RunPair {
   Rerun a;
   Rerun b;  // the same as `a` where both sides are streams of one run
 };
+
+bool has_failed(const Rerun& run);
 
 class Rerunner {
  public:
@@ -52,6 +55,9 @@ class Rerunner {
   /// What later runs can be cut by: how far B is into A, and whether ending one stream leaves the others whole.
   void learn_from(const Report& report);
 
+  /// From now on, every run gets these too.
+  void impose(const Changes& changes) { imposed_ = changes.empty() ? Variables() : variables_for(changes); }
+
   /// For a resumed run that has not aligned itself.
   void assume_offset(std::int64_t offset) { given_offset_ = offset; }
 
@@ -61,6 +67,7 @@ class Rerunner {
   const ExplainRequest* request_;
   Workspace workspace_;
   std::optional<overlay::WantedSave> save_;
+  Variables imposed_;
   std::int64_t offset_ = 0;
   std::optional<std::int64_t> given_offset_;
   std::int64_t sound_steps_ = 0;  // where a command fails later on, as far as both get

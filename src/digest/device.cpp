@@ -94,6 +94,7 @@ struct DeviceBatch::State : Opened {
   cuda::JobList list;
   std::vector<Queue> queues;
   bool sent = false;
+  bool is_at_hand = true;
   std::string problem;
 };
 
@@ -147,6 +148,22 @@ std::unique_ptr<DeviceBatch> DeviceBatch::open(int device, std::string& problem)
   return nullptr;
 }
 
+bool cpu_is_gpu() {
+  static const bool is_set = std::getenv("REPRO_CUDA_TAKES_CPU") != nullptr;
+  return is_set;
+}
+
+std::vector<std::byte> copy_to_host(int device, void* stream, std::span<const std::byte> memory) {
+  const auto* known = DeviceBatch::know(device);
+  if (!known || !known->opened.table) return {};
+  const auto [table, opened] = known->opened;
+  bool capturing = false;
+  if (table->is_capturing(opened, stream, &capturing) || capturing) return {};
+  std::vector<std::byte> copy(memory.size());
+  if (table->read(opened, stream, memory.data(), memory.size(), copy.data())) return {};
+  return copy;
+}
+
 // Without the library, tensors are copied to the host, and a copy from such memory only fails.
 bool is_mapped(int device, std::span<const std::byte> memory) {
   const auto* known = DeviceBatch::know(device);
@@ -188,10 +205,12 @@ void DeviceBatch::launch() {
   }
 }
 
-void DeviceBatch::send() {
+bool DeviceBatch::send() {
   launch();
   State& state = *state_;
-  if (!std::exchange(state.sent, true) && !state.list.jobs().empty()) state.check(state.table->send(state.slot));
+  if (!std::exchange(state.sent, true) && !state.list.jobs().empty())
+    state.check(state.table->send(state.slot, &state.is_at_hand));
+  return state.is_at_hand;
 }
 
 std::vector<Summary> DeviceBatch::collect() {
@@ -203,6 +222,7 @@ std::vector<Summary> DeviceBatch::collect() {
   state.release();
   state.list.rewind();
   state.sent = false;
+  state.is_at_hand = true;
   return summaries;
 }
 

@@ -19,6 +19,12 @@ class StreamIsCaptured : public Error {
   StreamIsCaptured() : Error("training in a CUDA graph cannot be recorded") {}
 };
 
+/// Whether tensors on the CPU take a GPU's route, which is how that is tested and timed without one.
+bool cpu_is_gpu();
+
+/// Waits for the stream. Empty where it is being captured, or the device cannot be used.
+std::vector<std::byte> copy_to_host(int device, void* stream, std::span<const std::byte> memory);
+
 /// False where the driver says that an end of this memory is not there. A kernel that read it would take the whole CUDA
 /// context with it.
 bool is_mapped(int device, std::span<const std::byte> memory);
@@ -47,12 +53,14 @@ class DeviceBatch {
   /// Enqueues the work for all that is queued, each on its stream. After it, the caller may free or overwrite the
   /// tensors in stream order. It may be called several times a step.
   void launch();
-  /// Starts the one copy back, after all launches on all streams used. Does not wait.
-  void send();
+  /// Starts the one copy back, after all launches on all streams used. Does not wait. Returns whether the device had
+  /// finished the program's work, so that `collect` would wait for nothing but the hashing.
+  bool send();
   /// Waits for that copy alone. Each Summary equals what Hasher gives.
   std::vector<Summary> collect();
 
  private:
+  friend std::vector<std::byte> copy_to_host(int device, void* stream, std::span<const std::byte> memory);
   friend bool is_mapped(int device, std::span<const std::byte> memory);
 
   struct State;

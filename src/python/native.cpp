@@ -14,6 +14,7 @@
 #include "common/secrets.hpp"
 #include "common/system.hpp"
 #include "compare/diff/runs.hpp"
+#include "digest/device.hpp"
 #include "digest/mix.hpp"
 #include "log/command_text.hpp"
 #include "log/model_names.hpp"
@@ -157,6 +158,14 @@ record::trace::Origin locate() try {
   return {};
 }
 
+/// A loader's threads need the interpreter's lock to prepare the next batch. The last wait comes after its end.
+void wait_unlocked(const std::function<void()>& wait) {
+  if (!Py_IsInitialized() || !PyGILState_GetThisThreadState()) return wait();
+  const nb::gil_scoped_acquire whether_held_or_not;
+  const nb::gil_scoped_release others_go_on;
+  wait();
+}
+
 void bind_trace(nb::module_& module) {
   module.def("start_trace", [](std::string_view version, nb::object function) {
     locator = function.release().ptr();
@@ -175,6 +184,7 @@ void bind_trace(nb::module_& module) {
 
 void bind_functions(nb::module_& module) {
   module.attr("version") = REPRO_VERSION;
+  module.attr("cpu_is_gpu") = digest::cpu_is_gpu();
   module.def("under_wrapper", [] { return record::find_wrapper().has_value(); });
   module.def("leave_hint", [](std::string_view text) { leave_note(log::Note::hint, text); });
   module.def("tell_guard_of_loader", [] { record::tell_guard(GuardCall::starts_loader); });
@@ -213,6 +223,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   nanobind::register_exception_translator(repro::python::restore_interrupt);
   // The preloaded library makes it known where a Python that has imported torch never comes here.
   if (void* function = dlsym(RTLD_DEFAULT, "repro_preload_python")) reinterpret_cast<void (*)()>(function)();
+  repro::record::wait_through(repro::python::wait_unlocked);
   repro::python::bind_step(module);
   repro::python::bind_training(module);
   repro::python::bind_trace(module);

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "digest/device.hpp"
 #include "python/dlpack.hpp"
 #include "repro/error.hpp"
 
@@ -40,10 +41,10 @@ struct Torch {
     dlpack::Kind kind;
   };
 
-  Torch(nb::object its_describe, nb::object its_current_stream, bool cpu_is_gpu)
+  Torch(nb::object its_describe, nb::object its_current_stream)
       : describe(std::move(its_describe)),
         current_stream(std::move(its_current_stream)),
-        gpu(cpu_is_gpu ? dlpack::on_cpu : dlpack::on_cuda) {
+        gpu(digest::cpu_is_gpu() ? dlpack::on_cpu : dlpack::on_cuda) {
     using enum dlpack::Kind;
     for (const auto& [name, kind] : {std::pair{"float32", real},
                                      {"bfloat16", brain},
@@ -191,8 +192,8 @@ record::Tensor tensor_of(const nb::tuple& parts) {
           nb::cast<Sizes>(parts[2]), nb::cast<std::string>(parts[3]), nb::cast<std::uint64_t>(parts[4]), feed};
 }
 
-void use_torch(nb::object describe, nb::object current_stream, bool cpu_is_gpu) {
-  torch = new Torch(std::move(describe), std::move(current_stream), cpu_is_gpu);
+void use_torch(nb::object describe, nb::object current_stream) {
+  torch = new Torch(std::move(describe), std::move(current_stream));
 }
 
 void find_values_under(const char* attribute) { values_attribute = interned(attribute); }

@@ -19,8 +19,7 @@ const void* address_of(nb::handle number);
 record::Tensor tensor_of(const nb::tuple& parts);
 
 /// Comes before all that follows. `describe` is asked for every tensor that is not `contiguous` or `on_device`.
-/// With `cpu_is_gpu`, tensors on the CPU take a GPU's route, which is how that is tested and timed without one.
-void use_torch(nb::object describe, nb::object current_stream, bool cpu_is_gpu);
+void use_torch(nb::object describe, nb::object current_stream);
 
 /// From now on, a parameter that has this attribute stands for the tensor in it.
 void find_values_under(const char* attribute);

@@ -9,10 +9,17 @@
 #include "digest/device.hpp"
 
 namespace repro::record {
+namespace {
+
+void (*around_wait)(const std::function<void()>&) = [](const std::function<void()>& wait) { wait(); };
+
+}  // namespace
+
+void wait_through(void (*around)(const std::function<void()>& wait)) { around_wait = around; }
 
 struct Devices::Batch : std::enable_shared_from_this<Batch> {
   void collect() {
-    if (work) summaries = std::exchange(work, nullptr)->collect();
+    if (work) around_wait([this] { summaries = std::exchange(work, nullptr)->collect(); });
   }
 
   int device = 0;
@@ -62,8 +69,8 @@ void Devices::warn_of_copy(std::string_view name, std::size_t bytes, std::chrono
                                 static_cast<double>(bytes) / 1e6, name, time.count() * 1e3);
   if (problem_.empty()) {
     warn(
-        fmt::format("sparse, quantized and other packed tensors on the GPU are copied to the host to be hashed. {} "
-                    "Use --every or --exclude to do that less often.",
+        fmt::format("tensors on a device other than CUDA, and sparse, quantized or other packed ones on any GPU, are "
+                    "copied to the host to be hashed. {} Use --every or --exclude to do that less often.",
                     cost));
   } else {
     warn(fmt::format("tensors on the GPU are copied to the host to be hashed: {}. {}", problem_, cost));
@@ -78,11 +85,13 @@ void Devices::launch() {
   owners_.clear();
 }
 
-void Devices::send() {
+bool Devices::send() {
   launch();
+  bool is_at_hand = true;
   for (const auto& batch : batches_) {
-    if (batch->work) batch->work->send();
+    if (batch->work && !batch->work->send()) is_at_hand = false;
   }
+  return is_at_hand;
 }
 
 std::vector<std::shared_ptr<Devices::Batch>> Devices::collect() {

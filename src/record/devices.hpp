@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -29,6 +30,9 @@ struct DevicePlace {
   std::shared_ptr<void> owner;  // keeps the memory from being reused until the work is on its stream
 };
 
+/// From now on, `around` is given each wait for a device to run. Python lets its other threads go on meanwhile.
+void wait_through(void (*around)(const std::function<void()>& wait));
+
 class Devices {
   struct Batch;
 
@@ -53,8 +57,8 @@ class Devices {
   /// Says once in a process that this was done instead, and what it has cost.
   void warn_of_copy(std::string_view name, std::size_t bytes, std::chrono::duration<double> time) const;
   void launch();
-  /// Starts the copy of the results. Nothing may be added after it.
-  void send();
+  /// Starts the copy of the results. Nothing may be added after it. See `DeviceBatch::send`.
+  bool send();
   /// Waits for the results, and leaves this empty.
   [[nodiscard]] std::vector<std::shared_ptr<Batch>> collect();
 

@@ -1,5 +1,6 @@
 #include "record/framework.hpp"
 
+#include "digest/device.hpp"
 #include "repro/error.hpp"
 
 namespace repro::record {
@@ -52,11 +53,27 @@ std::optional<Measured> Framework::measure(Step& step, Channel channel, std::str
   return std::nullopt;
 }
 
+/// The first of a contiguous float32 tensor, as bits.
+std::vector<std::uint32_t> Framework::first_floats(Handle tensor, std::size_t most) {
+  const auto words_in = [](std::span<const std::byte> bytes) {
+    const auto* first = reinterpret_cast<const std::uint32_t*>(bytes.data());
+    return std::vector(first, first + bytes.size() / sizeof *first);
+  };
+  const auto start_of = [&](const Contiguous& values) {
+    const auto size = values.dtype->name == digest::float32.name ? values.size() : 0;
+    return std::span(static_cast<const std::byte*>(values.data), std::min(size, most * sizeof(float)));
+  };
+  if (const auto values = contiguous(tensor, /*is_known=*/false)) return words_in(start_of(*values));
+  const auto found = on_device(tensor, /*is_known=*/false);
+  if (!found || !describe_strides(found->shape, found->strides).empty()) return {};
+  const auto start = start_of({found->dtype, found->shape, found->data});
+  if (start.empty()) return {};
+  return words_in(digest::copy_to_host(found->device, found->stream, start));
+}
+
 void Framework::note_rounding(Step& step, std::string_view name, Handle tensor) {
   constexpr std::size_t most_values = 256;
-  const auto values = contiguous(tensor, /*is_known=*/false);
-  if (!values || values->dtype->name != digest::float32.name) return;
-  const std::span words(static_cast<const std::uint32_t*>(values->data), std::min(values->size() / 4, most_values));
+  const auto words = first_floats(tensor, most_values);
   std::uint32_t bits = 0;
   for (const auto word : words) bits |= word;
   // Zeros, ones and counts fit any dtype.

@@ -126,6 +126,9 @@ class Framework : public Source {
   void note_rounding(Step& step, std::string_view name, Handle tensor);
   /// Like `record`, for `Step::add`. Nothing where it cannot be read.
   std::optional<Measured> measure(Step& step, Channel channel, std::string_view name, Handle tensor, Role role);
+
+ private:
+  std::vector<std::uint32_t> first_floats(Handle tensor, std::size_t most);
 };
 
 }  // namespace repro::record

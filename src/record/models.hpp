@@ -34,6 +34,7 @@ struct NamedTensor {
   std::optional<std::uint64_t> probed{};          // when it was last hashed
   Slot value;
   Slot gradient;
+  std::unique_ptr<Slot> moved{};  // where it is a weight on a device
   std::vector<State> optimizer_state{};
 };
 

@@ -169,7 +169,9 @@ void Step::tensor(Slot& slot, const Contiguous& tensor, Role role) {
 
 bool Step::tensor(Slot& slot, const OnDevice& tensor, Role role) {
   const bool is_count = role == Role::count && tensor.shape.empty();
-  if ((role != Role::compared && !is_count) || marks != 0 || draft_.entries.size() >= most_entries) return false;
+  const bool is_plain = (role == Role::compared || is_count) && marks == 0;
+  const bool is_moved_weight = role == Role::frozen && marks == log::mark::apart && slot.marks == marks;
+  if (!(is_plain || is_moved_weight) || draft_.entries.size() >= most_entries) return false;
   if (!is_described(slot, tensor.dtype, tensor.shape, role) || slot.form == 0 || slot.strides != tensor.strides) {
     static std::atomic<std::uint64_t> forms = 0;
     describe(slot, {tensor.dtype, tensor.shape, nullptr}, layout_of(tensor), role);
@@ -181,13 +183,18 @@ bool Step::tensor(Slot& slot, const OnDevice& tensor, Role role) {
       devices_.add_again(tensor, {is_count ? std::nullopt : std::optional(digest::mix(slot.name_hash))}, slot.form);
   if (!place) return false;
   history_->defers = true;
-  given_ |= 1U << static_cast<unsigned>(slot.channel);
+  note_given(slot.channel);
   wait(Awaited{slot, *place});
   return true;
 }
 
 void Step::add(const Awaited& tensor, const digest::PlainArithmetic& guard) {
-  add(tensor.key, [&] { return history_->late_names.at(tensor.key.name_hash); }, tensor.place.summary(), guard);
+  const auto& key = tensor.key;
+  const auto& summary = tensor.place.summary();
+  const bool is_moved_weight = key.role == Role::frozen;
+  if (is_moved_weight && *key.weight_term == fold(key.name_hash, summary.digest)) return;
+  const Marked marked(*this, is_moved_weight ? log::mark::apart : 0);
+  add(key, [&] { return history_->late_names.at(key.name_hash); }, summary, guard);
 }
 
 Measured Step::describe(Channel channel, std::string_view name, const Tensor& tensor, Role role,
@@ -245,6 +252,10 @@ bool Step::is_news(const Measured& tensor) {
   if (tensor.channel == Channel::weight && !(tensor.marks & log::mark::other_model))
     return note_weight(history_->weights[name], name, digest) || tensor.role != Role::frozen ||
            (history_->options.full_detail && !is_apart);
+  if (tensor.channel == Channel::setting && tensor.name.starts_with(log::moved_lead)) {
+    const auto last = history_->buffers.find(hash_text(std::string_view(tensor.name).substr(log::moved_lead.size())));
+    return last == history_->buffers.end() || last->second != digest;
+  }
   if (!is_apart || (tensor.role != Role::frozen && tensor.role != Role::frozen_quiet)) return true;
   const auto [last, is_new] =
       history_->kept.try_emplace(fold(name, static_cast<std::uint64_t>(tensor.channel)), digest);

@@ -122,8 +122,10 @@ void StreamWriter::close(Step& step, log::RecordKind kind, Update update) {
     write(step, record);
     return;
   }
-  step.devices().send();
+  const bool is_at_hand = step.devices().send();
   late_.emplace_back(std::exchange(step, Step(history_)), record);
+  // A step that the device has finished must outlast a kill.
+  if (is_at_hand) write_late();
 }
 
 void StreamWriter::write(Step& step, const Closed& record) {

@@ -81,6 +81,8 @@ class StreamWriter {
   void commit(Update update) noexcept;
   /// Waits for all that a GPU is still hashing.
   void settle();
+  /// Likewise, for the steps that have ended.
+  void write_late();
   /// Whether it has as many steps as --steps allows. The adapter then ends it, and the program.
   [[nodiscard]] bool is_at_limit() const { return setup_.options.steps > 0 && history_.steps >= setup_.options.steps; }
   /// For a name that the model no longer has. A run that is resumed from here finds this step by the weights it has.
@@ -107,7 +109,6 @@ class StreamWriter {
 
   void close(Step& step, log::RecordKind kind, Update update);
   void write(Step& step, const Closed& record);
-  void write_late();
   /// Call once this log holds something.
   void replace_earlier();
   void close_log();

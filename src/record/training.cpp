@@ -219,6 +219,8 @@ void Training::model_runs(ModelId model) {
 Step& Training::open_call(log::CallKind kind, std::string_view module) {
   notice_update();
   tell_guard(kind == log::CallKind::save ? GuardCall::saves : GuardCall::evaluates);
+  // A job that is killed now will go on from this step, so the log must have it.
+  if (kind == log::CallKind::save) writer_->write_late();
   last_call_ = calls_.open(writer_->current(), kind, module);
   return writer_->current();
 }

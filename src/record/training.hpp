@@ -145,7 +145,6 @@ class Training {
     std::shared_ptr<NamedTensor> named;  // null for one of `fitted_`
     Handle tensor;
     std::optional<std::uint64_t> hash{};
-    bool is_hashed = false;
   };
 
   ModelId joined(Model& model);
@@ -168,6 +167,8 @@ class Training {
   void record_gradient(NamedTensor& named, Handle gradient);
   /// Other models, attributes, and the weights that have changed since they were hashed.
   void record_kept_state();
+  /// Returns false where it is not on a device.
+  bool hash_again(NamedTensor& named);
   void record_moved_weights(Model& model);
   void note_moved_buffers();
   void record_initial_state(Optimizer& optimizer);
@@ -179,6 +180,7 @@ class Training {
   [[nodiscard]] bool has_optimizer() const;
   [[nodiscard]] bool has_trained_model_run();
   void watch_weights();
+  std::vector<std::optional<std::uint64_t>> glance_again();
   bool has_changed_weights();
   static std::string fitted_name(std::size_t number);
 
@@ -189,6 +191,7 @@ class Training {
   Calls calls_;
   std::uint64_t last_call_ = 0;
   std::vector<Glance> glances_;
+  bool glances_are_hashed_ = false;  // where they are not in the host's memory
   std::unique_ptr<ModelSource> fitted_;
   std::map<OptimizerId, Optimizer> optimizers_;
   OptimizerId next_optimizer_ = 0;

@@ -13,18 +13,27 @@ namespace {
 // Of a model that an optimizer trains, so that an ordinary loop pays next to nothing.
 constexpr std::size_t glanced_at_each_end = 2;
 
-/// Only where nothing cheaper can show a change: hashing on the host waits for the device.
+/// Where a tensor is not in the host's memory, only hashing it shows a change through `.data`, and that means a wait.
 enum class Hashing : std::uint8_t { never, off_host };
 
-/// Nothing where its memory has been given back.
-std::optional<std::uint64_t> glance_at(Framework& framework, Step& step, Handle tensor, Hashing hashing) {
-  const auto memory = framework.memory(tensor);
-  const auto probed = probe_if_readable(memory);
-  const bool is_hashed = memory.empty() && hashing == Hashing::off_host;
-  if (!probed || (is_hashed && !framework.can_read(tensor))) return std::nullopt;
-  const auto measured = is_hashed ? framework.measure(step, Channel::weight, "", tensor, Role::lead) : std::nullopt;
-  return digest::fold(measured ? measured->result().digest : *probed,
-                      framework.version(tensor).value_or(Framework::Version()).first);
+/// For each, a number that changes with its values. Nothing for a null handle, or where its memory has been given back.
+std::vector<std::optional<std::uint64_t>> glance_at(Framework& framework, Step& step, std::span<const Handle> tensors,
+                                                    Hashing hashing) {
+  std::vector<std::optional<std::uint64_t>> hashes(tensors.size());
+  std::vector<std::pair<std::size_t, Measured>> awaited;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (!tensors[i]) continue;
+    const auto memory = framework.memory(tensors[i]);
+    const auto probed = probe_if_readable(memory);
+    const bool is_hashed = memory.empty() && hashing == Hashing::off_host;
+    if (!probed || (is_hashed && !framework.can_read(tensors[i]))) continue;
+    hashes[i] = digest::fold(*probed, framework.version(tensors[i]).value_or(Framework::Version()).first);
+    if (!is_hashed) continue;
+    if (auto measured = framework.measure(step, Channel::weight, "", tensors[i], Role::lead))
+      awaited.emplace_back(i, std::move(*measured));
+  }
+  for (const auto& [i, measured] : awaited) hashes[i] = digest::fold(hashes[i].value_or(0), measured.result().digest);
+  return hashes;
 }
 
 }  // namespace
@@ -83,11 +92,18 @@ void Training::watch_weights() {
   if (fitted_) fitted_->look();
   for (std::size_t i = 0; fitted_ && i < fitted_->members.size(); ++i)
     glances_.push_back({{}, fitted_->members[i].tensor});
-  for (auto& glance : glances_) {
-    glance.is_hashed = &glance == &glances_.back() && expects_update_by_hand();
-    glance.hash = glance_at(*framework_, writer_->current(), glance.tensor,
-                            glance.is_hashed ? Hashing::off_host : Hashing::never);
+  glances_are_hashed_ = expects_update_by_hand();
+  const auto hashes = glance_again();
+  for (std::size_t i = 0; i < glances_.size(); ++i) glances_[i].hash = hashes[i];
+}
+
+std::vector<std::optional<std::uint64_t>> Training::glance_again() {
+  std::vector<Handle> tensors;
+  for (const auto& [named, tensor, hash] : glances_) {
+    const bool is_held = !named || (named->model && named->model->source->holds(named->member, tensor));
+    tensors.push_back(is_held ? tensor : nullptr);
   }
+  return glance_at(*framework_, writer_->current(), tensors, glances_are_hashed_ ? Hashing::off_host : Hashing::never);
 }
 
 void Training::before_backward() {
@@ -124,10 +140,11 @@ bool Training::has_changed_weights() {
   if (fitted_) fitted_->look();
   std::size_t of_optimizers = 0;
   std::size_t changed = 0;
-  for (const auto& [named, tensor, hash, is_hashed] : glances_) {
-    if (named && !(named->model && named->model->source->holds(named->member, tensor))) continue;
-    const auto now = glance_at(*framework_, writer_->current(), tensor, is_hashed ? Hashing::off_host : Hashing::never);
-    const bool differs = now && hash && now != hash;
+  const auto hashes = glance_again();
+  for (std::size_t i = 0; i < glances_.size(); ++i) {
+    const auto& [named, tensor, hash] = glances_[i];
+    if (!hashes[i]) continue;
+    const bool differs = hash && hashes[i] != hash;
     if (differs && (!named || !named->model->is_trained || last_was_by_hand_)) return true;
     ++of_optimizers;
     changed += differs ? 1 : 0;

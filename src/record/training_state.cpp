@@ -120,6 +120,18 @@ void Training::record_kept_state() {
   kept_.record(step, /*is_last=*/false);
 }
 
+// No probe of a device is back in time. So the weight is hashed, and recorded later if it turns out to have changed.
+bool Training::hash_again(NamedTensor& named) {
+  const bool is_known = named.value.last_dense == named.tensor;
+  const auto values = framework_->on_device(named.tensor, is_known);
+  if (!values || framework_->is_borrowed(named.tensor, false)) return false;
+  if (!(named.model->active && named.is_in_use) && !is_readable(*values)) return true;
+  if (named.hashed_at) named.hashed_at = framework_->version(named.tensor);
+  if (!named.moved) named.moved = std::make_unique<Slot>(Channel::weight, named.value.name);
+  named.moved->marks = log::mark::apart;
+  return writer_->current().tensor(*named.moved, *values, Role::frozen);
+}
+
 // A target network follows its update, and so do clipping and copies of master weights.
 void Training::record_moved_weights(Model& model) {
   auto& step = writer_->current();
@@ -127,6 +139,7 @@ void Training::record_moved_weights(Model& model) {
   for (const auto& named : model.tensors) {
     if (named->value.channel != Channel::weight || !named->probed || !named->is_owner) continue;
     const auto memory = memory_of(*named);
+    if (memory.empty() && hash_again(*named)) continue;
     const auto now = model.active && named->is_in_use ? probe(memory) : probe_if_readable(memory);
     if (!now) continue;
     const auto version = named->hashed_at ? framework_->version(named->tensor) : std::nullopt;
@@ -148,7 +161,8 @@ void Training::note_moved_buffers() {
     for (const auto& named : model.tensors) {
       if (!is_buffer(named) || !named->probed || !named->is_owner) continue;
       const auto now = probe_if_readable(memory_of(*named));
-      if (!now || std::exchange(named->probed, now) == now || !framework_->can_read(named->tensor)) continue;
+      const bool may_have_moved = named->value.was_on_device || (now && std::exchange(named->probed, now) != now);
+      if (!may_have_moved || !framework_->can_read(named->tensor)) continue;
       framework_->record(writer_->current(), Channel::setting, std::string(log::moved_lead) + named->value.name,
                          named->tensor, Role::lead);
     }

@@ -2,7 +2,8 @@
 //
 // Its "device memory" is the host's. Stream 0 runs its work at once, so the host's own writes are in its order. Any
 // other value names a stream that runs nothing until somebody waits for it. With REPRO_CUDA_ON_CPU_FAULT set to
-// "digest" or "sketch" it computes that wrongly, and with "launch" no kernel starts.
+// "digest" or "sketch" it computes that wrongly, and with "launch" no kernel starts. With "busy", stream 0 claims to be
+// behind the host, as it is in a large model.
 #pragma once
 
 #include <cstddef>
@@ -27,6 +28,8 @@ struct Controls {
   void (*count)(Counts* counts);
   /// From now on no kernel runs, so that only the host's work takes time.
   void (*skip_kernels)();
+  /// From now on each wait writes a byte to this socket, and fails unless one comes back. -1 ends that.
+  void (*wait_on)(int socket);
 };
 
 using ControlsEntry = const Controls* (*)();

@@ -1,4 +1,5 @@
 // For tests only: a driver that runs the kernels' own code on the CPU, as late as the order of streams allows.
+#include <poll.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -49,6 +50,7 @@ struct Machine {
   std::vector<std::vector<Pair>> memory;
   Counts counts;
   bool skips_kernels = false;
+  int socket = -1;
 };
 
 Machine& machine() {
@@ -74,6 +76,14 @@ Status call(Body body) {
   if (status == success) status = body(machine());
   if (status != success && status != not_ready) ++machine().counts.violations;
   return status;
+}
+
+bool is_answered(int socket) {
+  constexpr int most_milliseconds = 10'000;
+  char byte = 0;
+  pollfd answer{socket, POLLIN, 0};
+  return socket < 0 ||
+         (write(socket, &byte, 1) == 1 && poll(&answer, 1, most_milliseconds) == 1 && read(socket, &byte, 1) == 1);
 }
 
 Status enqueue(Machine& state, Handle handle, std::function<void()> work) {
@@ -174,9 +184,11 @@ void add_streams(Driver& all) {
     return call([&](Machine& state) { return *status = state.capturing.contains(stream) ? 1 : 0, success; });
   };
   all.query_stream = [](Handle stream) {
-    return call([&](Machine& state) { return state.streams[stream].pending.empty() ? success : not_ready; });
+    const bool is_busy = !stream && has_fault("busy");
+    return call([&](Machine& state) { return state.streams[stream].pending.empty() && !is_busy ? success : not_ready; });
   };
   all.synchronize_stream = [](Handle stream) {
+    if (!is_answered(machine().socket)) return invalid_value;
     return call([&](Machine& state) {
       ++state.counts.waits;
       state.streams[stream].run_to(state.streams[stream].end());
@@ -247,7 +259,8 @@ const Driver& driver() {
 }
 
 extern "C" [[gnu::visibility("default")]] const Controls* repro_cuda_controls() {
-  static constexpr Controls controls{set_capturing, fill, count, [] { machine().skips_kernels = true; }};
+  static constexpr Controls controls{set_capturing, fill, count, [] { machine().skips_kernels = true; },
+                                     [](int socket) { machine().socket = socket; }};
   return &controls;
 }
 

@@ -1,4 +1,5 @@
 import os
+import runpy
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -7,6 +8,20 @@ import pytest
 
 BUILD = Path(os.environ.get("REPRO_BUILD", Path(__file__).parents[2] / "build/dev"))
 sys.path.insert(0, os.environ.get("REPRO_PACKAGE", str(BUILD / "lib/repro/python")))
+HERE = Path(__file__).parent
+
+# Where the tests' programs train: on the `host`, by a GPU's route through the `stand-in`, or on `cuda`. A `rehearsal`
+# does all that `cuda` does to a program, with the stand-in for a GPU.
+DEVICE = os.environ.setdefault("TESTS_DEVICE", "host")
+MOVE_TO = {"host": None, "stand-in": None, "rehearsal": "cpu", "cuda": "cuda"}[DEVICE]
+STAND_IN = {
+    "REPRO_CUDA_LIBRARY": str(BUILD / "tests/librepro_cuda_on_cpu.so"),
+    "REPRO_CUDA_TAKES_CPU": "1",
+    "REPRO_CUDA_ON_CPU_FAULT": "busy",
+}
+if DEVICE in ("stand-in", "rehearsal"):
+    os.environ.update(STAND_IN)
+
 # These test how objects die and how programs end, so theirs run with Python's own garbage collection.
 NOT_QUICKENED = {"test_api", "test_attach", "test_hdf5_host", "test_trainers"}
 # These start many short programs, and are not about the compiler.
@@ -18,6 +33,8 @@ WITHOUT_COMPILER = {
     "equivalent_port",
     "explain",
     "field_causes",
+    "gpu_habits",
+    "gpu_route",
     "guides",
     "html",
     "origins",
@@ -45,11 +62,43 @@ def _in_an_empty_folder(tmp_path, monkeypatch, request):
     # Recorded programs must get the package from `repro record` alone.
     monkeypatch.delenv("PYTHONPATH", raising=False)
     if request.path.stem not in NOT_QUICKENED:
-        monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("quick")))
+        monkeypatch.setenv("PYTHONPATH", str(HERE / "quick"))
     if request.path.stem.removeprefix("test_") in WITHOUT_COMPILER:
         monkeypatch.setenv("TESTS_DEFER_COMPILER", "1")
         # The shortcut relies on the inside of the pinned torch.
         monkeypatch.setenv("TESTS_DEFER_SHAPE_RULES", str(int(version("torch").startswith("2.14."))))
+
+
+@pytest.fixture(autouse=True)
+def _on_the_device(_in_an_empty_folder, monkeypatch, request):
+    if MOVE_TO is None or request.node.get_closest_marker("not_moved"):
+        yield
+        return
+    monkeypatch.setenv("TESTS_MOVE_TO", MOVE_TO)
+    monkeypatch.setenv("PYTHONPATH", str(HERE / "moving"), os.pathsep)
+    with runpy.run_path(str(HERE / "moving/moving.py"))["start"](MOVE_TO, monkeypatch.setattr):
+        yield
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """The variables that give a program the stand-in's route. Without them it takes the host's."""
+    for name in STAND_IN:
+        monkeypatch.delenv(name, raising=False)
+    return STAND_IN
+
+
+@pytest.fixture
+def on_device():
+    """fixtures/on_device.cpp, built for the LibTorch in this Python's torch."""
+    program = Path(os.environ.get("REPRO_ON_DEVICE", BUILD / "fixtures/fixture_on_device"))
+    if not program.exists():
+        pytest.skip(f"this needs {program.name}, which needs LibTorch")
+    return program
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "not_moved(reason): its programs keep their devices under TESTS_DEVICE=cuda")
 
 
 @pytest.fixture

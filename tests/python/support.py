@@ -42,6 +42,12 @@ def explained(*commands, status=1):
     return json.loads(run("repro", "explain", "--format", "json", *commands, status=status).stdout)
 
 
+def equivalent(a, b, *options, status):
+    done = run("repro", "check", "--format", "json", *options, "--equivalent", b, "--", "sh", "-c", a, status=status)
+    assert not list(Path().glob("repro-logs/*/tensors"))
+    return json.loads(done.stdout)
+
+
 def resume_of(whole, resumed, options=(), status=1):
     return explained("--resume", *options, whole, resumed, status=status)
 

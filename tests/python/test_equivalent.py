@@ -6,20 +6,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import SOURCE, on_loopback, python, run, script
+from support import SOURCE, equivalent, on_loopback, python, run, script
 
 FORMS = SOURCE / "fixtures/python/equivalents.py"
 LLAMA = SOURCE / "fixtures/python/tiny_llama.py"
 
 
-def judged(a, b, *options, status):
-    done = run("repro", "check", "--format", "json", *options, "--equivalent", b, "--", "sh", "-c", a, status=status)
-    assert not list(Path().glob("repro-logs/*/tensors"))
-    return json.loads(done.stdout)
-
-
 def forms(both, only_b, *options, status):
-    return judged(python(FORMS, *both.split()), python(FORMS, *both.split(), *only_b.split()), *options, status=status)
+    return equivalent(python(FORMS, *both.split()), python(FORMS, *both.split(), *only_b.split()), *options, status=status)
 
 
 def place(report):
@@ -84,8 +78,8 @@ def test_what_was_not_compared_is_never_close(both, only_b, reason):
 
 
 def test_a_command_that_fails_or_runs_no_model_is_never_close():
-    assert judged(python(FORMS, "mlp"), "false", status=2)["reasons"][0]["id"] == "command-failed"
-    assert judged("true", "true", status=2)["reasons"][0]["id"] == "no-steps"
+    assert equivalent(python(FORMS, "mlp"), "false", status=2)["reasons"][0]["id"] == "command-failed"
+    assert equivalent("true", "true", status=2)["reasons"][0]["id"] == "no-steps"
 
 
 def test_a_program_that_does_not_repeat_itself_is_never_close():
@@ -96,20 +90,20 @@ def test_a_program_that_does_not_repeat_itself_is_never_close():
         model(torch.tensor([[random.gauss(0, 1) for _ in range(4)] for _ in range(50)])).sum().backward()
         optimizer.step()
     """)
-    assert judged(python(program), python(program), status=2)["reasons"][0]["id"] == "no-level"
+    assert equivalent(python(program), python(program), status=2)["reasons"][0]["id"] == "no-level"
 
 
 @pytest.mark.parametrize("layout", ["fsdp", "tensor", "compiled"])
 def test_a_fault_in_a_hugging_face_model_is_placed_in_its_layer(layout, whole_torch):
     pytest.importorskip("transformers")
-    report = judged(python(LLAMA, "single"), python(LLAMA, layout, "eager", "fault"), status=1)
+    report = equivalent(python(LLAMA, "single"), python(LLAMA, layout, "eager", "fault"), status=1)
     assert report["first"]["module"].startswith("model.layers.1.mlp")
     assert (report["first"]["step"], report["first"]["pass"]) == (1, "forward")
 
 
 def test_a_two_dimensional_mesh_is_close_to_tensor_parallelism(whole_torch):
     pytest.importorskip("transformers")
-    report = judged(python(LLAMA, "tensor"), python(LLAMA, "mesh", "eager"), status=0)
+    report = equivalent(python(LLAMA, "tensor"), python(LLAMA, "mesh", "eager"), status=0)
     assert (report["verdict"], report["steps_compared"]) == ("close", 3)
     assert max(it["level"] for it in report["lock_step"]["places"]) < 1e-5
 

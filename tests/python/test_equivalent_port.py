@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import SOURCE, blocks_of, python, run
+from support import SOURCE, blocks_of, equivalent, python, run
 
 MODEL = SOURCE / "examples/port/model.py"
 
@@ -28,15 +28,9 @@ def port(exported):
     return program
 
 
-def judged(a, b, status):
-    return json.loads(
-        run("repro", "check", "--format", "json", "--equivalent", b, "--", "sh", "-c", a, status=status).stdout
-    )
-
-
 @pytest.mark.parametrize("words", ["train", "train script", "infer"])
 def test_a_right_port_is_close(port, words):
-    report = judged(python(MODEL, words.split()[0]), f"{port} {words}", status=0)
+    report = equivalent(python(MODEL, words.split()[0]), f"{port} {words}", status=0)
     assert (report["verdict"], report["steps_compared"]) == ("close", 3 if "train" in words else 0)
     places = {(it["module"], it["name"], it["pass"]) for it in report["lock_step"]["places"]}
     assert {("mix", "output", "forward"), ("", "output", "forward")} <= places
@@ -62,17 +56,17 @@ def test_the_guides_commands_print_its_report(port):
     ],
 )
 def test_a_mistake_is_named(port, words, module, cause, evidence):
-    report = judged(python(MODEL, "infer"), f"{port} infer {words}", status=1)
+    report = equivalent(python(MODEL, "infer"), f"{port} infer {words}", status=1)
     assert report["causes"][0]["id"] == cause
     assert evidence in " ".join(report["causes"][0]["evidence"])
     assert report["first"]["module"] == module if module else report["first"]["channel"] == "batch"
 
 
 def test_the_port_may_be_given_first(port):
-    report = judged(f"{port} infer layout", python(MODEL, "infer"), status=1)
+    report = equivalent(f"{port} infer layout", python(MODEL, "infer"), status=1)
     assert "channels-last" in " ".join(report["causes"][0]["evidence"])
     assert "here it is B" in report["notes"][0]
 
 
 def test_two_ports_are_refused(port):
-    assert "one must be Python" in judged(f"{port} infer", f"{port} infer", status=2)["reasons"][0]["message"]
+    assert "one must be Python" in equivalent(f"{port} infer", f"{port} infer", status=2)["reasons"][0]["message"]

@@ -1,14 +1,14 @@
 """The way that a GPU's tensors take, with tensors on the CPU and the stand-in for the driver."""
 
 import json
-import os
 import shutil
 
 import pytest
-from support import LOOPS, SOURCE, entries, ids, outcome, record, script, steps
+from support import LOOPS, SOURCE, entries, ids, outcome, record, script, shown, steps
 
 import repro_audit
 
+pytestmark = pytest.mark.not_moved("each run is given its route")
 START = """
         import sys, torch
         if "device" in sys.argv:
@@ -17,22 +17,27 @@ START = """
 """
 
 
-@pytest.fixture(autouse=True)
-def _with_the_stand_in(monkeypatch):
+@pytest.fixture
+def by(stand_in):
+    """Records by the route that a word names: `device`, or else the host's."""
     shutil.copy(SOURCE / "fixtures/python/fake_gpu.py", ".")
-    monkeypatch.setenv("REPRO_CUDA_LIBRARY", os.environ["REPRO_BUILD"] + "/tests/librepro_cuda_on_cpu.so")
+
+    def recorded(log, *words, **options):
+        return record(log, *words, **(stand_in if "device" in words else {}) | options)
+
+    return recorded
 
 
-def test_it_gives_the_hosts_log():
+def test_it_gives_the_hosts_log(stand_in):
     loops = ["plain", "accumulation", "scaler", "fused_scaler", "several_optimizers", "lazy"]
-    on_device = record("device.h5", "fake_gpu.py", LOOPS, *loops)
+    on_device = record("device.h5", LOOPS, *loops, **stand_in)
     assert on_device.stdout == record("host.h5", LOOPS, *loops).stdout
     assert "repro:" not in on_device.stderr
     assert outcome("host.h5", "device.h5") == "identical"
 
 
 @pytest.mark.parametrize("route", ["host", "device"])
-def test_a_validation_with_gradients_on_is_compared_by_either_route(route):
+def test_a_validation_with_gradients_on_is_compared_by_either_route(by, route):
     program = script(f"""{START}
         model = torch.nn.Linear(4, 2)
         optimizer = torch.optim.SGD(model.parameters(), 0.1)
@@ -44,27 +49,28 @@ def test_a_validation_with_gradients_on_is_compared_by_either_route(route):
         model.register_forward_hook(lambda _, __, output: output[labels])
         model(torch.ones(2, 4).cumsum(0))
     """)
-    record("a.h5", program, route)
-    record("b.h5", program, route, "fault")
+    by("a.h5", program, route)
+    by("b.h5", program, route, "fault")
     assert outcome("a.h5", "b.h5") == "end output output"
 
 
-def test_updates_through_data_are_steps_by_either_route():
+def test_updates_through_data_are_steps_by_either_route(by):
     program = script(f"""{START}
         model = torch.nn.Linear(4, 2)
+        model.unused = torch.nn.Parameter(torch.ones(2))
         for _ in range(3):
             model.zero_grad()
             model(torch.randn(2, 4)).sum().backward()
-            for weight in model.parameters():
+            for weight in (model.weight, model.bias):
                 weight.data.sub_(0.1 * weight.grad)
     """)
-    record("host.h5", program)
-    record("device.h5", program, "device")
+    by("host.h5", program)
+    by("device.h5", program, "device")
     assert steps("device.h5") == {"main": 3}
     assert outcome("host.h5", "device.h5") == "identical"
 
 
-def test_ordinary_tensors_stay_on_it_and_a_step_waits_only_for_the_one_before():
+def test_ordinary_tensors_stay_on_it_and_a_step_waits_only_for_the_one_before(by):
     program = script(f"""{START}
         class Packed(torch.nn.Parameter):
             pass
@@ -88,18 +94,18 @@ def test_ordinary_tensors_stay_on_it_and_a_step_waits_only_for_the_one_before():
             import json
             print(json.dumps([{{key: now - before[key] for key, now in fake_gpu.counts().items()}}, asked]))
     """)
-    done = record("device.h5", program, "device")
+    done = by("device.h5", program, "device")
     counts, asked = json.loads(done.stdout)
     assert "repro:" not in done.stderr
     assert (counts["waits"], counts["copies_back"], counts["allocations"], asked) == (1, 1, 0, [])
     assert counts["calls"] < 100
-    record("host.h5", program)
+    by("host.h5", program)
     assert outcome("host.h5", "device.h5") == "identical"
     assert "0.weight" not in entries("device.h5", 3, "weight")
     assert "1.weight" in entries("device.h5", 3, "weight")
 
 
-def test_a_copy_to_the_host_warns_once_with_its_cost_and_never_reads_freed_memory():
+def test_a_copy_to_the_host_warns_once_with_its_cost_and_never_reads_freed_memory(by):
     program = script(f"""{START}
         model = torch.nn.Embedding(500, 500, sparse=True)
         model.register_buffer("freed", torch.ones(4, dtype=torch.complex64).conj())
@@ -110,14 +116,14 @@ def test_a_copy_to_the_host_warns_once_with_its_cost_and_never_reads_freed_memor
             model(torch.tensor([1])).sum().backward()
             optimizer.step()
     """)
-    warnings = record("a.h5", program, "device").stderr
+    warnings = by("a.h5", program, "device").stderr
     assert warnings.count("copied to the host") == 1
     assert "For the 1 MB of `weight` that took" in warnings
     assert "its memory has been freed" in str(repro_audit.diff("a.h5", "a.h5"))
 
 
 @pytest.mark.parametrize("captured", ["inference", "update"])
-def test_a_captured_forward_is_passed_over_and_a_captured_update_stops_the_recording(captured):
+def test_a_captured_forward_is_passed_over_and_a_captured_update_stops_the_recording(by, captured):
     program = script(f"""{START}
         capturing = False
         torch.cuda.is_initialized = torch.cuda.is_current_stream_capturing = lambda: capturing
@@ -132,7 +138,7 @@ def test_a_captured_forward_is_passed_over_and_a_captured_update_stops_the_recor
                 model(torch.ones(2, 4))
             capturing = False
     """)
-    warnings = record("a.h5", program, "device", captured).stderr
+    warnings = by("a.h5", program, "device", captured).stderr
     report = repro_audit.diff("a.h5", "a.h5")
     if captured == "update":
         assert "an optimizer's step in a CUDA graph cannot be recorded" in warnings
@@ -141,3 +147,69 @@ def test_a_captured_forward_is_passed_over_and_a_captured_update_stops_the_recor
         assert "repro:" not in warnings
         assert (steps("a.h5"), report.verdict) == ({"main": 3}, "identical")
         assert "cuda-graph" in ids(report.left_out)
+
+
+def test_what_moves_between_updates_through_data_is_recorded_as_on_the_host(by):
+    program = script(f"""{START}
+        model = torch.nn.Linear(4, 2).half().float()
+        model.target = torch.nn.Parameter(torch.ones(3), requires_grad=False)
+        model.register_buffer("moving", torch.zeros(3))
+        model.register_buffer("resting", torch.zeros(3))
+        optimizer = torch.optim.SGD([model.weight, model.bias], 0.1)
+        for step in range(4):
+            model(torch.randn(2, 4)).sum().backward()
+            optimizer.step()
+            if step == 1:
+                for tensor in (model.target, model.bias, model.moving):
+                    tensor.data.add_(1)
+    """)
+    by("host.h5", program)
+    by("device.h5", program, "device")
+
+    def listed(log, step):
+        found = shown(log, "--step", step)["streams"][0]["entries"]
+        return [(it["channel"], it["name"], it.get("digest")) for it in found if it["channel"] not in ("rng", "environment")]
+
+    for step in range(5):
+        assert listed("device.h5", step) == listed("host.h5", step)
+    assert {"target", "moved.moving"} <= {name for _, name, _ in listed("device.h5", 3)}
+    assert "fits.weight" in [name for _, name, _ in listed("device.h5", 0)]
+
+
+@pytest.mark.parametrize(("state", "saves", "kept"), [("idle", "", 3), ("busy", "", 2), ("busy", "saves", 3)])
+def test_a_kill_loses_only_a_step_that_the_gpu_had_yet_to_finish(by, state, saves, kept):
+    program = script(f"""{START}
+        import os
+        model = torch.nn.Linear(4, 2)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for step in range(3):
+            model(torch.randn(2, 4)).sum().backward()
+            optimizer.step()
+        if "saves" in sys.argv:
+            torch.save(model.state_dict(), "model.pt")
+        os.kill(os.getpid(), 9)
+    """)
+    by("a.h5", program, "device", saves, status=None, REPRO_CUDA_ON_CPU_FAULT=state)
+    assert steps("a.h5") == {"main": kept}
+
+
+def test_other_threads_go_on_while_the_recorder_waits(by):
+    program = script(f"""{START}
+        import socket, threading
+        ours, drivers = socket.socketpair()
+        answered = []
+        def answer():
+            while True:
+                answered.append(ours.recv(1))
+                ours.send(b".")
+        threading.Thread(target=answer, daemon=True).start()
+        model = torch.nn.Linear(4, 2)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for step in range(4):
+            model(torch.randn(2, 4)).sum().backward()
+            optimizer.step()
+            fake_gpu.wait_on(drivers.fileno() if step < 3 else -1)
+        print(len(answered) >= 3)
+    """)
+    done = by("a.h5", program, "device")
+    assert (done.stdout, done.stderr.count("repro:"), steps("a.h5")) == ("True\n", 0, {"main": 4})

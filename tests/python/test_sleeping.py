@@ -1,17 +1,13 @@
 """Tensors that keep their addresses while their memory is given back, as in an inference engine that sleeps."""
 
-import os
-import shutil
-
 import pytest
-from support import SOURCE, explained, ids, outcome, python, record, run, script
+from support import explained, ids, outcome, python, record, run, script
 
 import repro_audit
 
+pytestmark = pytest.mark.not_moved("the memory that sleeps is the host's")
 PROGRAM = """
     import ctypes, mmap, sys, torch
-    if "device" in sys.argv:
-        import fake_gpu
     torch.manual_seed(0)
     pages = mmap.mmap(-1, 3 << 20)
     memory = torch.frombuffer(pages, dtype=torch.float32)
@@ -48,12 +44,10 @@ PROGRAM = """
 
 
 @pytest.mark.parametrize("words", [[], ["partly"], ["within"], ["device"], ["device", "within"]], ids=" ".join)
-def test_it_is_left_out_while_it_sleeps_and_what_it_computes_still_counts(words, monkeypatch):
-    shutil.copy(SOURCE / "fixtures/python/fake_gpu.py", ".")
-    monkeypatch.setenv("REPRO_CUDA_LIBRARY", os.environ["REPRO_BUILD"] + "/tests/librepro_cuda_on_cpu.so")
-    program = script(PROGRAM)
-    assert record("a.h5", program, *words).stdout == "done\n"
-    record("fault.h5", program, *words, "fault")
+def test_it_is_left_out_while_it_sleeps_and_what_it_computes_still_counts(words, stand_in):
+    program, route = script(PROGRAM), stand_in if "device" in words else {}
+    assert record("a.h5", program, *words, **route).stdout == "done\n"
+    record("fault.h5", program, *words, "fault", **route)
     report = repro_audit.diff("a.h5", "a.h5")
     assert (report.verdict, ids(report.left_out)) == ("identical", ["borrowed-memory"])
     assert "engine" in report.left_out[0].message

@@ -48,11 +48,15 @@ std::int64_t write_mixed_run(const std::string& path, bool on_device) {
 
 }  // namespace
 
-TEST_CASE("a run that is hashed on a device gives the host's log, each step one step late") {
+TEST_CASE("a run that is hashed on a device gives the host's log, one step late where the device is behind") {
   const Scratch scratch;
   setenv("REPRO_CUDA_LIBRARY", REPRO_CUDA_ON_CPU, 1);
   CHECK(write_mixed_run("host.h5", false) == 3);
+  CHECK(write_mixed_run("idle.h5", true) == 3);
+  setenv("REPRO_CUDA_ON_CPU_FAULT", "busy", 1);
   CHECK(write_mixed_run("device.h5", true) == 2);
+  unsetenv("REPRO_CUDA_ON_CPU_FAULT");
+  CHECK(diff("host.h5", "idle.h5").verdict == Verdict::identical);
   CHECK(diff("host.h5", "device.h5").verdict == Verdict::identical);
   CHECK(value_at("device.h5", 5, Channel::optimizer, "w.step") == "5");
   const auto host = log::read_run("host.h5");

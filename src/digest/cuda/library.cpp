@@ -48,6 +48,9 @@ struct Slot {
   Pinned* pinned = nullptr;
   Handle stream = nullptr;  // waits for each of the batch's launches, and then copies back
   std::size_t jobs = 0;
+  Handle first_stream = nullptr;
+  bool has_one_stream = true;
+  bool found_idle = false;  // its last launch had none of the program's work before it
   bool spoiled = false;  // a launch failed halfway, so the stream may not know of all that uses the memory
   std::atomic<bool> taken = false;
 };
@@ -174,6 +177,12 @@ void is_mapped(Device* device, const void* address, bool* mapped) {
   *mapped = status == success && answer != 0;
 }
 
+void read(Device* device, void* stream, const void* address, std::size_t size, void* to) {
+  const Scope scope(*device);
+  check(driver().copy_to_host(to, address, size, stream), "copying to the host");
+  check(driver().synchronize_stream(stream), "copying to the host");
+}
+
 /// A batch that was dropped may have left work in flight. Its slot is the last choice, and is waited for.
 Slot* free_slot(Device& device) {
   Slot* busy = nullptr;
@@ -249,6 +258,9 @@ void launch(Slot* slot, void* stream, const Job* jobs, std::size_t count) {
   const std::scoped_lock lock(device.mutex);
   const auto index = choose_scratch(device, stream);
   ScratchUse& use = device.scratch[index];
+  if (slot->jobs == 0) slot->first_stream = stream;
+  slot->has_one_stream = slot->jobs == 0 || (slot->has_one_stream && stream == slot->first_stream);
+  slot->found_idle = is_done(driver().query_stream(stream));
   // Also where the handle is the same, since it may name another stream by now.
   if (use.turn > 0) check(driver().wait_for_event(stream, use.done, 0), "ordering streams");
 
@@ -268,7 +280,8 @@ void launch(Slot* slot, void* stream, const Job* jobs, std::size_t count) {
   slot->spoiled = use.spoiled = false;
 }
 
-void send(Slot* slot) {
+void send(Slot* slot, bool* is_at_hand) {
+  *is_at_hand = slot->has_one_stream && slot->found_idle;
   const Scope scope(*slot->device);
   check(driver().copy_to_host(slot->pinned->results.data(), slot->results, slot->jobs * sizeof(Result), slot->stream),
         "copying to the host");
@@ -298,9 +311,9 @@ Failure guarded(Arguments... arguments) {
 
 }  // namespace
 
-extern "C" [[gnu::visibility("default")]] const Table* repro_cuda_v2() {
+extern "C" [[gnu::visibility("default")]] const Table* repro_cuda_v3() {
   static constexpr Table table{guarded<open>,      guarded<upload_probe>, guarded<is_capturing>,
-                               guarded<is_mapped>, guarded<acquire>,      guarded<launch>,
+                               guarded<is_mapped>, guarded<read>, guarded<acquire>,      guarded<launch>,
                                guarded<send>,      guarded<wait>,         release};
   return &table;
 }

@@ -64,11 +64,14 @@ struct Table {
   Failure (*upload_probe)(Device* device, const void* data, std::size_t size, const void** address, void** stream);
   Failure (*is_capturing)(Device* device, void* stream, bool* capturing);
   Failure (*is_mapped)(Device* device, const void* address, bool* mapped);
+  /// Waits for the stream, which must not be capturing.
+  Failure (*read)(Device* device, void* stream, const void* address, std::size_t size, void* to);
   /// Gives null where all slots are in use.
   Failure (*acquire)(Device* device, Slot** slot);
   /// A slot takes `jobs_per_batch` jobs in all. The stream must not be capturing.
   Failure (*launch)(Slot* slot, void* stream, const Job* jobs, std::size_t count);
-  Failure (*send)(Slot* slot);
+  /// The results are at hand where none of the program's work comes before them.
+  Failure (*send)(Slot* slot, bool* is_at_hand);
   /// The results last until the slot is released.
   Failure (*wait)(Slot* slot, const Result** results);
   /// Takes no lock and does not call the driver, so it is safe at exit and after a fork.
@@ -77,7 +80,7 @@ struct Table {
 
 /// The library's one exported function. Its number changes with anything in this file.
 using Entry = const Table* (*)();
-inline constexpr const char* entry_point = "repro_cuda_v2";
+inline constexpr const char* entry_point = "repro_cuda_v3";
 
 }  // namespace repro::digest::cuda
 // NOLINTEND(modernize-avoid-c-arrays)

@@ -35,8 +35,8 @@ void apply_overrides() {
     if (name == "matmul_precision") context.setFloat32MatmulPrecision(value);
     if (name == "flush_denormal") at::Context::setFlushDenormal(on);
     if (name == "deterministic") {
-      context.setDeterministicAlgorithms(on, /*warn_only=*/true);
-      context.setDeterministicCuDNN(on);
+      context.setDeterministicAlgorithms(value != "off", /*warn_only=*/value == "warn");
+      context.setDeterministicCuDNN(value != "off");
       context.setDeterministicFillUninitializedMemory(false);
     }
     if (name == "seed" && at::detail::getDefaultCPUGenerator().current_seed() != std::stoull(value))

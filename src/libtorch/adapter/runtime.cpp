@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "libtorch/adapter/exiting.hpp"
 #include "libtorch/adapter/tensors.hpp"
 #include "record/process.hpp"
 
@@ -50,10 +51,6 @@ const char* matmul_precision(bool on_gpu) try {
   return precision == "tf32" ? "high" : precision == "bf16" ? "medium" : "highest";
 }
 
-bool convolves_in_tf32() try { return at::globalContext().allowTF32CuDNN(); } catch (const c10::Error&) {
-  return precision_of(/*on_gpu=*/true, Work::convolution) == "tf32";
-}
-
 std::string attention_kernels() {
   const auto& context = at::globalContext();
   std::string kernels;
@@ -68,10 +65,17 @@ std::string attention_kernels() {
 
 }  // namespace
 
+bool multiplies_in_tf32() { return std::string_view(matmul_precision(/*on_gpu=*/true)) != "highest"; }
+
+bool convolves_in_tf32() try { return at::globalContext().allowTF32CuDNN(); } catch (const c10::Error&) {
+  return precision_of(/*on_gpu=*/true, Work::convolution) == "tf32";
+}
+
 record::Generator read_generator(const at::Generator& generator) {
   // Waiting could deadlock where this thread holds the lock; where another holds it, the state is racy anyway.
   const std::unique_lock lock(generator.unsafeGetGeneratorImpl()->mutex_, std::try_to_lock);
-  const auto state = generator.get_state();
+  at::Tensor state;
+  with_streams(generator.device(), [&] { state = generator.get_state(); });
   return record::from_torch_state({static_cast<const char*>(state.const_data_ptr()), state.nbytes()});
 }
 

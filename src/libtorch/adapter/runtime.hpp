@@ -18,4 +18,8 @@ std::string autocast_state();
 /// Threads, dispatch, versions and flags. `devices` are those in use, other than the CPU.
 void record_runtime(record::Step& step, const std::vector<c10::Device>& devices);
 
+/// What torch's flags allow a GPU.
+bool multiplies_in_tf32();
+bool convolves_in_tf32();
+
 }  // namespace repro::libtorch

@@ -7,7 +7,9 @@
 #include <array>
 #include <bit>
 
+#include "digest/device.hpp"
 #include "digest/mix.hpp"
+#include "libtorch/adapter/exiting.hpp"
 #include "libtorch/common/cuda_stream.hpp"
 #include "repro/error.hpp"
 
@@ -26,6 +28,21 @@ struct Unobserved {
 digest::DType dtype_of(const at::Tensor& tensor) {
   const auto name = dtype_name(tensor.scalar_type());
   return digest::find_dtype(name).value_or(digest::DType{name, static_cast<std::size_t>(tensor.element_size())});
+}
+
+/// On one that the kernel is for.
+bool is_on_gpu(const c10::TensorImpl& tensor) { return tensor.is_cuda() || (tensor.is_cpu() && digest::cpu_is_gpu()); }
+
+int ordinal_of(const c10::TensorImpl& tensor) { return std::max<int>(tensor.device().index(), 0); }
+
+std::optional<void*> stream_of(const c10::TensorImpl& tensor) {
+  std::optional<void*> handle;
+  if (!is_on_gpu(tensor)) return handle;
+  with_streams(tensor.device(), [&] {
+    const auto stream = current_stream(tensor.device());
+    handle = tensor.is_cpu() ? std::optional<void*>(nullptr) : handle_of_stream(stream);
+  });
+  return handle;
 }
 
 bool lies_in_host_memory(const at::Tensor& tensor) {
@@ -62,10 +79,11 @@ void feed_from_host(digest::Hasher& hasher, const at::Tensor& tensor) {
 }
 
 std::optional<record::DevicePlace> place_of(const at::Tensor& tensor) {
-  const auto stream = cuda_stream_of(tensor);
+  const auto& impl = *tensor.unsafeGetTensorImpl();
+  const auto stream = stream_of(impl);
   if (!stream || tensor.numel() == 0 || tensor.is_conj() || tensor.is_neg() || tensor._is_zerotensor())
     return std::nullopt;
-  return record::DevicePlace{tensor.device().index(), address_of(tensor), tensor.strides().vec(), *stream,
+  return record::DevicePlace{ordinal_of(impl), address_of(tensor), tensor.strides().vec(), *stream,
                              std::make_shared<c10::Storage>(tensor.storage())};
 }
 
@@ -97,8 +115,8 @@ record::Tensor describe_dense(const at::Tensor& tensor) {
   if (!tensor.is_cpu())
     layout = c10::DeviceTypeName(tensor.device().type(), true) + (layout.empty() ? "" : ", ") + layout;
   record::Tensor described{dtype_of(tensor), tensor.sizes().vec(), layout, 0,
-                           [tensor](auto& hasher) { feed(hasher, tensor); }};
-  described.is_on_gpu = tensor.is_cuda();
+                           [tensor](auto& hasher) { with_streams(tensor.device(), [&] { feed(hasher, tensor); }); }};
+  described.is_on_gpu = !tensor.is_cpu() || digest::cpu_is_gpu();
   return described;
 }
 
@@ -133,19 +151,12 @@ record::Tensor describe_nested(const at::Tensor& tensor) {
     for (const auto size : part.sizes()) described.structure = digest::fold(described.structure, size);
   }
   described.feed = [parts](auto& hasher) {
-    for (const auto& part : parts) feed(hasher, part);
+    for (const auto& part : parts) with_streams(part.device(), [&] { feed(hasher, part); });
   };
   return described;
 }
 
-record::Tensor describe(const at::Tensor& tensor) {
-  if (tensor.is_meta()) throw Error("a tensor on the meta device has no values");
-  if (tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested()) {
-    auto described = describe_dense(tensor);
-    described.place = place_of(tensor);
-    return described;
-  }
-
+record::Tensor describe_packed(const at::Tensor& tensor) {
   if (is_being_captured(tensor)) throw Error("reading it would break the CUDA graph that is being captured");
   const Unobserved unobserved;
   if (tensor.is_nested()) return describe_nested(tensor);
@@ -172,6 +183,18 @@ record::Tensor describe(const at::Tensor& tensor) {
   }
 }
 
+record::Tensor describe(const at::Tensor& tensor) {
+  if (tensor.is_meta()) throw Error("a tensor on the meta device has no values");
+  record::Tensor described;
+  if (tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested()) {
+    described = describe_dense(tensor);
+    described.place = place_of(tensor);
+  } else {
+    with_streams(tensor.device(), [&] { described = describe_packed(tensor); });
+  }
+  return described;
+}
+
 }  // namespace
 
 at::Tensor tensor_of(record::Handle tensor) {
@@ -180,7 +203,7 @@ at::Tensor tensor_of(record::Handle tensor) {
 }
 
 std::optional<record::Contiguous> contiguous_values(const c10::TensorImpl& tensor) {
-  const auto* dtype = tensor.is_cpu() ? dtype_if_plain(tensor) : nullptr;
+  const auto* dtype = tensor.is_cpu() && !is_on_gpu(tensor) ? dtype_if_plain(tensor) : nullptr;
   if (!dtype || !tensor.is_contiguous() ||
       std::cmp_greater((tensor.storage_offset() + tensor.numel()) * dtype->size, tensor.storage().nbytes()))
     return std::nullopt;
@@ -188,18 +211,18 @@ std::optional<record::Contiguous> contiguous_values(const c10::TensorImpl& tenso
 }
 
 std::optional<record::OnDevice> values_on_device(const c10::TensorImpl& tensor) {
-  const auto* dtype = tensor.is_cuda() ? dtype_if_plain(tensor) : nullptr;
+  const auto* dtype = is_on_gpu(tensor) ? dtype_if_plain(tensor) : nullptr;
   if (!dtype) return std::nullopt;
-  const auto stream = cuda_stream_of(tensor_of(&tensor));
+  const auto stream = stream_of(tensor);
   const digest::Shape shape(tensor.sizes().data(), tensor.sizes().size());
   const digest::Shape strides(tensor.strides().data(), tensor.strides().size());
   const auto extent = record::extent_of(tensor.data(), dtype->size, shape, strides).size();
   if (!stream || tensor.storage_offset() * dtype->size + extent > tensor.storage().nbytes()) return std::nullopt;
-  return record::OnDevice{dtype, shape, strides, tensor.data(), tensor.device().index(), *stream};
+  return record::OnDevice{dtype, shape, strides, tensor.data(), ordinal_of(tensor), *stream};
 }
 
 std::span<const std::byte> host_memory(const c10::TensorImpl& tensor) {
-  if (!tensor.is_cpu() || tensor.layout() != at::kStrided || tensor.is_nested() || !tensor.has_storage() ||
+  if (!tensor.is_cpu() || is_on_gpu(tensor) || tensor.layout() != at::kStrided || tensor.is_nested() || !tensor.has_storage() ||
       !tensor.storage().data())
     return {};
   const auto [sizes, strides] = std::pair(tensor.sizes(), tensor.strides());

@@ -15,6 +15,7 @@
 #include <memory>
 
 #include "common/system.hpp"
+#include "libtorch/adapter/exiting.hpp"
 #include "libtorch/adapter/overrides.hpp"
 #include "libtorch/adapter/recorder_lock.hpp"
 #include "libtorch/attach/lock_step.hpp"
@@ -66,6 +67,7 @@ struct ArchiveAccess {
 template struct ArchiveAccess<&torch::serialize::OutputArchive::module_>;
 
 void on_process_exit(int status, void* /*argument*/) {
+  libtorch::note_that_streams_are_gone();
   const RecorderLock lock;
   if (!lock) return;
   // A program with no optimizer has a stream for its operators alone.

@@ -11,6 +11,8 @@
 #include <set>
 
 #include "common/system.hpp"
+#include "digest/device.hpp"
+#include "libtorch/adapter/runtime.hpp"
 #include "libtorch/attach/evaluations.hpp"
 #include "libtorch/attach/port_link.hpp"
 #include "log/command_text.hpp"
@@ -28,6 +30,10 @@ constexpr int most_after_a_layer = 24;
 IValue tuple_of(Values values) { return c10::ivalue::Tuple::create(std::move(values)); }
 
 bool is_plain(const at::Tensor& tensor) { return tensor.defined() && tensor.has_storage() && !tensor.is_quantized(); }
+
+bool may_use_tf32(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.scalar_type() == at::kFloat && (tensor.is_cuda() || digest::cpu_is_gpu());
+}
 
 IValue copy_of(const at::Tensor& tensor) {
   if (!is_plain(tensor)) return {};
@@ -149,6 +155,8 @@ std::int64_t Follower::begin(const std::shared_ptr<ModuleLayout>& model) {
   if (thread_ != std::this_thread::get_id()) throw Error("several threads run models");
   if (number == std::ssize(models_)) models_.push_back(model);
   if (!begun_.insert(number).second) return number;
+  if (std::ranges::any_of(model->slots(), [](const auto& slot) { return may_use_tf32(slot.tensor.lock()); }))
+    ask({"tf32", libtorch::multiplies_in_tf32(), libtorch::convolves_in_tf32()});
   const auto given = show_state("state", number);
   std::size_t next = 0;
   for (const auto& slot : model->slots()) {

@@ -1,6 +1,6 @@
 #include "libtorch/attach/transplant.hpp"
 
-#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
 #include <c10/core/GradMode.h>
 #include <torch/serialize/archive.h>
 
@@ -20,9 +20,35 @@ namespace {
 constexpr std::size_t most_draws = 64;
 constexpr auto with_the_checkpoint = "with the checkpoint";
 
-std::string generator_state() {
-  const auto state = at::detail::getDefaultCPUGenerator().get_state();
+std::string state_of(const at::Generator& generator) {
+  const auto state = generator.get_state();
   return {static_cast<const char*>(state.const_data_ptr()), state.nbytes()};
+}
+
+record::Suspect generator_suspect(const std::string& name, c10::Device device, bool is_at_forward) {
+  const std::string generator = device.is_cpu()
+                                    ? "at::detail::getDefaultCPUGenerator()"
+                                    : "at::globalContext().defaultGenerator(at::Device(\"" + device.str() + "\"))";
+  auto prefix = device.is_cpu() ? "" : name.substr(name.find('.') + 1) + "_";
+  std::erase(prefix, '.');
+  const auto variable = prefix + "generator";
+  const auto state = prefix + "state";
+  const auto file = "\"" + variable + ".pt\"";
+  return {is_at_forward ? variable + " at the forward" : variable,
+          is_at_forward ? 0 : 1,
+          0.75,
+          true,
+          name,
+          "generator",
+          "rng-not-restored",
+          "torch's generator, in another state",
+          "",
+          "",
+          "torch::save(" + generator + ".get_state(), " + file + ");",
+          is_at_forward ? "just before the next forward" : with_the_checkpoint,
+          "torch::Tensor " + state + "; torch::load(" + state + ", " + file + ");\nauto " + variable + " = " +
+              generator + "; " + variable + ".set_state(" + state + ");",
+          is_at_forward ? "once, just before the first forward" : "last of all, just before the first batch is drawn"};
 }
 
 /// The same for the same call in both runs.
@@ -48,26 +74,53 @@ void Transplant::attempt(Action action) noexcept try {
 
 void Transplant::on_save(std::int64_t steps) {
   if (!gives() || steps != plan_.step || is_past_forward_ || std::exchange(has_saved_, true)) return;
-  for (const auto& name : std::exchange(draws_, {})) remove(plan_.file(name));
+  for (const auto& name : std::exchange(draws_, {})) remove(plan_.file(name + " torch.cpu"));
   last_ = {};
+}
+
+// Asking for a device's generator starts that device, so it waits until the program has used it.
+void Transplant::note_devices(const libtorch::Operator& call) {
+  const auto note = [&](c10::Device device) {
+    const auto is_it = [&](const auto& known) { return known.second == device; };
+    if (device.is_cpu() || device.is_meta() || !device.has_index() || std::ranges::any_of(devices_, is_it)) return;
+    // The first of a kind has no number in its name, since that is another for each rank.
+    const auto name = "torch." + c10::DeviceTypeName(device.type(), true);
+    if (!devices_.emplace(name, device).second) devices_.emplace(name + "." + std::to_string(device.index()), device);
+  };
+  for (const auto& input : call.inputs) {
+    if (input.isDevice()) note(input.toDevice());
+    libtorch::for_each_tensor(input, [&](const at::Tensor& tensor) { note(tensor.device()); });
+  }
+}
+
+Transplant::States Transplant::states() const {
+  States all;
+  for (const auto& [name, device] : devices_) all[name] = state_of(at::globalContext().defaultGenerator(device));
+  return all;
+}
+
+void Transplant::give_generators(const std::string& moment, const States& states) const {
+  for (const auto& [name, state] : states) write_file_atomically(plan_.file(moment + " " + name), state);
 }
 
 // The batch is drawn before the forward, so the runs meet at the first draw that both make after the checkpoint.
 void Transplant::note_draw(const libtorch::Operator& call) {
-  const auto [name, before] = std::exchange(last_, {name_of_draw(call), generator_state()});
+  const auto [name, before] = std::exchange(last_, {name_of_draw(call), states()});
   if (!name.empty() && before != last_.second && draws_.size() < most_draws && draws_.insert(name).second)
-    write_file_atomically(plan_.file(name), before);
+    give_generators(name, before);
 }
 
 void Transplant::on_operator(const libtorch::Operator& call, std::int64_t steps) noexcept {
-  if (steps != plan_.step || is_past_forward_) return;
+  if (is_past_forward_) return;
   attempt([&] {
+    note_devices(call);
+    if (steps != plan_.step) return;
     if (gives()) return note_draw(call);
     // A target network may run before the model that trains.
     if (is_layer(call.name) && std::exchange(awaits_layer_, false)) exchange_models();
-    if (const auto name = name_of_draw(call); awaits_draw_ && exists(plan_.file(name))) {
+    if (const auto name = name_of_draw(call); awaits_draw_ && exists(plan_.file(name + " torch.cpu"))) {
       awaits_draw_ = false;
-      take_generator(name, /*is_at_forward=*/false);
+      take_generators(name, /*is_at_forward=*/false);
     }
   });
 }
@@ -75,36 +128,21 @@ void Transplant::on_operator(const libtorch::Operator& call, std::int64_t steps)
 void Transplant::on_forward(std::int64_t steps) noexcept {
   if (steps != plan_.step || std::exchange(is_past_forward_, true)) return;
   attempt([&] {
-    gives() ? write_file_atomically(plan_.file("generator"), generator_state()) : take_generator("generator", true);
+    gives() ? give_generators("forward", states()) : take_generators("forward", /*is_at_forward=*/true);
     exchange_models();
   });
 }
 
-void Transplant::take_generator(const std::string& file, bool is_at_forward) {
-  const auto theirs = read_file(plan_.file(file));
-  if (theirs.empty() || theirs == generator_state()) return;
-  const std::string generator = "at::detail::getDefaultCPUGenerator()";
-  const record::Suspect suspect{
-      is_at_forward ? "generator at the forward" : "generator",
-      is_at_forward ? 0 : 1,
-      0.75,
-      true,
-      "torch.cpu",
-      "generator",
-      "rng-not-restored",
-      "torch's generator, in another state",
-      "",
-      "",
-      "torch::save(" + generator + ".get_state(), \"generator.pt\");",
-      is_at_forward ? "just before the next forward" : with_the_checkpoint,
-      "torch::Tensor state; torch::load(state, \"generator.pt\");\nauto generator = " + generator +
-          "; generator.set_state(state);",
-      is_at_forward ? "once, just before the first forward" : "last of all, just before the first batch is drawn"};
-  if (!plan_.report(suspect)) return;
-  auto own = at::detail::getDefaultCPUGenerator();
-  const auto state = own.get_state();
-  std::memcpy(state.data_ptr(), theirs.data(), std::min(theirs.size(), state.nbytes()));
-  own.set_state(state);
+void Transplant::take_generators(const std::string& moment, bool is_at_forward) {
+  for (const auto& [name, device] : devices_) {
+    const auto theirs = read_file(plan_.file(moment + " " + name));
+    auto own = at::globalContext().defaultGenerator(device);
+    if (theirs.empty() || theirs == state_of(own)) continue;
+    if (!plan_.report(generator_suspect(name, device, is_at_forward))) continue;
+    const auto state = own.get_state();
+    std::memcpy(state.data_ptr(), theirs.data(), std::min(theirs.size(), state.nbytes()));
+    own.set_state(state);
+  }
 }
 
 void Transplant::exchange_models() {

@@ -1,7 +1,8 @@
 // A C++ program's part in `repro explain --resume`. Its variables cannot be seen, so the suspects are what the recorder
-// knows: torch's generator, the models and the optimizers.
+// knows: torch's generators, the models and the optimizers.
 #pragma once
 
+#include <map>
 #include <set>
 
 #include "libtorch/adapter/operators.hpp"
@@ -25,16 +26,22 @@ class Transplant {
   void before_update(const libtorch::Optimizer& optimizer, std::int64_t steps) noexcept;
 
  private:
+  using States = std::map<std::string, std::string>;  // of the generators, by their names
+
   template <typename Action>
   void attempt(Action action) noexcept;
   [[nodiscard]] bool gives() const { return plan_.part == record::TransplantPlan::Part::give; }
+  void note_devices(const libtorch::Operator& call);
+  [[nodiscard]] States states() const;
+  void give_generators(const std::string& moment, const States& states) const;
   void note_draw(const libtorch::Operator& call);
-  void take_generator(const std::string& file, bool is_at_forward);
+  void take_generators(const std::string& moment, bool is_at_forward);
   void exchange_models();
 
   record::TransplantPlan plan_;
   Catalog* catalog_;
-  std::pair<std::string, std::string> last_;  // operator, and the generator's state before it
+  std::map<std::string, c10::Device> devices_{{"torch.cpu", at::kCPU}};  // by the names of their generators
+  std::pair<std::string, States> last_;  // an operator, and the states before it
   std::set<std::string> draws_;
   std::set<const libtorch::Optimizer*> optimizers_;
   bool awaits_draw_ = false;

@@ -16,20 +16,23 @@ Function* find_loaded(const char* library, const char* symbol) {
   return reinterpret_cast<Function*>(handle ? dlsym(handle, symbol) : nullptr);
 }
 
-/// The driver's handle of the current stream on this tensor's device; nothing for any other than a CUDA tensor.
-inline std::optional<void*> cuda_stream_of(const at::Tensor& tensor) {
-  if (!tensor.is_cuda()) return std::nullopt;
+inline c10::Stream current_stream(c10::Device device) {
+  return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
+}
+
+/// The driver's handle of it; nothing for any other than a CUDA stream.
+inline std::optional<void*> handle_of_stream(const c10::Stream& stream) {
+  if (!stream.device().is_cuda()) return std::nullopt;
   // A CUDAStream is a Stream and no more.
   static auto* const handle_of =
       find_loaded<void*(const c10::Stream*)>("libc10_cuda.so", "_ZNK3c104cuda10CUDAStream6streamEv");
   if (!handle_of) return std::nullopt;
-  const auto stream = c10::impl::VirtualGuardImpl(at::kCUDA).getStream(tensor.device());
   return handle_of(&stream);
 }
 
 /// Whether copying this tensor to the host would break a CUDA graph that is being captured.
 inline bool is_being_captured(const at::Tensor& tensor) {
-  const auto stream = cuda_stream_of(tensor);
+  const auto stream = tensor.is_cuda() ? handle_of_stream(current_stream(tensor.device())) : std::nullopt;
   if (!stream) return false;
   static auto* const ask = find_loaded<int(void*, int*)>("libcuda.so.1", "cuStreamIsCapturing");
   constexpr int would_wait_for_a_capture = 906;

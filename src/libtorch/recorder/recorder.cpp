@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "common/system.hpp"
+#include "libtorch/adapter/exiting.hpp"
 #include "libtorch/adapter/recorder_lock.hpp"
 #include "libtorch/adapter/runtime.hpp"
 #include "libtorch/recorder/update_finder.hpp"
@@ -71,6 +72,7 @@ struct Recorder::Impl {
 
   /// exit() runs no destructor of a local Recorder.
   static void finish_all(int status, void* /*argument*/) {
+    libtorch::note_that_streams_are_gone();
     const RecorderLock lock;
     while (lock && !live().empty()) live().back()->finish(status == 0);
   }
@@ -138,6 +140,7 @@ Recorder::Recorder(const std::filesystem::path& path, const RecorderOptions& opt
   } else {
     writer.open();
   }
+  libtorch::await_threads_end();
   tell_preload(1);
   Impl::live().push_back(impl_.get());
   libtorch::observe_operators(Impl::before_operator, Impl::after_operator, /*needs_outputs=*/false);

@@ -27,16 +27,20 @@ namespace {
 const Host* host = nullptr;
 // Never destroyed, since operators run while the program exits.
 Uninitialised& garbage = *new Uninitialised;
+// What an operator has allocated for itself, and saved for its backward: a workspace, or a seed that it may never have
+// set. Only that backward knows which of its bytes mean anything, and its results show those.
+Uninitialised& saved_for_backward = *new Uninitialised;
 
 bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
   name.remove_prefix(name.rfind(':') + 1);
   return std::ranges::find(names, name) != names.end();
 }
 
-bool allocates(std::string_view name) {
-  return is_one_of(name, {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided",
-                          "resize_", "resize_as_"});
+bool makes_empty(std::string_view name) {
+  return is_one_of(name, {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"});
 }
+
+bool allocates(std::string_view name) { return makes_empty(name) || is_one_of(name, {"resize_", "resize_as_"}); }
 
 /// These set every element of their first argument, whatever it held.
 bool overwrites(std::string_view name) {
@@ -53,6 +57,11 @@ bool is_in_flight(std::string_view name) {
   return (name.starts_with("c10d::") || name.starts_with("_c10d_functional")) && !name.ends_with("wait_tensor");
 }
 
+/// Compiled code calls attention's kernels directly, and so is handed what they keep for their backward.
+bool is_kept_for_backward(const c10::Argument& result) {
+  return is_one_of(result.name(), {"philox_seed", "philox_offset", "rng_state", "unused"});
+}
+
 bool copies(std::string_view name) {
   return is_one_of(name, {"to", "_to_copy", "clone", "contiguous", "pin_memory", "type_as", "reshape"});
 }
@@ -63,7 +72,10 @@ struct Call {
   bool traced = false;
   bool has_garbage_input = false;
   bool seeded_on_device = false;
+  const c10::FunctionSchema* schema = nullptr;
+  std::optional<c10::Device> device{};  // of an input that is not on the host
   std::vector<at::Tensor> written{};
+  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> allocated{};  // by the operators within it
   at::CPUGeneratorImpl* generator = nullptr;
   std::uint64_t generator_before = 0;
 };
@@ -103,6 +115,7 @@ at::Tensor readable(const at::Tensor& tensor) try {
 }
 
 void show(Side side, const at::Tensor& tensor, bool initialised) {
+  if (nodes && !nodes->empty() && saved_for_backward.holds(tensor)) initialised = false;
   if (initialised && tensor.layout() == at::kSparse) show(side, tensor._indices(), true);
   const auto plain = initialised ? readable(tensor) : at::Tensor();
   const auto& shown = plain.defined() ? plain : tensor;
@@ -162,12 +175,14 @@ void enter(Call& call, const at::RecordFunction& function) {
   const auto operator_name = function.operator_name();
   const auto handle = operator_name ? c10::Dispatcher::singleton().findSchema(*operator_name) : std::nullopt;
   const auto* node = nodes && !nodes->empty() ? &nodes->back() : nullptr;
+  call.schema = handle ? &handle->schema() : nullptr;
   bool trains = node != nullptr;
   bool on_device = false;
   auto generator = at::detail::getDefaultCPUGenerator();
   for (const auto& input : inputs) {
     each_tensor(input, [&](const at::Tensor& tensor) {
       trains = trains || tensor.requires_grad();
+      if (!tensor.is_cpu() && !libtorch::is_being_captured(tensor)) call.device = tensor.device();
       on_device = on_device || !tensor.is_cpu();
     });
     on_device = on_device || (input.isDevice() && !input.toDevice().is_cpu());
@@ -201,8 +216,44 @@ void enter(Call& call, const at::RecordFunction& function) {
   }
 }
 
+std::vector<at::Tensor> results_of(const Call& call, const at::RecordFunction& function) {
+  auto results = call.written;
+  for (const auto& output : function.outputs())
+    each_tensor(output, [&](const at::Tensor& tensor) { results.push_back(tensor); });
+  return results;
+}
+
+void note_what_it_keeps(const Call& call, const at::RecordFunction& function) {
+  const auto results = results_of(call, function);
+  // A wrapper's values are in tensors of its own, which cannot be told from those that the operator keeps.
+  const auto is_plain = [](const at::Tensor& it) {
+    return it.has_storage() && !it.key_set().has(c10::DispatchKey::Python);
+  };
+  if (results.empty() || !std::ranges::all_of(results, is_plain)) return;
+  for (const auto& allocated : call.allocated) {
+    const c10::Storage storage(allocated.lock());
+    const auto is_in = [&](const at::Tensor& result) { return result.storage().is_alias_of(storage); };
+    if (storage && std::ranges::none_of(results, is_in)) saved_for_backward.add(storage);
+  }
+  const auto& outputs = function.outputs();
+  for (std::size_t i = 0; call.schema && i < std::min(outputs.size(), call.schema->returns().size()); ++i) {
+    if (is_kept_for_backward(call.schema->returns()[i]))
+      each_tensor(outputs[i], [](const at::Tensor& tensor) { garbage.add(tensor); });
+  }
+}
+
+/// A copy with `non_blocking` returns before it has landed.
+void await_results_on_host(const Call& call, const at::RecordFunction& function) {
+  if (call.device && std::ranges::any_of(results_of(call, function), &at::Tensor::is_cpu))
+    libtorch::current_stream(*call.device).synchronize();
+}
+
 void leave(const Call& call, const at::RecordFunction& function) {
   const std::string_view name = function.name();
+  if (call.traced) {
+    await_results_on_host(call, function);
+    note_what_it_keeps(call, function);
+  }
   const bool spoils = allocates(name) || (copies(name) && call.has_garbage_input);
   // This only points a tensor at a storage, which a deep copy then fills.
   const bool points = name == "aten::set_";
@@ -251,9 +302,21 @@ std::unique_ptr<at::ObserverContext> on_node(const at::RecordFunction& function)
   return nullptr;
 }
 
+void note_allocation(Call& call, const at::RecordFunction& function) {
+  for (const auto& output : function.outputs()) {
+    each_tensor(output, [&](const at::Tensor& tensor) {
+      if (tensor.has_storage()) call.allocated.push_back(tensor.storage().getWeakStorageImpl());
+    });
+  }
+}
+
 void on_end(const at::RecordFunction& function, at::ObserverContext* /*context*/) {
   if (nodes && !nodes->empty() && nodes->back().function == &function) nodes->pop_back();
-  if (!current || current->function != &function) return;
+  if (!current) return;
+  if (current->function != &function) {
+    if (current->traced && makes_empty(function.name())) note_allocation(*current, function);
+    return;
+  }
   try {
     leave(*current, function);
   } catch (const std::exception&) {
@@ -267,11 +330,10 @@ void on_end(const at::RecordFunction& function, at::ObserverContext* /*context*/
 
 extern "C" __attribute__((visibility("default"))) bool repro_trace_v1(const repro::trace::Host* host,
                                                                       const char* torch_version) noexcept try {
-  using repro::trace::garbage;
   if (std::strcmp(torch_version, TORCH_VERSION) != 0) return false;
   repro::trace::host = host;
-  const auto unlock = [] { garbage.mutex().unlock(); };
-  pthread_atfork([] { garbage.mutex().lock(); }, unlock, unlock);
+  const auto unlock = [] { repro::trace::Uninitialised::mutex().unlock(); };
+  pthread_atfork([] { repro::trace::Uninitialised::mutex().lock(); }, unlock, unlock);
   at::addGlobalCallback(at::RecordFunctionCallback(repro::trace::on_start, repro::trace::on_end)
                             .needsInputs(true)
                             .needsOutputs(true)

@@ -11,13 +11,15 @@ namespace repro::trace {
 class Uninitialised {
  public:
   void add(const at::Tensor& tensor) {
-    if (!tensor.has_storage()) return;
+    if (tensor.has_storage()) add(tensor.storage());
+  }
+
+  void add(const c10::Storage& storage) {
     const std::scoped_lock lock(mutex_);
     if (storages_.size() >= purge_at_) {
       std::erase_if(storages_, [](const auto& item) { return item.second.alive.expired(); });
       purge_at_ = 2 * storages_.size() + 1024;
     }
-    const auto& storage = tensor.storage();
     storages_.insert_or_assign(storage.unsafeGetStorageImpl(), Storage{storage.getWeakStorageImpl(), storage.nbytes()});
   }
 
@@ -39,7 +41,7 @@ class Uninitialised {
     }
   }
 
-  std::mutex& mutex() { return mutex_; }
+  static std::mutex& mutex() { return mutex_; }
 
  private:
   struct Storage {
@@ -47,7 +49,7 @@ class Uninitialised {
     std::size_t unwritten;
   };
 
-  std::mutex mutex_;
+  static inline std::mutex mutex_;
   std::unordered_map<const c10::StorageImpl*, Storage> storages_;
   std::size_t purge_at_ = 1024;
 };

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Any, Protocol, TypeAlias
 
 version: str
+cpu_is_gpu: bool
 
 class Error(RuntimeError): ...
 
@@ -186,7 +187,6 @@ _Placement = tuple[_Tensor, bool, bool]
 def use_torch(
     describe: Callable[[Any], tuple[_Tensor, _Place | None, _Placement | None, bool] | str],
     current_stream: Callable[[int], int],
-    cpu_is_gpu: bool,
     /,
 ) -> None: ...
 def find_values_under(attribute: str, /) -> None: ...

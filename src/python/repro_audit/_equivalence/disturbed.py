@@ -5,11 +5,12 @@ from typing import Any
 
 import torch
 
-from repro_audit._equivalence import exchange, shards
+from repro_audit._equivalence import exchange, shards, tf32
 from repro_audit._equivalence.exchange import Key
 from repro_audit._equivalence.follower import Follower
-from repro_audit._equivalence.measures import FLOAT32_ROUNDING, rounding_of
+from repro_audit._equivalence.measures import FLOAT32_ROUNDING, Measure, rounding_of
 from repro_audit._equivalence.side import Gradient
+from repro_audit._torch.tensors import PLAIN_TYPES
 
 _SHIFTS = 1 << 16
 
@@ -25,6 +26,7 @@ class Disturbed(Follower):
     def on_step_read(self) -> None:
         result = exchange.result_of_b(self.number)
         self._rounding = result.get("rounding", FLOAT32_ROUNDING)
+        self.tf32.update(result.get("tf32", ()))
         places = {(it["phase"], it["module"], it["name"]) for it in result.get("measures", ())}
         self._places_of_b = None if result.get("is_skipped") else places
 
@@ -50,12 +52,24 @@ class Disturbed(Follower):
     def unmeasured(self, tensor: torch.Tensor) -> torch.Tensor:
         return self.given(tensor)
 
-    def untipped(self, theirs: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+    def untipped(self, theirs: torch.Tensor, gradient: torch.Tensor, measure: Measure) -> torch.Tensor:
         return gradient
+
+    def operands(self, kind: str, module: str | None, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        if kind not in self.tf32:
+            return arguments
+        floats = {id(it): it for it in arguments if type(it) in PLAIN_TYPES and it.dtype is torch.float32}
+        # By a sum, which saves nothing for the backward pass. A mask may hold infinities.
+        moved = {
+            key: it + (self.given(it.detach(), tf32.ROUNDING) - it.detach()).nan_to_num(0, 0, 0)
+            for key, it in floats.items()
+            if it.layout is torch.strided and not it.is_nested
+        }
+        return tuple(moved.get(id(it), it) for it in arguments)
 
     def take_gradients(self, gradients: list[Gradient]) -> None:
         super().take_gradients(gradients)
         # An update rounds as the weights' own dtype does, whatever the passes use.
-        for _, weight, _ in gradients:
+        for _, weight, *_ in gradients:
             if (whole := self.whole("weights", self.partners.get(id(weight), ""))) is not None:
                 self.overwrite(shards.copies_of(weight), whole, rounding_of(whole))

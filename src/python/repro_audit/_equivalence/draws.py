@@ -1,4 +1,6 @@
-"""Gives a run the random tensors that A drew, since other devices and layouts draw others from one seed."""
+"""Gives a run the random tensors that A drew, since other devices and layouts draw others from one seed.
+
+It also shows a side the operators that TF32 would round."""
 
 import hashlib
 from collections.abc import Callable
@@ -10,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import data
 
 from repro_audit._core.looking import is_tensor
-from repro_audit._equivalence import hints, shards
+from repro_audit._equivalence import hints, shards, tf32
 from repro_audit._equivalence.exchange import Key
 from repro_audit._equivalence.taps import Taps, guarded
 from repro_audit._torch.dynamo import is_pretending, is_traced, not_compiled, unseen
@@ -23,7 +25,7 @@ _DROPOUTS = frozenset(("dropout", "dropout1d", "dropout2d", "dropout3d"))
 # Their masks cannot be seen. Each has one float among its arguments, which is the rate.
 _FUSED = frozenset(("multi_head_attention_forward", "lstm", "gru", "rnn_tanh", "rnn_relu"))
 _ATTENTION = "scaled_dot_product_attention"
-_WATCHED = _DRAWS | _DROPOUTS | _FUSED | {_ATTENTION}
+_WATCHED = _DRAWS | _DROPOUTS | _FUSED | {_ATTENTION} | tf32.KIND_OF.keys()
 
 
 def _are_attention_weights(tensor: torch.Tensor) -> bool:
@@ -49,9 +51,12 @@ class Draws(TorchFunctionMode):  # type: ignore[misc]
             return function(*args, **kwargs)
         if name in _DRAWS:
             result = function(*args, **kwargs)
-            guarded(self._exchange, name, [*args, *kwargs.values()], result)
+            guarded(self._exchange, name, [*args, *(it for key, it in kwargs.items() if key != "device")], result)
             return result
-        if self._taps.innermost() is None:
+        visit = self._taps.innermost()
+        if name in tf32.KIND_OF and self._taps.side.tf32:
+            args = guarded(self._taps.side.operands, tf32.KIND_OF[name], visit and visit.name, args)
+        if visit is None or (name not in _DROPOUTS | _FUSED and name != _ATTENTION):
             return function(*args, **kwargs)
         if name in _DROPOUTS:
             return self._dropout(function, args, kwargs)

@@ -58,6 +58,8 @@ class Step:
 
     ranks: int = 1
     is_end: bool = False  # no update follows
+    is_compiled: bool = False
+    tf32: set[str] = dataclasses.field(default_factory=set)
     weights: dict[str, Shard] = dataclasses.field(default_factory=dict)
     buffers: dict[str, Shard] = dataclasses.field(default_factory=dict)
     gradients: dict[str, Shard] = dataclasses.field(default_factory=dict)

@@ -12,7 +12,7 @@ from torch import nn
 
 from repro_audit._core import masking
 from repro_audit._core.masking import say
-from repro_audit._equivalence import exchange, hints, overlap
+from repro_audit._equivalence import exchange, hints, overlap, tf32
 from repro_audit._equivalence.exchange import Call, Key
 from repro_audit._equivalence.measures import Measure, Measures, rounding_of
 from repro_audit._equivalence.overlap import Match
@@ -40,9 +40,10 @@ class Follower(StateFollower):
         self.is_port = False
         self.drawn: collections.Counter[str] = collections.Counter()
         self._used: set[int] = set()
+        self._in_tf32: set[str] = set()  # the modules whose own code either run rounds so
         self._last: tuple[object, torch.Tensor, torch.Tensor] | None = None
 
-    # A's second run does these three in another way.
+    # A's second run does these four in another way.
 
     def is_measured(self, phase: str, key: Key, place: Place) -> bool:
         return not exchange.OPTIONS.get("outermost") or key.module in place.outermost
@@ -50,11 +51,11 @@ class Follower(StateFollower):
     def unmeasured(self, tensor: torch.Tensor) -> torch.Tensor | None:
         return None
 
-    def untipped(self, theirs: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
-        """Rounding to 16 bits may tip a ReLU or a maximum within a module's own code, and so move a few elements of a
+    def untipped(self, theirs: torch.Tensor, gradient: torch.Tensor, measure: Measure) -> torch.Tensor:
+        """Coarse rounding may tip a ReLU or a maximum within a module's own code, and so move a few elements of a
         gradient by their whole size. A's second run shows that reliably only where it happens to many."""
         count = min(_MOST_TIPPED, gradient.numel() // 32)
-        if self.measures.rounding < 1e-4 or count == 0:
+        if self._rounding_at(measure) < 1e-4 or count == 0:
             return gradient
         a, b = theirs.float().flatten(), gradient.to("cpu", torch.float32, copy=True).flatten()
         sizes, where = (a - b).abs().topk(count)
@@ -62,7 +63,24 @@ class Follower(StateFollower):
         b[where] = a[where]
         return b.view(gradient.shape)
 
+    def operands(self, kind: str, module: str | None, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        if kind in self.tf32 and module is not None:
+            self._in_tf32.add(masking.name(module))
+        return arguments
+
+    def _rounding_at(self, measure: Measure) -> float:
+        return max(self.measures.rounding, tf32.ROUNDING if measure.blamed in self._in_tf32 else 0)
+
+    def _note_hidden_tf32(self) -> None:
+        """Where operators cannot be seen, it is taken to round the whole step."""
+        is_hidden = self.hides_operators() or any(step.is_compiled for step in self.steps)
+        modules = (it for model in self.models for it in model.modules.values())
+        if self.tf32 and is_hidden and any(tf32.may_be_in(it, self.tf32) for it in modules):
+            self.measures.rounding = max(self.measures.rounding, tf32.ROUNDING)
+
     def enter(self, current: Pass, name: str, module: nn.Module, inputs: dict[Key, torch.Tensor]) -> None:
+        if current.own is None:
+            self._note_hidden_tf32()
         place = current.own = current.own or Place()
         place.modules[name] = module
         if not any(name in it.call.modes for it in place.latest):
@@ -174,13 +192,13 @@ class Follower(StateFollower):
         for match, theirs, index in found:
             # Layouts and loss scalers weigh a pass in their own ways. The weights' gradients show whether all adds up.
             if (id(match.call), number) not in place.scales and theirs.any():
-                place.scales[id(match.call), number] = _scale(theirs, tensor[index])
+                place.scales[id(match.call), number] = _scale(theirs, tensor[index], tf32.ROUNDING * bool(self.tf32))
                 self.measures.scales.append(place.scales[id(match.call), number])
             scale = place.scales.get((id(match.call), number), 1.0)
             scaled = theirs if scale == 1 else theirs.to(torch.promote_types(theirs.dtype, torch.float32)) * scale
             measure = self.measure("backward", key, place, match.call)
             if not self._was_just_given(scaled, tensor):
-                measure.add(scaled, self.untipped(scaled, tensor[index]))
+                measure.add(scaled, self.untipped(scaled, tensor[index], measure))
             parts.append((scaled, index))
         return self._forced(tensor, parts)
 
@@ -216,6 +234,11 @@ class Follower(StateFollower):
         self.measures.samples_of_a = {
             it for step in self.steps for call in step.calls for it in self._samples(call, None)
         }
+        self._note_hidden_tf32()
+        self.measures.tf32 = self.tf32
+        for measure in self.measures.by_place.values():
+            if measure.phase != "start" and self._rounding_at(measure) > self.measures.rounding:
+                measure.floor = self._rounding_at(measure)
         called = {name for step in self.steps for call in step.calls for name in call.modes}
         result = {
             "ranks": self.ranks,
@@ -235,7 +258,7 @@ def _mark_of(tensor: torch.Tensor) -> object:
     return tensor.data_ptr(), tensor.shape, tensor.stride(), 0 if tensor.is_inference() else tensor._version
 
 
-def _scale(a: torch.Tensor, b: torch.Tensor) -> float:
+def _scale(a: torch.Tensor, b: torch.Tensor, rounding: float) -> float:
     x, y = a.double().flatten(), b.cpu().double().flatten()
     scale = float(x @ y / (x @ x))
-    return 1.0 if not 0 < scale < float("inf") or abs(scale - 1) < rounding_of(b) else scale
+    return 1.0 if not 0 < scale < float("inf") or abs(scale - 1) < max(rounding, rounding_of(b)) else scale

@@ -16,6 +16,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from torch.utils import data
 
 from repro_audit._core import process
+from repro_audit._core.looking import is_tensor
 from repro_audit._core.masking import say
 from repro_audit._equivalence import exchange, sockets
 from repro_audit._equivalence.disturbed import Disturbed
@@ -26,6 +27,12 @@ from repro_audit._equivalence.taps import Taps, guarded
 from repro_audit._torch.dynamo import is_pretending, is_traced, not_compiled, unseen
 from repro_audit._torch.tensors import show_to_the_core
 from repro_audit._torch.wrapping import is_in_backward
+
+
+def _is_skipped(optimizer: torch.optim.Optimizer) -> bool:
+    """After an overflow, a GradScaler still calls a fused optimizer, which then changes nothing."""
+    overflows = getattr(optimizer, "found_inf", None)
+    return is_tensor(overflows) and bool(overflows)
 
 
 class _Run:
@@ -66,13 +73,16 @@ class _Run:
         process.stand_in(module.DeepSpeedEngine, "_take_model_step", _take_model_step)
 
     def take_gradients(self, optimizer: torch.optim.Optimizer) -> None:
+        parameters = [it for group in optimizer.param_groups for it in group["params"]]
+        # A GradScaler leaves it to a fused optimizer to take the scale out.
+        scale = getattr(optimizer, "grad_scale", None)
         with torch.no_grad():
-            guarded(self.side.before_update, [it for group in optimizer.param_groups for it in group["params"]])
+            guarded(self.side.before_update, parameters, float(scale) if is_tensor(scale) else 1.0)
 
     def before_update(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
         self.open_updates += 1
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
-        if self.open_updates > 1 or (self.thread is None and not callable(closure)):
+        if self.open_updates > 1 or _is_skipped(optimizer) or (self.thread is None and not callable(closure)):
             return None
         if is_in_backward():
             exchange.give_up(say("an optimizer steps within the backward pass"))
@@ -87,9 +97,9 @@ class _Run:
 
         return (args, kwargs | {"closure": watched}) if "closure" in kwargs else ((args[0], watched, *args[2:]), kwargs)
 
-    def after_update(self) -> None:
+    def after_update(self, optimizer: torch.optim.Optimizer) -> None:
         self.open_updates -= 1
-        if self.open_updates == 0 and self.thread is not None and not self.is_in_engine:
+        if self.open_updates == 0 and self.thread is not None and not self.is_in_engine and not _is_skipped(optimizer):
             self._end_step(is_end=False)
 
     def _end_step(self, *, is_end: bool) -> None:
@@ -135,9 +145,9 @@ def attach(_: ModuleType) -> None:
         return None if is_traced() else unseen(run.before_update, optimizer, args, kwargs)
 
     @not_compiled
-    def after_update(*_: object) -> None:
+    def after_update(optimizer: torch.optim.Optimizer, *_: object) -> None:
         if not is_traced():
-            unseen(run.after_update)
+            unseen(run.after_update, optimizer)
 
     process.stand_in(nn.Module, "__call__", _wrapped_call_impl)
     register_optimizer_step_pre_hook(before_update)

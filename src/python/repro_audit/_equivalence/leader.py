@@ -54,13 +54,16 @@ class Leader(Side):
             )
 
     def take_gradients(self, gradients: list[Gradient]) -> None:
-        self._add(self._step.gradients, {it.name: it.copies or [] for it in gradients})
+        for name, _, copies, scale in gradients:
+            unscaled = [it if scale == 1 else it._replace(values=it.values / scale) for it in (copies or [])[:1]]
+            self._add(self._step.gradients, {name: unscaled})
 
     def before_dropout(self) -> None:
         self._step.draws.setdefault(exchange.BEFORE_DROPOUT, []).append(torch.get_rng_state())
 
     def finish(self, is_end: bool) -> None:
         self._step.ranks, self._step.is_end = self.ranks, is_end
+        self._step.is_compiled, self._step.tf32 = self.hides_operators(), self.tf32
         exchange.write_step(self.number, self.rank, self._step, self._size)
         self._step, self._size = Step(), 0
 

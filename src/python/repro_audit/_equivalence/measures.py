@@ -15,14 +15,7 @@ def rounding_of(tensor: torch.Tensor) -> float:
     """About how far one rounding in its dtype moves a number. Doubles count as floats, since constants often are."""
     if not tensor.is_floating_point():
         return FLOAT32_ROUNDING
-    uses_tf32 = tensor.is_cuda and tensor.dtype is torch.float32 and "tf32" in _gpu_precisions()
-    return max(2.0**-11 if uses_tf32 else 0, float(torch.finfo(tensor.dtype).eps) / 2, FLOAT32_ROUNDING)
-
-
-def _gpu_precisions() -> tuple[str, ...]:
-    if hasattr(torch.backends.cudnn, "conv"):
-        return torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision
-    return ("tf32",) if torch.backends.cuda.matmul.allow_tf32 or torch.backends.cudnn.allow_tf32 else ()
+    return max(float(torch.finfo(tensor.dtype).eps) / 2, FLOAT32_ROUNDING)
 
 
 @dataclasses.dataclass
@@ -63,6 +56,7 @@ class Measures:
     lone_calls: int = 0
     given_draws: int = 0
     own_draws: float = 0  # a sum of those that A's have replaced, after the first step
+    tf32: set[str] = dataclasses.field(default_factory=set)  # the kinds of operator that either run rounds so
     has_dropout: bool = False
     has_attention_dropout: bool = False
 

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from repro_audit._core.masking import say
-from repro_audit._equivalence import exchange, overlap
+from repro_audit._equivalence import exchange, overlap, tf32
 from repro_audit._equivalence.exchange import Call, Key
 from repro_audit._equivalence.follower import Follower, Place
 from repro_audit._equivalence.layers import Model
@@ -69,6 +69,13 @@ class Port(Follower):
             held.append((module._buffers if is_buffer else module._parameters).setdefault(key, tensor))
             held[-1].data = tensor
         return held
+
+    def tf32_of(self, model: Model) -> set[str]:
+        """This process has the program's tensors on the CPU, and not its flags."""
+        return set()
+
+    def on_tf32(self, products: bool, convolutions: bool) -> None:
+        self.tf32 |= tf32.kinds_allowed(products=products, convolutions=convolutions)
 
     def on_state(self, model: int, *state: Any) -> tuple[torch.Tensor, ...]:
         held = self._mirrored(model, *state)

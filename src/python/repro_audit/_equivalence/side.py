@@ -10,7 +10,7 @@ from torch import nn
 
 from repro_audit import _native
 from repro_audit._core.masking import say
-from repro_audit._equivalence import exchange, layers, shards, zero
+from repro_audit._equivalence import exchange, layers, shards, tf32, zero
 from repro_audit._equivalence.exchange import Key, Shard
 from repro_audit._equivalence.layers import Model
 from repro_audit._torch import runtime
@@ -29,6 +29,7 @@ class Gradient(NamedTuple):
     name: str
     weight: torch.Tensor
     copies: list[Shard] | None  # None where it has no gradient
+    scale: float = 1  # that a fused optimizer has yet to take out
 
 
 class Side:
@@ -38,6 +39,7 @@ class Side:
         self.models: list[Model] = []
         self.names: dict[int, str] = {}  # by the id of a module: A's name for it
         self.is_compiled = self.has_had_gradients = False
+        self.tf32: set[str] = set()  # the kinds of operator that it rounds so
         self._model_of: dict[int, Model] = {}  # by the id of a module
         self._weight_names: dict[int, str] = {}
         self._begun: set[int] = set()  # in this step: models, by their ids
@@ -59,9 +61,17 @@ class Side:
     def _begin(self, model: Model) -> None:
         if id(model) not in self._begun:
             self._begun.add(id(model))
+            self.tf32 |= self.tf32_of(model)
             self.begin_model(model)
 
-    def before_update(self, parameters: list[torch.Tensor]) -> None:
+    def tf32_of(self, model: Model) -> set[str]:
+        return tf32.kinds_for(model.weights.values())
+
+    def hides_operators(self) -> bool:
+        modules = (it for model in self.models for it in model.modules.values())
+        return self.is_compiled or any(type(it).__name__.endswith("ScriptModule") for it in modules)
+
+    def before_update(self, parameters: list[torch.Tensor], scale: float = 1) -> None:
         """One that is in no module is a model of its own."""
         _native.tell_guard_of_training()
         partitioned = any(zero.is_partitioned(it) for model in self.models for it in model.weights.values())
@@ -78,9 +88,8 @@ class Side:
                 if zero.is_partitioned(weight) and (shard := zero.gradient_of(weight, loose)) is not None:
                     gradients.append(Gradient(name, weight, [shard]))
                 elif id(weight) in updated and not zero.is_partitioned(weight):
-                    gradients.append(
-                        Gradient(name, weight, None if weight.grad is None else shards.copies_of(weight.grad))
-                    )
+                    copies = None if weight.grad is None else shards.copies_of(weight.grad)
+                    gradients.append(Gradient(name, weight, copies, scale))
             if gradients:
                 self._begin(model)
                 self.take_gradients(gradients)
@@ -113,6 +122,10 @@ class Side:
     def mask(self, current: Pass, key: Key, tensor: torch.Tensor, keeps: torch.Tensor) -> torch.Tensor | None:
         """`keeps` says which elements of the tensor dropout keeps."""
         return None
+
+    def operands(self, kind: str, module: str | None, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Of an operator that TF32 would round, in this module's own code."""
+        return arguments
 
     def draw(self, signature: str, tensor: torch.Tensor) -> torch.Tensor | None:
         return None

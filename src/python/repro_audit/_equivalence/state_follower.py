@@ -31,6 +31,7 @@ class StateFollower(Side):
         if self._steps is None:
             self._steps = exchange.read_step(self.number)
             self.layers |= self._steps[0].layers if self._steps else {}
+            self.tf32.update(kind for step in self._steps for kind in step.tf32)
             self.on_step_read()
         return self._steps
 
@@ -108,7 +109,7 @@ class StateFollower(Side):
                     self._exchange(measure, shards.copies_of(buffer), whole, -1)
 
     def take_gradients(self, gradients: list[Gradient]) -> None:
-        for order, (_, weight, copies) in enumerate(reversed(gradients)):
+        for order, (_, weight, copies, scale) in enumerate(reversed(gradients)):
             other = self.partners.get(id(weight), "")
             whole = self.whole("gradients", other)
             if not other or (whole is None and not copies):
@@ -118,7 +119,7 @@ class StateFollower(Side):
                 "gradients", owner_of(other), say("gradients of its weights"), owner_of(other), order
             )
             if whole is not None and copies is not None:
-                self._exchange(measure, copies, whole, rounding_of(whole))
+                self._exchange(measure, copies, whole if scale == 1 else whole * scale, rounding_of(whole))
             elif (alone := shards.copy_of(copies[0].values) if copies else whole) is not None:
                 pair = torch.zeros(alone.shape), alone
                 measure.add(*(pair if whole is None else pair[::-1]))

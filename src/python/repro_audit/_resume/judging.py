@@ -47,7 +47,7 @@ class Occasion(NamedTuple):
 
 def _form_of(pair: Pair) -> tuple[Shown, Shown]:
     if pair.link.how == "global":
-        return wording.LINES[pair.link.key]
+        return wording.lines_for_global(pair.link.key)
     if is_unmade(pair) or not pair.node.generator:
         return wording.LINES["weight" if packing.is_weight(pair.value) else "value"]
     return wording.LINES[pair.node.generator]

@@ -7,6 +7,7 @@ import inspect
 import random
 import sys
 import types
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -50,11 +51,19 @@ class Scope:
             ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(self.frame), ctypes.c_int(0))
 
 
+def _generators_of_devices() -> Iterator[tuple[str, torch.Generator]]:
+    """The current device has no number in its name, since that is another for each rank."""
+    for kind in ("cuda", "xpu", "mtia", torch._C._get_privateuse1_backend_name()):
+        backend: Any = getattr(torch, kind, None)
+        # It has none until the program has started it.
+        for index, generator in enumerate(getattr(backend, "default_generators", ())):
+            yield f"torch.{kind}" if index == backend.current_device() else f"torch.{kind}.{index}", generator
+
+
 def roots() -> dict[Link, Any]:
     """The global generators under their names in the log, then the user's variables, and then those of libraries."""
     found: dict[Link, Any] = {Link("global", "torch.cpu"): torch.default_generator}
-    if torch.cuda.is_initialized():
-        found[Link("global", "torch.cuda")] = torch.cuda.default_generators[torch.cuda.current_device()]
+    found |= {Link("global", name): generator for name, generator in _generators_of_devices()}
     found[Link("global", "python")] = random.random.__self__  # type: ignore[attr-defined]
     if numpy := sys.modules.get("numpy.random"):
         found[Link("global", "numpy")] = numpy.mtrand._rand
@@ -98,8 +107,11 @@ def new_generator(kind: str, state: Any) -> object:
     if kind.startswith("numpy"):
         numpy = sys.modules["numpy.random"]
         made = getattr(numpy, kind.rpartition(".")[2])(getattr(numpy, state["bit_generator"])(0))
+    elif kind == "torch.Generator":
+        is_of_cpu = len(state) == len(torch.get_rng_state())
+        made = torch.Generator("cpu" if is_of_cpu else torch._C._get_accelerator())
     else:
-        made = torch.Generator() if kind == "torch.Generator" else random.Random(0)
+        made = random.Random(0)
     _load_in_place(made, state)
     return made
 

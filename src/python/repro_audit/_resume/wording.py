@@ -16,7 +16,6 @@ _MOST_TWISTS = 2_000
 # For each kind: what is saved of {0}, and how it is given {1}.
 LINES = {
     "torch.cpu": (say("torch.get_rng_state()"), say("torch.set_rng_state({1})")),
-    "torch.cuda": (say("torch.cuda.get_rng_state()"), say("torch.cuda.set_rng_state({1})")),
     "python": (say("random.getstate()"), say("random.setstate({1})")),
     "numpy": (say("numpy.random.get_state()"), say("numpy.random.set_state({1})")),
     "torch.Generator": (say("{0}.get_state()"), say("{0}.set_state({1})")),
@@ -32,6 +31,18 @@ LINES = {
     ),
     "value": (say("{0}"), say("{0} = {1}")),
 }
+
+
+def lines_for_global(name: str) -> tuple[Shown, Shown]:
+    if name in LINES:
+        return LINES[name]
+    backend, _, index = name.rpartition(".")
+    if index.isdigit():
+        return (
+            say("{}.get_rng_state({})", masking.name(backend), int(index)),
+            say("{}.set_rng_state({{1}}, {})", masking.name(backend), int(index)),
+        )
+    return say("{}.get_rng_state()", masking.name(name)), say("{}.set_rng_state({{1}})", masking.name(name))
 
 
 def shown(value: Any, called: object) -> Shown:

@@ -1,6 +1,8 @@
 """Gives torch the settings that an experiment of `repro explain` or `repro check --vary` asks for."""
 
 import collections
+import os
+import sys
 from collections.abc import Callable
 
 import torch
@@ -26,6 +28,17 @@ def _set_reduced_reductions(allowed: bool) -> None:
     flags.allow_fp16_reduced_precision_reduction = flags.allow_bf16_reduced_precision_reduction = allowed
 
 
+def _set_deterministic(is_on: bool, *, warn_only: bool) -> None:
+    """As `torch.use_deterministic_algorithms`, which would import the compiler."""
+    torch._C._set_deterministic_algorithms(is_on, warn_only=warn_only)
+    torch._C._set_cudnn_deterministic(is_on)
+    torch._C._set_deterministic_fill_uninitialized_memory(False)
+    os.environ["TORCHINDUCTOR_DETERMINISTIC"] = str(int(is_on))
+    inductor = sys.modules.get("torch._inductor.config")
+    if hasattr(inductor, "deterministic"):
+        inductor.deterministic = is_on  # type: ignore[union-attr]
+
+
 def set_flags() -> None:
     """Called before each forward too, since the program can set these in too many ways to intercept."""
     setters: dict[str, Callable[[bool], object]] = {
@@ -49,9 +62,7 @@ def set_flags() -> None:
             enable(False)
         cuda.enable_math_sdp(True)
     if "deterministic" in SETTINGS:
-        torch._C._set_deterministic_algorithms(SETTINGS["deterministic"] == "on", warn_only=True)
-        torch._C._set_cudnn_deterministic(SETTINGS["deterministic"] == "on")
-        torch._C._set_deterministic_fill_uninitialized_memory(False)
+        _set_deterministic(SETTINGS["deterministic"] != "off", warn_only=SETTINGS["deterministic"] == "warn")
 
 
 def fix_masks(model: torch.nn.Module) -> Callable[[], None] | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -26,14 +27,14 @@ def _precision_of(backend: str, operation: str) -> str:
     return "ieee" if found == "none" else found
 
 
-def _matmul_precision(on_gpu: bool) -> str:
+def matmul_precision(on_gpu: bool) -> str:
     # The old getters raise once the program has set precision for each backend.
     with contextlib.suppress(RuntimeError):
         return torch.get_float32_matmul_precision()
     return {"tf32": "high", "bf16": "medium"}.get(_precision_of("cuda" if on_gpu else "mkldnn", "matmul"), "highest")
 
 
-def _convolves_in_tf32() -> bool:
+def convolves_in_tf32() -> bool:
     with contextlib.suppress(RuntimeError):
         return bool(torch._C._get_cudnn_allow_tf32())
     return "tf32" in (_precision_of("cuda", "conv"), _precision_of("cuda", "rnn"))
@@ -83,14 +84,26 @@ _FLAGS = (
     torch._C._get_cudnn_enabled,
     torch._C._get_cudnn_benchmark,
     torch._C._get_cudnn_deterministic,
-    _convolves_in_tf32,
+    convolves_in_tf32,
     _onednn_precision,
 )
 
 
 def _changeable_state(on_gpu: bool) -> object:
     """Equal for as long as `_record_settings` would record the same, and much quicker to get."""
-    return [read() for read in _FLAGS], _matmul_precision(on_gpu), on_gpu and _reduces_in_half()
+    return [read() for read in _FLAGS], matmul_precision(on_gpu), on_gpu and _reduces_in_half()
+
+
+def _cudnn_version() -> object:
+    """`cudnn.version()` raises where another cuDNN is loaded than torch was built with, which is worth recording."""
+    return torch._C._cudnn.getVersionInt()
+
+
+def _or_unknown(read: Callable[[], object]) -> str:
+    try:
+        return str(read())
+    except (RuntimeError, AttributeError):
+        return "unknown"
 
 
 def _record_settings(step: Step, devices: list[torch.device]) -> None:
@@ -107,7 +120,7 @@ def _record_settings(step: Step, devices: list[torch.device]) -> None:
         "deterministic": "warn only" if warn_only else deterministic,
         "default_dtype": dtype_name(torch.get_default_dtype()),
         "flush_denormal": _on_off(_native.flushes_denormals()),
-        "matmul_precision": _matmul_precision(any(device.type == "cuda" for device in devices)),
+        "matmul_precision": matmul_precision(any(device.type == "cuda" for device in devices)),
         "onednn_precision": _onednn_precision(),
     }
     if place := rank_and_world():
@@ -115,12 +128,12 @@ def _record_settings(step: Step, devices: list[torch.device]) -> None:
     if any(device.type == "cuda" for device in devices):
         cudnn = torch.backends.cudnn
         facts |= {
-            "gpu": torch.cuda.get_device_name(devices[0]),
+            "gpu": _or_unknown(lambda: torch.cuda.get_device_name(devices[0])),
             "cuda": str(torch.version.cuda),
-            "cudnn": str(cudnn.version()) if cudnn.enabled else "off",
+            "cudnn": _or_unknown(_cudnn_version) if cudnn.enabled else "off",
             "cudnn_benchmark": _on_off(cudnn.benchmark),
             "cudnn_deterministic": _on_off(cudnn.deterministic),
-            "cudnn_tf32": _on_off(_convolves_in_tf32()),
+            "cudnn_tf32": _on_off(convolves_in_tf32()),
             "reduced_reductions": _on_off(_reduces_in_half()),
             "blas": torch._C._get_blas_preferred_backend().name.lower(),
         }

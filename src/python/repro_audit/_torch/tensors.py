@@ -59,7 +59,7 @@ def _piece(tensor: torch.Tensor) -> "_Piece":
 def _copied_pieces(tensor: torch.Tensor) -> "Iterator[_Piece]":
     size = tensor.numel() * tensor.element_size()
     # A copy from freed memory would take the CUDA context with it.
-    if _is_on_gpu(tensor) and not tensor._is_zerotensor():
+    if is_on_gpu(tensor) and not tensor._is_zerotensor():
         _piece(tensor)
     if _in_host_memory(tensor):
         yield _piece(tensor)
@@ -160,12 +160,13 @@ def describe(tensor: torch.Tensor) -> "_Tensor":
     return _dense(plain.to_dense(), "Mkldnn")
 
 
-def _is_on_gpu(tensor: torch.Tensor) -> bool:
-    return tensor.is_cuda
+def is_on_gpu(tensor: torch.Tensor) -> bool:
+    """On one that the kernel is for."""
+    return tensor.is_cuda or (_native.cpu_is_gpu and tensor.is_cpu)
 
 
 def _current_stream(device: int) -> int:
-    return torch._C._cuda_getCurrentRawStream(device)
+    return 0 if _native.cpu_is_gpu else torch._C._cuda_getCurrentRawStream(device)
 
 
 def _place_of(tensor: Any) -> "_Place | None":
@@ -227,14 +228,15 @@ def _placement_of(tensor: Any) -> "_Placement | None":
 def _for_the_core(tensor: torch.Tensor) -> "tuple[_Tensor, _Place | None, _Placement | None, bool] | str":
     """Or else the reason why it cannot be read."""
     try:
-        described, is_on_gpu = describe(tensor), _is_on_gpu(tensor)
-        place = _place_of(tensor) if is_on_gpu and not described[4] else None
-        return described, place, _placement_of(tensor) if described[3].startswith("shard") else None, is_on_gpu
+        described = describe(tensor)
+        place = _place_of(tensor) if is_on_gpu(tensor) and not described[4] else None
+        placement = _placement_of(tensor) if described[3].startswith("shard") else None
+        return described, place, placement, is_on_gpu(tensor) or not tensor.is_cpu
     except (UnreadableError, RuntimeError, TypeError) as error:
         if process.is_interruption(error):
             raise
         return str(error)
 
 
-def show_to_the_core(*, cpu_is_gpu: bool = False) -> None:
-    _native.use_torch(_for_the_core, _current_stream, cpu_is_gpu)
+def show_to_the_core() -> None:
+    _native.use_torch(_for_the_core, _current_stream)

@@ -1,0 +1,30 @@
+"""A pytest plugin of the GPU kit. It writes each test's result at once, and leaves out those that have one."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+FILE = Path(os.environ["GPU_KIT_RESULTS"])
+KEPT_CHARACTERS = 4000
+
+
+def pytest_collection_modifyitems(items: list[Any]) -> None:
+    done = {json.loads(line)["id"] for line in FILE.read_text().splitlines()} if FILE.exists() else set()
+    items[:] = [item for item in items if item.nodeid not in done]
+
+
+def _write(report: Any, text: str) -> None:
+    with FILE.open("a") as file:
+        print(json.dumps({"id": report.nodeid, "outcome": report.outcome, "text": text[-KEPT_CHARACTERS:]}), file=file)
+
+
+def pytest_collectreport(report: Any) -> None:
+    if not report.passed and os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0":
+        _write(report, report.longreprtext)
+
+
+def pytest_runtest_logreport(report: Any) -> None:
+    """A worker's reports come to the first process too."""
+    if "PYTEST_XDIST_WORKER" not in os.environ and (report.when == "call" or not report.passed):
+        _write(report, "\n".join([*(value for _, value in report.user_properties), report.longreprtext]).strip())
