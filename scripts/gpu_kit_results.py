@@ -14,17 +14,19 @@ def pytest_collection_modifyitems(items: list[Any]) -> None:
     items[:] = [item for item in items if item.nodeid not in done]
 
 
-def _write(report: Any, text: str) -> None:
+def _write(report: Any) -> None:
+    notes = [value for _, value in getattr(report, "user_properties", ())]
+    text = "\n".join([*notes, report.longrepr[2] if report.skipped else report.longreprtext]).strip()
     with FILE.open("a") as file:
         print(json.dumps({"id": report.nodeid, "outcome": report.outcome, "text": text[-KEPT_CHARACTERS:]}), file=file)
 
 
 def pytest_collectreport(report: Any) -> None:
-    if not report.passed and os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0":
-        _write(report, report.longreprtext)
+    if "PYTEST_XDIST_WORKER" not in os.environ and not report.passed:
+        _write(report)
 
 
 def pytest_runtest_logreport(report: Any) -> None:
     """A worker's reports come to the first process too."""
     if "PYTEST_XDIST_WORKER" not in os.environ and (report.when == "call" or not report.passed):
-        _write(report, "\n".join([*(value for _, value in report.user_properties), report.longreprtext]).strip())
+        _write(report)

@@ -13,7 +13,7 @@ fi
 rm -rf "$kit"
 mkdir -p "$kit/src"
 (cd "$build" && cp --parents -r bin lib/repro tests/{core,fixture_confined,fixture_raw_writer,*.so} "$kit")
-(cd "$root" && cp --parents -r README.md pyproject.toml bench/*.py docs examples fixtures include/repro tests/python "$kit")
+(cd "$root" && cp --parents -r ./*.md LICENSE* pyproject.toml bench/*.py cmake docs examples fixtures include/repro tests/python "$kit")
 ln -s ../lib/repro/python "$kit/src/python"
 cp "$root/scripts/run_gpu_kit.py" "$kit/run"
 # These are for the pinned torch.

@@ -89,6 +89,12 @@ if(TARGET repro_python)
       ENVIRONMENT "REPRO_BUILD=${PROJECT_BINARY_DIR};REPRO_PACKAGE=${PROJECT_BINARY_DIR}/${REPRO_SUPPORT_DIR}/python"
       SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in ")
   endforeach()
+  # What a GPU's route changes most: which updates, evaluations and kept state are found, and when they are written.
+  set(telling updates other_models models evaluations two_models pairing)
+  list(TRANSFORM telling REPLACE "(.+)" "${CMAKE_CURRENT_SOURCE_DIR}/python/test_\\1.py")
+  add_test(NAME "python: by the stand-in's route" COMMAND ${Python_EXECUTABLE} -m pytest --quiet ${telling})
+  set_tests_properties("python: by the stand-in's route" PROPERTIES COST 100 TIMEOUT 1200 ENVIRONMENT
+    "TESTS_DEVICE=stand-in;REPRO_BUILD=${PROJECT_BINARY_DIR};REPRO_PACKAGE=${PROJECT_BINARY_DIR}/${REPRO_SUPPORT_DIR}/python")
   set_tests_properties("python: test_ray" PROPERTIES PROCESSORS 2 COST 200)
 else()
   repro_skipped("python: the package was not built" "No Python with nanobind was found")

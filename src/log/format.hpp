@@ -160,6 +160,7 @@ inline constexpr std::string_view background_role = "background";
 // Words of the header's `sees`, which lists what the recorder looks for.
 inline constexpr std::string_view sees_whole_run = "whole-run";  // kept state, calls, and updates by hand
 inline constexpr std::string_view sees_targets = "targets";
+inline constexpr std::string_view sees_moves_on_gpu = "gpu-moves";  // weights that change between updates
 
 /// The name of the entry into which a channel's are folded once a record is full.
 inline constexpr std::string_view further_entries = "(further entries)";

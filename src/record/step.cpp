@@ -70,6 +70,7 @@ void Step::wait(Late entry) {
 }
 
 void Step::settle() {
+  history_->settle_those_before(*this);
   const auto batches = devices_.collect();
   if (waiting_.empty()) return;
   const digest::PlainArithmetic guard;

@@ -236,7 +236,7 @@ std::optional<log::SketchRow> Step::sketch_in_place(const Tensor& shard, std::ui
   history_->bytes_placed += std::reduce(whole.shape.begin(), whole.shape.end(),
                                         static_cast<std::int64_t>(whole.dtype.size), std::multiplies());
   if (!history_->options.full_detail &&
-      (shard.place || history_->steps > steps_with_placed_shards || history_->bytes_placed > most_bytes_placed))
+      (history_->steps > steps_with_placed_shards || history_->bytes_placed > most_bytes_placed))
     return std::nullopt;
   const auto sketch = counts ? summarize(whole, {digest::mix(sketch_key)}).sketch : std::nullopt;
   return log::SketchRow{sketch.value_or(digest::Sketch()),

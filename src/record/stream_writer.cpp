@@ -41,6 +41,7 @@ Facts header_facts(const Setup& setup, const std::string& id, const std::string&
   if (const auto launcher = launcher_id(); !launcher.empty()) facts.emplace_back("launcher", launcher);
   std::vector<std::string> sees;
   if (setup.sees_whole_run) sees.emplace_back(log::sees_whole_run);
+  if (setup.sees_whole_run) sees.emplace_back(log::sees_moves_on_gpu);
   if (setup.sees_targets) sees.emplace_back(log::sees_targets);
   facts.emplace_back("sees", join(sees, ","));
   if (!environment_variable("REPRO_RECORD_RESTORED").empty()) facts.emplace_back("restored", "environment");
@@ -51,6 +52,10 @@ Facts header_facts(const Setup& setup, const std::string& id, const std::string&
 }  // namespace
 
 StreamWriter::StreamWriter(Setup setup) : setup_(std::move(setup)), forks_(fork_depth()) {
+  history_.settle_those_before = [this](const Step& step) {
+    write_late();
+    if (&step == &current_) initial_.settle();
+  };
   if (setup_.wrapper) setup_.options.override_with(setup_.wrapper->options);
   static std::atomic<std::uint64_t> logs = 0;
   history_.log_id = ++logs;
@@ -164,11 +169,7 @@ void StreamWriter::launch() {
   current_.devices().launch();
 }
 
-void StreamWriter::settle() {
-  write_late();
-  initial_.settle();
-  current_.settle();
-}
+void StreamWriter::settle() { current_.settle(); }
 
 bool StreamWriter::rewind() {
   const auto given = [&](Channel channel) { return current_.has(channel); };
@@ -236,6 +237,10 @@ void StreamWriter::end(bool ok) noexcept {
 void StreamWriter::stop(std::string_view cause) noexcept try {
   if (!recording()) return;
   stopped_ = true;
+  try {
+    write_late();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the log ends a step earlier
+  }
   if (setup_.takes_operators) trace::give_up();
   if (opened_) {
     warn(fmt::format("recording to {} stopped after step {}: {}. Training goes on; the log will count as unfinished.",

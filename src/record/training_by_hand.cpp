@@ -92,7 +92,7 @@ void Training::watch_weights() {
   if (fitted_) fitted_->look();
   for (std::size_t i = 0; fitted_ && i < fitted_->members.size(); ++i)
     glances_.push_back({{}, fitted_->members[i].tensor});
-  glances_are_hashed_ = expects_update_by_hand();
+  glances_are_hashed_ = expects_update_by_hand() || fitted_;
   const auto hashes = glance_again();
   for (std::size_t i = 0; i < glances_.size(); ++i) glances_[i].hash = hashes[i];
 }

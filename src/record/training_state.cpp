@@ -122,6 +122,7 @@ void Training::record_kept_state() {
 
 // No probe of a device is back in time. So the weight is hashed, and recorded later if it turns out to have changed.
 bool Training::hash_again(NamedTensor& named) {
+  if (!writer_->current().takes(Channel::weight, named.value.name)) return true;
   const bool is_known = named.value.last_dense == named.tensor;
   const auto values = framework_->on_device(named.tensor, is_known);
   if (!values || framework_->is_borrowed(named.tensor, false)) return false;

@@ -1,5 +1,5 @@
+import importlib
 import os
-import runpy
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -76,7 +76,7 @@ def _on_the_device(_in_an_empty_folder, monkeypatch, request):
         return
     monkeypatch.setenv("TESTS_MOVE_TO", MOVE_TO)
     monkeypatch.setenv("PYTHONPATH", str(HERE / "moving"), os.pathsep)
-    with runpy.run_path(str(HERE / "moving/moving.py"))["start"](MOVE_TO, monkeypatch.setattr):
+    with importlib.import_module("moving").start(MOVE_TO):
         yield
 
 
@@ -98,6 +98,10 @@ def on_device():
 
 
 def pytest_configure(config):
+    if MOVE_TO is not None:
+        # Before the recorder wraps the same functions.
+        sys.path.append(str(HERE / "moving"))
+        importlib.import_module("moving").start(MOVE_TO)
     config.addinivalue_line("markers", "not_moved(reason): its programs keep their devices under TESTS_DEVICE=cuda")
 
 

@@ -16,6 +16,8 @@ import repro_audit
 SOURCE = Path(__file__).parents[2]
 EXAMPLES = SOURCE / "examples/python"
 LOOPS = SOURCE / "fixtures/python/loops.py"
+# A kill takes the last step with it, where a GPU has yet to finish that.
+MAY_LOSE = (0,) if os.environ["TESTS_DEVICE"] == "host" else (0, 1)
 
 
 def run(*command, status=0, **variables):

@@ -9,7 +9,8 @@ import venv
 from pathlib import Path
 
 import pytest
-from support import EXAMPLES, entries, ids, outcome, record, run, script, shown, steps
+import torch
+from support import MAY_LOSE, EXAMPLES, entries, ids, outcome, record, run, script, shown, steps
 
 import repro_audit
 
@@ -46,6 +47,8 @@ def test_it_imports_nothing_for_the_program_and_keeps_the_users_sitecustomize():
 
 def test_another_virtual_environment_is_recorded():
     venv.create("other", system_site_packages=True, symlinks=True)
+    # The tests' own Python may be in one too.
+    script(str(Path(torch.__file__).parents[1]), next(Path("other/lib").glob("*/site-packages")) / "torch.pth")
     run("other/bin/python", "-c", "import repro_audit", status=1)
     run("repro", "record", "-o", "a.h5", "--", "other/bin/python", training("train()"))
     assert steps("a.h5") == {"main": 3}
@@ -75,7 +78,7 @@ def test_when_nothing_trains_it_says_why():
 )
 def test_the_log_says_how_the_program_ended(ending, status, reasons):
     record("a.h5", training(f"train(); {ending}"), status=status)
-    assert steps("a.h5") == {"main": 3}
+    assert 3 - steps("a.h5")["main"] in (MAY_LOSE if status < 0 else (0,))
     assert ids(repro_audit.diff("a.h5", "a.h5").reasons) == reasons
 
 

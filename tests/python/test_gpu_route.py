@@ -213,3 +213,11 @@ def test_other_threads_go_on_while_the_recorder_waits(by):
     """)
     done = by("a.h5", program, "device")
     assert (done.stdout, done.stderr.count("repro:"), steps("a.h5")) == ("True\n", 0, {"main": 4})
+
+
+def test_a_baseline_from_before_moves_were_seen_on_a_gpu_gates_as_it_did(by):
+    clipped, baseline = SOURCE / "fixtures/python/clipped.py", SOURCE / "fixtures/logs/format-2-gpu-route.h5"
+    by("a.h5", clipped, "device")
+    by("fault.h5", clipped, "device", "fault")
+    assert (outcome(baseline, "a.h5"), outcome("a.h5", baseline)) == ("identical", "identical")
+    assert outcome(baseline, "fault.h5").startswith("2 ")

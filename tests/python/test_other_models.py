@@ -1,6 +1,7 @@
 """Averages, teachers and target networks, and what a module keeps beside its weights."""
 
 import copy
+import os
 import time
 import types
 
@@ -44,7 +45,8 @@ def test_a_change_that_no_probe_sees_is_found_at_the_end():
         table.weight.data[1, 1] = knob
         train(model, optimizer, 1)
 
-    assert place(program) == "end weight table/weight"
+    # A GPU's route has no probe, and hashes it all.
+    assert place(program) == f"{'end' if os.environ['TESTS_DEVICE'] == 'host' else 2} weight table/weight"
 
 
 def test_an_untouched_teacher_is_recorded_once():

@@ -15,9 +15,11 @@ bool RecordComparer::judge_lone_apart(RecordDiff& diff, Mismatch& lone, std::int
   if (!key.frozen) return key.channel != Channel::gradient && key.channel != Channel::loss && judge(diff, lone);
   auto& other = in_a ? lone.b : lone.a;
   other = in_a ? b_->going_into(key, step - offset_) : a_->going_into(key, step);
-  // A trained weight on a GPU cannot be probed, so that run may not have noticed the same change.
-  const bool is_trained = key.channel == Channel::weight && !key.is(log::mark::other_model);
-  if (other) return (!is_trained || other->key->layout == key.layout) && judge(diff, lone);
+  if (other) {
+    const bool is_trained = key.channel == Channel::weight && !key.is(log::mark::other_model);
+    const bool could_notice = !other->key->layout.starts_with("cuda") || (in_a ? b_ : a_)->sees(log::sees_moves_on_gpu);
+    return (!is_trained || could_notice) && judge(diff, lone);
+  }
   if (!key.is(log::mark::other_model)) return false;
   // One that stays as it is, or that a resumed run has no more need of, is no part of what the runs do.
   const bool is_one_launch = offset_ == 0 && a_->last_start() == 0 && b_->last_start() == 0;

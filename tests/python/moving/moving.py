@@ -4,6 +4,7 @@ Models are built on the CPU and then moved. Data stays there until it meets a mo
 generator, so that the program's checkpoints, and what the tests expect of it, hold on any device.
 """
 
+import concurrent.futures
 import functools
 import os
 
@@ -46,6 +47,18 @@ class Meeting(TorchFunctionMode):
     def __init__(self, device):
         super().__init__()
         self.device = device
+        self.is_entered = False
+
+    def __enter__(self):
+        self.is_entered = True
+        # cuDNN's defaults round coarsely and race, which no test of the CPU expects.
+        torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = False, True
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        self.is_entered = False
+        torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = True, False
+        return super().__exit__(*error)
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, getattr(function, "__name__", "")
@@ -65,9 +78,25 @@ class Meeting(TorchFunctionMode):
         return function(*moved(args, device), **moved(kwargs, device))
 
 
-def start(device, patch=setattr):
-    """Returns the mode, which is yet to be entered."""
-    first = []
+def run_backward_on_its_own_thread(mode):
+    """As torch does for a GPU, so that a rehearsal has the program's hooks there too."""
+    original = torch.autograd._engine_run_backward
+    pools = {}
+
+    def run_backward(*args, **kwargs):
+        is_traced = any(type(it) is not torch.Tensor for it in tensors_in(args[0]))
+        if not mode.is_entered or is_traced or torch._C._current_graph_task_id() != -1:
+            return original(*args, **kwargs)
+        pool = pools.setdefault(os.getpid(), concurrent.futures.ThreadPoolExecutor(1))
+        return pool.submit(original, *args, **kwargs).result()
+
+    torch.autograd._engine_run_backward = run_backward
+
+
+@functools.cache
+def start(device):
+    """Returns the mode. Nothing is moved until that is entered."""
+    mode, first = Meeting(device), []
 
     def on_device(tensor):
         # As CUDA would, so that a rehearsal shows it.
@@ -80,9 +109,9 @@ def start(device, patch=setattr):
 
         @functools.wraps(original)
         def changed(self, *args, **kwargs):
-            return original(self, *change(*args), **kwargs)
+            return original(self, *change(*args) if mode.is_entered else args, **kwargs)
 
-        patch(owner, name, changed)
+        setattr(owner, name, changed)
 
     def part(*args):
         if isinstance(args[1], nn.Module):
@@ -104,6 +133,6 @@ def start(device, patch=setattr):
     before(torch.optim.Optimizer, "add_param_group", group)
     before(torch.autocast, "__init__", kind)
     before(torch.amp.GradScaler, "__init__", kind)
-    # cuDNN's defaults round coarsely and race, which no test of the CPU expects.
-    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = False, True
-    return Meeting(device)
+    if device == "cpu":
+        run_backward_on_its_own_thread(mode)
+    return mode

@@ -20,6 +20,8 @@ from repro_audit._torch.dynamo import not_compiled, unseen
 
 _LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (torch, _native))
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
+# A mode or a subclass of Tensor sees every call, and so tells none from another.
+_PASSING_ON = ("__torch_function__", "__torch_dispatch__")
 _LONGEST_LINE = 100
 _MOST_CALLERS = 3
 
@@ -51,7 +53,7 @@ def _search(frame: FrameType | None) -> tuple[str, str, str]:
     while frame is not None:
         if frame.f_code is nn.Module._call_impl.__code__:
             modules.append(frame.f_locals["self"])
-        elif _is_the_users(frame.f_code.co_filename):
+        elif _is_the_users(frame.f_code.co_filename) and frame.f_code.co_name not in _PASSING_ON:
             frames.append(frame)
         frame = frame.f_back
     source = _source(frames[0].f_code.co_filename, frames[0].f_lineno or 0) if frames else ""
