@@ -30,7 +30,14 @@ def variant(name: str, language: str, model: str, device: str) -> Command:
         return recorded(plain, *(["--ops", "0:"] if name == "ops" else []))
     if name == "stand-in":
         stand_in = f"REPRO_CUDA_LIBRARY={BUILT.parent}/tests/librepro_cuda_on_cpu.so"
-        return ["env", stand_in, "REPRO_CUDA_TAKES_CPU=1", "REPRO_CUDA_ON_CPU_FAULT=busy", f"PYTHONPATH={HERE.parent}/fixtures/python", *recorded(trainer(language, model, name))]
+        return [
+            "env",
+            stand_in,
+            "REPRO_CUDA_TAKES_CPU=1",
+            "REPRO_CUDA_ON_CPU_FAULT=busy",
+            f"PYTHONPATH={HERE.parent}/fixtures/python",
+            *recorded(trainer(language, model, name)),
+        ]
     return [*plain, name] if language == "C++" else trainer(language, model, name, device)
 
 

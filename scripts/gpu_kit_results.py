@@ -2,16 +2,32 @@
 
 import json
 import os
+import signal
 from pathlib import Path
 from typing import Any
 
 FILE = Path(os.environ["GPU_KIT_RESULTS"])
 KEPT_CHARACTERS = 4000
+MOST_SECONDS = 300
 
 
 def pytest_collection_modifyitems(items: list[Any]) -> None:
     done = {json.loads(line)["id"] for line in FILE.read_text().splitlines()} if FILE.exists() else set()
     items[:] = [item for item in items if item.nodeid not in done]
+
+
+def pytest_runtest_setup() -> None:
+    """A test that hangs must fail within a round, or it would hang in the next one too."""
+
+    def give_up(*_: object) -> None:
+        raise TimeoutError(f"the test took over {MOST_SECONDS} s")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(MOST_SECONDS)
+
+
+def pytest_runtest_teardown() -> None:
+    signal.alarm(0)
 
 
 def _write(report: Any) -> None:

@@ -33,6 +33,11 @@ ROUNDS = {
 PARTS = ["build", "kernels", "gpu-tests", "suite", "benchmark", "sanitizer"]
 # These build the project or need a browser, and train nothing.
 NOT_IN_THE_SUITE = ("test_gpu.py", "test_html.py", "test_setup.py")
+# These train nothing either. The one needs the whole source, and the other drops the kit's LD_LIBRARY_PATH.
+NOR_THESE = (
+    "test_guides.py::test_every_link_in_the_docs_leads_somewhere",
+    "test_processes.py::test_a_child_with_an_environment_of_its_own_is_recorded",
+)
 KEPT_CHARACTERS = 6000
 Command = list[str | Path]
 
@@ -105,7 +110,8 @@ class Kit:
             case "gpu-tests":
                 return [[*pytest, tests / "test_gpu.py"]]
             case "suite":
-                return [[*pytest, tests, *(f"--ignore={tests / it}" for it in NOT_IN_THE_SUITE)]]
+                pytest += [f"--ignore={tests / it}" for it in NOT_IN_THE_SUITE]
+                return [[*pytest, tests, *(f"--deselect=tests/python/{it}" for it in NOR_THESE)]]
             case "benchmark":
                 return [[sys.executable, KIT / "bench/run.py", "gpu-rehearsal" if self.rehearses else "gpu"]]
         tools = () if self.rehearses else ("memcheck", "racecheck", "initcheck", "synccheck")
@@ -209,6 +215,8 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     start, options = time.monotonic(), parse_options()
+    # A shell starts a background job with this signal ignored, and the tests' programs would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     facts = torch_facts()
     if not facts["gpu"] and not options.rehearse:
         sys.exit(f"FAILED: torch {facts['torch']} finds no GPU here. To try the rest without one, add --rehearse.")

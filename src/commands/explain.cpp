@@ -79,7 +79,7 @@ class Explanation {
   [[nodiscard]] bool is_one_command() const { return !request_->b || request_->b->arguments == request_->a.arguments; }
 
   Examination investigate() {
-    if (request_->resume) search_.emplace(*request_, rerunner_, reruns_);
+    if (request_->resume) begin_search();
     const Conditions as_it_is{"as it is", 0, std::nullopt, {}, search_ ? search_->showing() : Variables()};
     SaveSearch saves(request_->interruption, rerunner_.run_first(as_it_is),
                      [&](const overlay::WantedSave& save) { return rerunner_.run_keeping(save); });
@@ -121,11 +121,18 @@ class Explanation {
     return result;
   }
 
+  void begin_search() {
+    // The old one removes the folder that the new one makes.
+    search_.reset();
+    search_ = std::make_unique<MissingStateSearch>(*request_, rerunner_, reruns_);
+  }
+
   /// Where A has to be made to repeat itself, a pair of runs that does takes the place of the first.
   bool finds_missing_state(RunPair& runs, Examination& result) {
     const auto repeated = search_->prepare(runs.a, result.report);
     if (!repeated) return false;
-    const auto remedies = repeated->verdict == Verdict::diverged ? remedies_for_races(result.chart.environment) : Changes();
+    const auto remedies =
+        repeated->verdict == Verdict::diverged ? remedies_for_races(result.chart.environment) : Changes();
     // Other seeds hinder no transplant, though they may hide a race.
     const bool is_tried_as_it_is = remedies.empty() || !is_race(*repeated);
     if (is_tried_as_it_is && search_->run(result.report)) return true;
@@ -134,7 +141,7 @@ class Explanation {
 
     reruns_.unsettled.clear();
     reruns_.notes.push_back(*note);
-    search_.emplace(*request_, rerunner_, reruns_);
+    begin_search();
     const auto steady = rerunner_.run({"again", 0, std::nullopt, {}, search_->showing()});
     auto examination = rerunner_.compare(steady, /*whole=*/true);
     reruns_.experiments.push_back(experiment_of("B against A, with the same", examination.report));
@@ -270,7 +277,7 @@ class Explanation {
   Rerunner rerunner_;
   std::filesystem::path tensors_;
   diagnose::Reruns reruns_;
-  std::optional<MissingStateSearch> search_;
+  std::unique_ptr<MissingStateSearch> search_;
   Conditions traced_;
   bool by_chance_ = false;         // a command differs from itself
   bool agreed_unchanged_ = false;  // and not even every time

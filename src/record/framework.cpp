@@ -1,5 +1,7 @@
 #include "record/framework.hpp"
 
+#include <algorithm>
+
 #include "digest/device.hpp"
 #include "repro/error.hpp"
 
@@ -56,8 +58,9 @@ std::optional<Measured> Framework::measure(Step& step, Channel channel, std::str
 /// The first of a contiguous float32 tensor, as bits.
 std::vector<std::uint32_t> Framework::first_floats(Handle tensor, std::size_t most) {
   const auto words_in = [](std::span<const std::byte> bytes) {
-    const auto* first = reinterpret_cast<const std::uint32_t*>(bytes.data());
-    return std::vector(first, first + bytes.size() / sizeof *first);
+    std::vector<std::uint32_t> words(bytes.size() / sizeof(float));
+    std::ranges::copy(bytes, std::as_writable_bytes(std::span(words)).begin());
+    return words;
   };
   const auto start_of = [&](const Contiguous& values) {
     const auto size = values.dtype->name == digest::float32.name ? values.size() : 0;

@@ -86,7 +86,7 @@ struct History {
   std::int64_t steps = 0;
   std::size_t last_waiting = 0;  // how many entries, in the last step that had any
   bool defers = false;           // once a device hashes, all entries wait for it, so that they keep their order
-  std::function<void(const Step&)> settle_those_before;  // since what a step records depends on those before it
+  std::function<void(const Step&)> settle_those_before;      // since what a step records depends on those before it
   std::unordered_map<std::uint64_t, std::uint64_t> weights;  // each one's latest term, by the hash of its name; else 0
   std::uint64_t weights_sum = 0;
   std::int64_t bytes_placed = 0;                              // of whole tensors, for the sake of their shards

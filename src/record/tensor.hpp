@@ -24,7 +24,7 @@ struct Tensor {
   std::function<void(digest::Hasher&)> feed;  // gives the values in logical order; where it throws, they are unhashed
   std::optional<DevicePlace> place{};         // with one, `feed` is used only where the device cannot hash it
   std::shared_ptr<const Placement> placement{};  // of a shard, where it is known
-  bool is_on_gpu = false;  // of any make
+  bool is_on_gpu = false;                        // of any make
 };
 
 /// Where a shard lies.

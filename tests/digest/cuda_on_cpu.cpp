@@ -185,7 +185,8 @@ void add_streams(Driver& all) {
   };
   all.query_stream = [](Handle stream) {
     const bool is_busy = !stream && has_fault("busy");
-    return call([&](Machine& state) { return state.streams[stream].pending.empty() && !is_busy ? success : not_ready; });
+    return call(
+        [&](Machine& state) { return state.streams[stream].pending.empty() && !is_busy ? success : not_ready; });
   };
   all.synchronize_stream = [](Handle stream) {
     if (!is_answered(machine().socket)) return invalid_value;

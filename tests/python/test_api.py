@@ -186,6 +186,7 @@ def test_torchscript_and_inspect_still_know_the_wrapped_functions():
         assert "def _wrapped_call_impl" in inspect.getsource(nn.Module.__call__)
 
 
+@pytest.mark.not_moved("a function mode adds frames")
 def test_a_warning_names_the_same_line_as_without_a_recorder():
     program = script("""
         import torch
@@ -201,6 +202,7 @@ def test_a_warning_names_the_same_line_as_without_a_recorder():
     assert record("a.h5", program).stderr.startswith(plain)
 
 
+@pytest.mark.not_moved("it writes into a tensor through NumPy")
 def test_equal_values_have_equal_digests_whatever_holds_them():
     tensor = torch.randn(30, 40, 50)
     assert recorded(tensor.numpy()) == recorded(tensor) == recorded(tensor.numpy().astype(">f4"))
@@ -210,6 +212,7 @@ def test_equal_values_have_equal_digests_whatever_holds_them():
     assert recorded(large.conj()) == recorded(large.conj_physical()) != recorded(large)
 
 
+@pytest.mark.not_moved("some kinds exist only on the CPU")
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "convert",

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import MAY_LOSE, EXAMPLES, entries, ids, outcome, record, run, script, shown, steps
+from support import EXAMPLES, MAY_LOSE, entries, ids, outcome, record, run, script, shown, steps
 
 import repro_audit
 

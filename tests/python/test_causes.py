@@ -10,6 +10,7 @@ from support import SOURCE, ids, record, run, shown, skip_where_alike
 import repro_audit
 
 FAULTS = SOURCE / "fixtures/python/faults.py"
+OF_THE_CPU = pytest.mark.not_moved("it is about the CPU's own arithmetic")
 ARITHMETIC = ("thread-count", "kernel-choice", "memory-layout", "nondeterministic-op")
 sys.path.insert(0, str(FAULTS.parent))
 import faults  # noqa: E402
@@ -116,13 +117,17 @@ CAUSES = [
 
 
 @pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
-@pytest.mark.parametrize(("cause", "a", "b", "evidence"), CAUSES)
+@pytest.mark.parametrize(
+    ("cause", "a", "b", "evidence"),
+    [pytest.param(*row, marks=OF_THE_CPU if row[0] in (*ARITHMETIC, "precision") else ()) for row in CAUSES],
+)
 def test_the_cause_ranks_first(cause, a, b, evidence):
     if cause in ARITHMETIC:
         skip_where_alike(faults.train(*a.split()), faults.train(*b.split()))
     check(compared(a, b), cause, evidence)
 
 
+@OF_THE_CPU
 @pytest.mark.parametrize(
     ("cause", "a", "b"), [row[:3] for row in CAUSES if row[0] not in (*ARITHMETIC, "loader-workers")]
 )
@@ -146,6 +151,7 @@ def test_config():
     check(repro_audit.diff("a.h5", "b.h5"), "config", "`width` is 8 in a.h5 and 16 in b.h5")
 
 
+@OF_THE_CPU
 def test_cpu_dispatch():
     skip_where_alike(run("python", FAULTS).stdout, run("python", FAULTS, ATEN_CPU_CAPABILITY="default").stdout)
     record("a.h5", FAULTS)
@@ -208,6 +214,7 @@ def test_one_run_is_warned_about(names, warnings, words):
     assert set(warnings) <= set(ids(repro_audit.diff("a.h5", trained("b.h5", "")).warnings))
 
 
+@OF_THE_CPU
 def test_rounding_is_told_from_a_fault_and_a_later_fault_is_still_found():
     assert compared("", "no-onednn").data["rounding"]["answer"] == "yes"
     assert compared("", "no-onednn other-code").data["rounding"]["answer"] == "no"
@@ -216,6 +223,7 @@ def test_rounding_is_told_from_a_fault_and_a_later_fault_is_still_found():
     assert (report["later"]["step"], report["later"]["name"]) == (7, "input.0")
 
 
+@OF_THE_CPU
 def test_a_tolerance_gives_close_for_rounding_alone():
     assert compared("", "no-onednn", tolerance=1e-3).verdict == "close"
     assert run("repro-diff", "a.h5", "b.h5", "--tolerance", "1e-3").stdout.startswith(

@@ -44,6 +44,7 @@ def test_scratch_space_counts_only_where_it_stays_different():
     assert compared(program, (1, 2, 3), (1, 5, 5)).first.step == 2
 
 
+@pytest.mark.not_moved("it expects the CPU's autocast")
 @pytest.mark.parametrize("has_parts", [True, False])
 def test_autocast_within_a_forward_is_seen(has_parts):
     def program(is_on):
@@ -56,6 +57,7 @@ def test_autocast_within_a_forward_is_seen(has_parts):
     assert (report.first.name, report.causes[0].id) == ("autocast", "precision")
 
 
+@pytest.mark.not_moved("it is about the CPU's own arithmetic")
 @pytest.mark.filterwarnings("ignore")
 def test_kernel_switches_and_each_backends_precision_are_recorded(request):
     def set_precisions(convolution, matmul):

@@ -8,6 +8,8 @@ from support import EXAMPLES, entries, ids, on_loopback, outcome, recording, sho
 
 import repro_audit
 
+pytestmark = pytest.mark.not_moved("its ranks use Gloo on the CPU")
+
 TORCHRUN = ["-m", "torch.distributed.run", "--master-addr", "127.0.0.1"]
 PROGRAM = EXAMPLES / "distributed.py"
 

@@ -13,13 +13,16 @@ LLAMA = SOURCE / "fixtures/python/tiny_llama.py"
 
 
 def forms(both, only_b, *options, status):
-    return equivalent(python(FORMS, *both.split()), python(FORMS, *both.split(), *only_b.split()), *options, status=status)
+    return equivalent(
+        python(FORMS, *both.split()), python(FORMS, *both.split(), *only_b.split()), *options, status=status
+    )
 
 
 def place(report):
     return report["first"]["step"], report["first"]["module"], report["first"]["pass"], report["causes"][0]["id"]
 
 
+@pytest.mark.not_moved("its ranks use Gloo on the CPU")
 @pytest.mark.parametrize(
     ("both", "only_b"),
     [
@@ -93,6 +96,7 @@ def test_a_program_that_does_not_repeat_itself_is_never_close():
     assert equivalent(python(program), python(program), status=2)["reasons"][0]["id"] == "no-level"
 
 
+@pytest.mark.not_moved("its ranks use Gloo on the CPU")
 @pytest.mark.parametrize("layout", ["fsdp", "tensor", "compiled"])
 def test_a_fault_in_a_hugging_face_model_is_placed_in_its_layer(layout, whole_torch):
     pytest.importorskip("transformers")
@@ -101,6 +105,7 @@ def test_a_fault_in_a_hugging_face_model_is_placed_in_its_layer(layout, whole_to
     assert (report["first"]["step"], report["first"]["pass"]) == (1, "forward")
 
 
+@pytest.mark.not_moved("its ranks use Gloo on the CPU")
 def test_a_two_dimensional_mesh_is_close_to_tensor_parallelism(whole_torch):
     pytest.importorskip("transformers")
     report = equivalent(python(LLAMA, "tensor"), python(LLAMA, "mesh", "eager"), status=0)
@@ -115,6 +120,7 @@ def judged_on_loopback(a, b, **variables):
     return json.loads(Path("report.json").read_text())
 
 
+@pytest.mark.not_moved("its ranks use Gloo on the CPU")
 @pytest.mark.parametrize(("stage", "word"), [(2, "fault"), (3, "")])
 def test_deepspeed_is_held_in_lock_step(stage, word):
     packages = Path(sys.prefix, "deepspeed")
@@ -129,6 +135,7 @@ def test_deepspeed_is_held_in_lock_step(stage, word):
         assert (report["verdict"], report["steps_compared"]) == ("close", 3)
 
 
+@pytest.mark.not_moved("its ranks use Gloo on the CPU")
 def test_two_world_sizes_may_ask_for_one_port():
     program = script("""
         import torch

@@ -1,6 +1,5 @@
 """`repro check --equivalent` holds the example's LibTorch port against its original."""
 
-import json
 import os
 import shutil
 import sys
@@ -8,6 +7,8 @@ from pathlib import Path
 
 import pytest
 from support import SOURCE, blocks_of, equivalent, python, run
+
+pytestmark = pytest.mark.not_moved("it compares with what was computed on a CPU")
 
 MODEL = SOURCE / "examples/port/model.py"
 
@@ -22,7 +23,7 @@ def exported(tmp_path_factory):
 @pytest.fixture
 def port(exported):
     program = Path(os.environ["REPRO_BUILD"], "examples/port")
-    if not program.exists():
+    if not program.is_file():
         pytest.skip("LibTorch was not found, so the port was not built")
     shutil.copy(exported, ".")
     return program

@@ -32,6 +32,7 @@ def test_tracing_changes_no_bit_and_raises_no_warning():
     assert report.data["streams"][0]["operators_compared"] > 1000
 
 
+@pytest.mark.not_moved("it is about the CPU's own arithmetic")
 def test_a_program_with_no_optimizer_is_traced_whole():
     command = python(script(SUM))
     skip_where_alike(*(run("sh", "-c", command, OMP_NUM_THREADS=threads).stdout for threads in "12"))
@@ -43,6 +44,7 @@ def test_a_program_with_no_optimizer_is_traced_whole():
     assert confirmed(report) == ["thread-count"]
 
 
+@pytest.mark.not_moved("it is about the CPU's own arithmetic")
 def test_the_origin_has_its_module_and_source_line():
     for log, fault in (("a.h5", "two-threads"), ("b.h5", "two-threads no-onednn")):
         record(log, FAULTS, *fault.split(), options=["--ops", "1"])
@@ -84,6 +86,7 @@ def test_the_draw_that_one_run_makes_is_named_at_its_own_line():
     assert origin["source"].endswith("list(DataLoader(samples, 64))")
 
 
+@pytest.mark.not_moved("it is about the CPU's own arithmetic")
 def test_a_race_is_found_in_the_backward_pass_and_deterministic_algorithms_end_it():
     skip_where_alike(*(run(sys.executable, FAULTS, "racy").stdout for _ in range(2)))
     # The threads need not race in every pair of runs.
@@ -122,6 +125,7 @@ def test_steps_end_a_script_through_its_own_clean_up_and_the_helper_asserts(capf
         repro_audit.assert_reproducible(sys.executable, program, "unseeded", steps=3)
 
 
+@pytest.mark.not_moved("it is about the CPU's own arithmetic")
 def test_a_result_that_the_tracer_cannot_read_is_not_identical():
     program = "import torch; torch.ones(2, 2).to_mkldnn(); w = torch.empty(9); w.numpy()[:] = 1; w.mul_(2)"
     record("a.h5", script(program), options=["--ops", "0:"])

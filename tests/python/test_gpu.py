@@ -103,7 +103,8 @@ def test_equal_runs_have_equal_traces_through_attention_an_lstm_and_a_late_copy(
         optimizer = torch.optim.SGD(model.parameters(), 0.1)
         for _ in range(3):
             heads = model(torch.randn(16, 8, 32, device="{DEVICE}"))[0][None]
-            attended = [torch.nn.functional.scaled_dot_product_attention(*[heads.to(it)] * 3) for it in (heads.dtype, torch.bfloat16)]
+            attend = torch.nn.functional.scaled_dot_product_attention
+            attended = [attend(it, it, it) for it in (heads, heads.bfloat16())]
             sum(it.sum() for it in attended).backward()
             torch.randn(1 << 22, device="{DEVICE}").to("cpu", non_blocking=True)
             optimizer.step()

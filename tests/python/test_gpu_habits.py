@@ -115,11 +115,12 @@ RACE = """
     model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout())
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     def attention_races():
-        is_strict = torch.are_deterministic_algorithms_enabled() and not torch.is_deterministic_algorithms_warn_only_enabled()
+        is_strict = torch.get_deterministic_debug_mode() == 2
         return not is_strict and torch.backends.cuda.mem_efficient_sdp_enabled()
     def race(gradient):
         races = attention_races() or os.environ.get("TORCHINDUCTOR_DETERMINISTIC") != "1"
-        return gradient * (1 + 1e-6 * races * torch.tensor([random.SystemRandom().random() for _ in range(16)]).view(4, 4))
+        noise = torch.tensor([random.SystemRandom().random() for _ in range(16)]).view(4, 4)
+        return gradient * (1 + 1e-6 * races * noise)
     model[0].weight.register_hook(race)
     path = os.environ["REPRO_RUN_DIR"] + "/checkpoint.pt"
     if "resume" in sys.argv:

@@ -168,7 +168,9 @@ def test_what_moves_between_updates_through_data_is_recorded_as_on_the_host(by):
 
     def listed(log, step):
         found = shown(log, "--step", step)["streams"][0]["entries"]
-        return [(it["channel"], it["name"], it.get("digest")) for it in found if it["channel"] not in ("rng", "environment")]
+        return [
+            (it["channel"], it["name"], it.get("digest")) for it in found if it["channel"] not in ("rng", "environment")
+        ]
 
     for step in range(5):
         assert listed("device.h5", step) == listed("host.h5", step)

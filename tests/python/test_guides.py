@@ -23,6 +23,7 @@ def rounds_alike(guide):
     return all(torch.equal(weights[0][name], weights[1][name]) for name in weights[0])
 
 
+@pytest.mark.not_moved("it compares with what was computed on a CPU")
 @pytest.mark.parametrize(
     "page",
     ["../README", "getting-started", *(f"guides/{it}" for it in ("spawned", "resumed", "devices", "equivalent", "ci"))],
@@ -49,6 +50,7 @@ def test_the_commands_of_a_page_do_and_print_what_it_says(page, tmp_path):
             assert all(shown in lines for shown in block.splitlines() if shown), f"{block}\nis no part of\n\n{printed}"
 
 
+@pytest.mark.not_moved("its ranks use Gloo on the CPU")
 @pytest.mark.parametrize("section", ["torchrun, DDP and FSDP2", "A job that is requeued"])
 def test_the_commands_for_ranks_and_restarts_do_what_their_guide_says(section):
     follow_on_loopback("distributed", section)

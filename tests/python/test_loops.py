@@ -71,6 +71,7 @@ def test_compiled_loops_are_unchanged_and_recorded(loop, tmp_path_factory):
     )
 
 
+@pytest.mark.not_moved("it compares with what was computed on a CPU")
 def test_a_python_run_compares_with_its_cpp_port():
     port = Path(os.environ["REPRO_BUILD"], "fixtures/fixture_train")
     if not port.exists():

@@ -42,6 +42,7 @@ LAYOUTS = """
 """
 
 
+@pytest.mark.not_moved("its ranks use Gloo on the CPU")
 def test_shards_add_up_to_the_whole(whole_torch):
     program = script(LAYOUTS)
     for name, words in {

@@ -136,6 +136,7 @@ def program_in(language):
     return [port, "two-models"]
 
 
+@pytest.mark.not_moved("it compares with what was computed on a CPU")
 def test_a_cpp_program_with_several_models_is_identical_to_its_python_port():
     run("repro", "record", "-o", "python.h5", "--", *program_in("python"))
     for word in ("same", "other-noise", "late-change"):
@@ -148,6 +149,7 @@ def test_a_cpp_program_with_several_models_is_identical_to_its_python_port():
     assert outcome("late-change.h5", "python.h5") == "end weight model1/bias"
 
 
+@pytest.mark.not_moved("it compares with what was computed on a CPU")
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_baseline_with_several_models_gates_as_it_did(language, version):
     baseline = SOURCE / f"fixtures/logs/format-{version}-models-{language}.h5"

@@ -54,6 +54,7 @@ def test_a_log_holds_no_data_and_no_secret_and_another_users_secrets_are_no_diff
     assert [config[f"options.{name}"] for name in ("rate", "model", "data")] == ["0.5", "resnet50", "data/train.csv"]
 
 
+@pytest.mark.not_moved("it compares with what was computed on a CPU")
 @pytest.mark.parametrize(
     ("change", "place"),
     [
@@ -71,6 +72,7 @@ def test_a_change_in_what_is_hidden_is_found_and_not_quoted(changed, change, pla
         assert leaks(all_that_is_said(other, changed(change))) == []
 
 
+@pytest.mark.not_moved("it compares with what was computed on a CPU")
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_baseline_of_each_format_passes_the_gate(version):
     baseline = SOURCE / f"fixtures/logs/format-{version}-private.h5"

@@ -131,6 +131,7 @@ def test_targets_that_an_older_python_does_not_show_are_left_out_and_said():
     assert "the batches agree" not in text and "targets were not seen" in text
 
 
+@pytest.mark.not_moved("it compares with what was computed on a CPU")
 def test_a_baseline_of_format_1_passes_and_the_report_says_what_it_does_not_cover():
     baseline = SOURCE / "fixtures/logs/format-1-whole-run.h5"
     program = SOURCE / "fixtures/python/whole_run.py"
@@ -140,6 +141,7 @@ def test_a_baseline_of_format_1_passes_and_the_report_says_what_it_does_not_cove
     assert outcome(baseline, "b.h5") == "2 output output"
 
 
+@pytest.mark.not_moved("its ranks use Gloo on the CPU")
 def test_two_equal_tensor_parallel_runs_are_identical():
     program = script("""
         import sys, torch
@@ -165,6 +167,7 @@ def test_two_equal_tensor_parallel_runs_are_identical():
     assert outputs == saved and len(saved) == 20
 
 
+@pytest.mark.not_moved("its ranks use Gloo on the CPU")
 @pytest.mark.parametrize("stage", [2, 3])
 def test_deepspeed_takes_one_step_for_each_update_of_the_models_own_weights(stage):
     packages = Path(sys.prefix, "deepspeed")

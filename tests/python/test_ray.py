@@ -24,6 +24,8 @@ from support import (
 
 import repro_audit
 
+pytestmark = pytest.mark.not_moved("its workers are given no GPU")
+
 if importlib.util.find_spec("ray") is None:
     pytest.skip("this needs Ray", allow_module_level=True)
 

@@ -72,6 +72,7 @@ def test_a_command_that_retries_is_one_stream_and_one_that_only_goes_on_is_two()
     assert steps("other.h5") == {"main": 7, "main.2": 16}
 
 
+@pytest.mark.not_moved("its ranks use Gloo on the CPU")
 @pytest.mark.usefixtures("whole_torch")
 @pytest.mark.parametrize("ending", ["killed", "graceful"])
 def test_a_restart_that_torchrun_does_not_count_continues_the_ranks(ending):

@@ -136,6 +136,7 @@ def test_a_failed_check_ends_with_the_command_that_explains_it():
     assert 'self.epsilon = state["learner.epsilon"]' in text
 
 
+@pytest.mark.not_moved("its ranks use Gloo on the CPU")
 def test_each_rank_gets_its_own_state():
     program = script("""
         import os, random, sys, torch

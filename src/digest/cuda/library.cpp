@@ -51,7 +51,7 @@ struct Slot {
   Handle first_stream = nullptr;
   bool has_one_stream = true;
   bool found_idle = false;  // its last launch had none of the program's work before it
-  bool spoiled = false;  // a launch failed halfway, so the stream may not know of all that uses the memory
+  bool spoiled = false;     // a launch failed halfway, so the stream may not know of all that uses the memory
   std::atomic<bool> taken = false;
 };
 
@@ -312,9 +312,9 @@ Failure guarded(Arguments... arguments) {
 }  // namespace
 
 extern "C" [[gnu::visibility("default")]] const Table* repro_cuda_v3() {
-  static constexpr Table table{guarded<open>,      guarded<upload_probe>, guarded<is_capturing>,
-                               guarded<is_mapped>, guarded<read>, guarded<acquire>,      guarded<launch>,
-                               guarded<send>,      guarded<wait>,         release};
+  static constexpr Table table{
+      guarded<open>,    guarded<upload_probe>, guarded<is_capturing>, guarded<is_mapped>, guarded<read>,
+      guarded<acquire>, guarded<launch>,       guarded<send>,         guarded<wait>,      release};
   return &table;
 }
 

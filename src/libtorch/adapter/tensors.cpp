@@ -222,8 +222,8 @@ std::optional<record::OnDevice> values_on_device(const c10::TensorImpl& tensor) 
 }
 
 std::span<const std::byte> host_memory(const c10::TensorImpl& tensor) {
-  if (!tensor.is_cpu() || is_on_gpu(tensor) || tensor.layout() != at::kStrided || tensor.is_nested() || !tensor.has_storage() ||
-      !tensor.storage().data())
+  if (!tensor.is_cpu() || is_on_gpu(tensor) || tensor.layout() != at::kStrided || tensor.is_nested() ||
+      !tensor.has_storage() || !tensor.storage().data())
     return {};
   const auto [sizes, strides] = std::pair(tensor.sizes(), tensor.strides());
   const auto memory = record::extent_of(tensor.data(), tensor.itemsize(), {sizes.data(), sizes.size()},

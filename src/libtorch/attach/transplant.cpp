@@ -25,6 +25,8 @@ std::string state_of(const at::Generator& generator) {
   return {static_cast<const char*>(state.const_data_ptr()), state.nbytes()};
 }
 
+std::string file_of(const std::string& moment, const std::string& generator) { return moment + " " + generator; }
+
 record::Suspect generator_suspect(const std::string& name, c10::Device device, bool is_at_forward) {
   const std::string generator = device.is_cpu()
                                     ? "at::detail::getDefaultCPUGenerator()"
@@ -74,7 +76,7 @@ void Transplant::attempt(Action action) noexcept try {
 
 void Transplant::on_save(std::int64_t steps) {
   if (!gives() || steps != plan_.step || is_past_forward_ || std::exchange(has_saved_, true)) return;
-  for (const auto& name : std::exchange(draws_, {})) remove(plan_.file(name + " torch.cpu"));
+  for (const auto& name : std::exchange(draws_, {})) remove(plan_.file(file_of(name, "torch.cpu")));
   last_ = {};
 }
 
@@ -100,7 +102,7 @@ Transplant::States Transplant::states() const {
 }
 
 void Transplant::give_generators(const std::string& moment, const States& states) const {
-  for (const auto& [name, state] : states) write_file_atomically(plan_.file(moment + " " + name), state);
+  for (const auto& [name, state] : states) write_file_atomically(plan_.file(file_of(moment, name)), state);
 }
 
 // The batch is drawn before the forward, so the runs meet at the first draw that both make after the checkpoint.
@@ -118,7 +120,7 @@ void Transplant::on_operator(const libtorch::Operator& call, std::int64_t steps)
     if (gives()) return note_draw(call);
     // A target network may run before the model that trains.
     if (is_layer(call.name) && std::exchange(awaits_layer_, false)) exchange_models();
-    if (const auto name = name_of_draw(call); awaits_draw_ && exists(plan_.file(name + " torch.cpu"))) {
+    if (const auto name = name_of_draw(call); awaits_draw_ && exists(plan_.file(file_of(name, "torch.cpu")))) {
       awaits_draw_ = false;
       take_generators(name, /*is_at_forward=*/false);
     }
@@ -135,7 +137,7 @@ void Transplant::on_forward(std::int64_t steps) noexcept {
 
 void Transplant::take_generators(const std::string& moment, bool is_at_forward) {
   for (const auto& [name, device] : devices_) {
-    const auto theirs = read_file(plan_.file(moment + " " + name));
+    const auto theirs = read_file(plan_.file(file_of(moment, name)));
     auto own = at::globalContext().defaultGenerator(device);
     if (theirs.empty() || theirs == state_of(own)) continue;
     if (!plan_.report(generator_suspect(name, device, is_at_forward))) continue;

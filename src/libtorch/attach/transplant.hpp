@@ -41,7 +41,7 @@ class Transplant {
   record::TransplantPlan plan_;
   Catalog* catalog_;
   std::map<std::string, c10::Device> devices_{{"torch.cpu", at::kCPU}};  // by the names of their generators
-  std::pair<std::string, States> last_;  // an operator, and the states before it
+  std::pair<std::string, States> last_;                                  // an operator, and the states before it
   std::set<std::string> draws_;
   std::set<const libtorch::Optimizer*> optimizers_;
   bool awaits_draw_ = false;

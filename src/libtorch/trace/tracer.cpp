@@ -182,7 +182,7 @@ void enter(Call& call, const at::RecordFunction& function) {
   for (const auto& input : inputs) {
     each_tensor(input, [&](const at::Tensor& tensor) {
       trains = trains || tensor.requires_grad();
-      if (!tensor.is_cpu() && !libtorch::is_being_captured(tensor)) call.device = tensor.device();
+      if (call.traced && !tensor.is_cpu() && !libtorch::is_being_captured(tensor)) call.device = tensor.device();
       on_device = on_device || !tensor.is_cpu();
     });
     on_device = on_device || (input.isDevice() && !input.toDevice().is_cpu());

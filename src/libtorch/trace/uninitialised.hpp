@@ -15,7 +15,7 @@ class Uninitialised {
   }
 
   void add(const c10::Storage& storage) {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(mutex());
     if (storages_.size() >= purge_at_) {
       std::erase_if(storages_, [](const auto& item) { return item.second.alive.expired(); });
       purge_at_ = 2 * storages_.size() + 1024;
@@ -24,13 +24,13 @@ class Uninitialised {
   }
 
   bool holds(const at::Tensor& tensor) {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(mutex());
     return tensor.has_storage() && storages_.contains(tensor.storage().unsafeGetStorageImpl());
   }
 
   /// A storage counts as initialised once as many bytes have been written to it as it has.
   void note_written(const at::Tensor& tensor) {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(mutex());
     const auto found = tensor.has_storage() ? storages_.find(tensor.storage().unsafeGetStorageImpl()) : storages_.end();
     if (found == storages_.end()) return;
     const auto bytes = static_cast<std::size_t>(tensor.numel() * tensor.element_size());
@@ -41,7 +41,10 @@ class Uninitialised {
     }
   }
 
-  static std::mutex& mutex() { return mutex_; }
+  static std::mutex& mutex() {
+    static std::mutex shared;
+    return shared;
+  }
 
  private:
   struct Storage {
@@ -49,7 +52,6 @@ class Uninitialised {
     std::size_t unwritten;
   };
 
-  static inline std::mutex mutex_;
   std::unordered_map<const c10::StorageImpl*, Storage> storages_;
   std::size_t purge_at_ = 1024;
 };

@@ -63,7 +63,12 @@ class Meeting(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, getattr(function, "__name__", "")
         kinds = {it.device.type for it in tensors_in((args, kwargs))}
-        if self.device == "cpu" or self.device not in kinds or name in MIXING or name.startswith(("_foreach", "_fused")):
+        if (
+            self.device == "cpu"
+            or self.device not in kinds
+            or name in MIXING
+            or name.startswith(("_foreach", "_fused"))
+        ):
             return function(*args, **kwargs)
         if name in ("numpy", "__array__"):
             return function(*moved(args, "cpu"), **kwargs)

@@ -75,7 +75,7 @@ class _Run:
     def take_gradients(self, optimizer: torch.optim.Optimizer) -> None:
         parameters = [it for group in optimizer.param_groups for it in group["params"]]
         # A GradScaler leaves it to a fused optimizer to take the scale out.
-        scale = getattr(optimizer, "grad_scale", None)
+        scale: Any = getattr(optimizer, "grad_scale", None)
         with torch.no_grad():
             guarded(self.side.before_update, parameters, float(scale) if is_tensor(scale) else 1.0)
 

@@ -14,8 +14,8 @@ ROUNDING = 2.0**-11
 # By the names that a function mode sees.
 KIND_OF = {
     **dict.fromkeys(
-        "linear bilinear matmul __matmul__ __rmatmul__ linalg_matmul linalg_multi_dot mm bmm addmm addbmm baddbmm einsum "
-        "tensordot inner cdist affine_grid scaled_dot_product_attention multi_head_attention_forward lstm_cell "
+        "linear bilinear matmul __matmul__ __rmatmul__ linalg_matmul linalg_multi_dot mm bmm addmm addbmm baddbmm "
+        "einsum tensordot inner cdist affine_grid scaled_dot_product_attention multi_head_attention_forward lstm_cell "
         "gru_cell rnn_tanh_cell rnn_relu_cell".split(),
         "product",
     ),
