@@ -34,6 +34,8 @@ cp "$root/scripts/gpu_kit_results.py" "$kit/packages"
 # A kit builds once for as long as the sources of what it builds stay the same.
 (cd "$kit" && find lib/repro/source include fixtures/{on_device.cpp,imitated_device.hpp} -type f | sort | xargs cat) |
   cksum | cut -d' ' -f1 >"$kit/stamp"
+# Its results hold only for as long as all of it stays the same.
+(cd "$kit" && find . -type f ! -path './packages/*/*' ! -name 'stamp*' | sort | xargs cat) | cksum | cut -d' ' -f1 >"$kit/stamp-of-all"
 
 size=$(du --summarize --apparent-size --block-size=1M "$kit" | cut -f1)
 echo "$kit has $size MiB. Copy it to a machine with a GPU, and start its script \`run\`." >&2

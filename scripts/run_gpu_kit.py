@@ -76,7 +76,9 @@ class Kit:
     def __init__(self, work: Path, facts: dict[str, Any], rehearses: bool, jobs: int) -> None:
         self.work, self.facts, self.rehearses, self.jobs = work, facts, rehearses, jobs
         self.torch = Path(facts["folder"])
-        self.state = work / "parts.json"
+        self.kept = work / f"results-{(KIT / 'stamp-of-all').read_text().strip()}"
+        self.kept.mkdir(exist_ok=True)
+        self.state = self.kept / "parts.json"
         self.parts: dict[str, dict[str, Any]] = json.loads(self.state.read_text()) if self.state.exists() else {}
 
     def compile_program(self) -> Command:
@@ -104,7 +106,8 @@ class Kit:
         tests = KIT / "tests/python"
         match part:
             case "build":
-                return [["repro", "setup", "--libtorch", self.torch], self.compile_program()]
+                is_built = Path(os.environ["REPRO_ON_DEVICE"]).exists()
+                return [["repro", "setup", "--libtorch", self.torch], *([] if is_built else [self.compile_program()])]
             case "kernels":
                 return [[*kernels, *["--allow-running-no-tests"] * self.rehearses]]
             case "gpu-tests":
@@ -118,7 +121,7 @@ class Kit:
         return [["compute-sanitizer", f"--tool={it}", "--error-exitcode=1", *kernels] for it in tools]
 
     def tests_of(self, part: str) -> dict[str, dict[str, Any]]:
-        file = self.work / f"{part}.jsonl"
+        file = self.kept / f"{part}.jsonl"
         lines = file.read_text().splitlines() if file.exists() else []
         return {test["id"]: test for test in map(json.loads, lines)}
 
@@ -133,7 +136,7 @@ class Kit:
 
     def run_part(self, part: str, deadline: float) -> None:
         start = time.monotonic()
-        os.environ["GPU_KIT_RESULTS"] = str(self.work / f"{part}.jsonl")
+        os.environ["GPU_KIT_RESULTS"] = str(self.kept / f"{part}.jsonl")
         commands = self.commands_of(part)
         with concurrent.futures.ThreadPoolExecutor() as pool:
             done = list(pool.map(lambda command: run_until(command, deadline), commands))
@@ -149,12 +152,19 @@ class Kit:
         self.parts[part] = {"outcome": outcome, "seconds": seconds, "output": "\n".join(text for _, text in done)}
         self.state.write_text(json.dumps(self.parts))
 
+    def forget(self, part: str) -> None:
+        self.parts.pop(part, None)
+        (self.kept / f"{part}.jsonl").unlink(missing_ok=True)
+
     def run(self, parts: list[str], deadline: float) -> None:
         for part in parts:
             last = self.parts.get(part, {}).get("outcome")
             is_due = last in (None, "unfinished") or (part == "build" and last == "failed")
             if is_due and time.monotonic() < deadline:
                 self.run_part(part, deadline)
+                if (part, last, self.parts[part]["outcome"]) == ("build", "failed", "passed"):
+                    self.forget("gpu-tests")
+                    self.forget("suite")
                 if self.parts[part]["outcome"] == "failed" or part == "benchmark":
                     print(self.parts[part]["output"][-2000:])
                 print(self.summary_of(part), flush=True)
@@ -232,8 +242,7 @@ def main() -> int:
         os.chdir(scratch)
         for what in options.what or ROUNDS:
             if what in PARTS:
-                kit.parts.pop(what, None)
-                (work / f"{what}.jsonl").unlink(missing_ok=True)
+                kit.forget(what)
             kit.run(ROUNDS.get(what, ["build", what]), start + options.seconds)
             results.write_text(kit.results())
             start = time.monotonic()

@@ -68,11 +68,12 @@ class Search {
                     steps > 0 ? fmt::format(", up to step {}", steps) : "");
     const Conditions conditions{"with " + what, steps, std::nullopt, variables_for(changes)};
     const auto a = rerunner_->run_a(conditions);
-    if (has_failed(a) && rerunner_->can_afford(1) && make_lenient(changes)) {
+    const auto runs = lacks_deterministic_form(a) ? RunPair{a, a} : rerunner_->run_after(a, conditions);
+    if (lacks_deterministic_form(runs.b) && rerunner_->can_afford(1) && make_lenient(changes)) {
       is_lenient = true;
       return attempt(changes, steps);
     }
-    auto report = rerunner_->compare(rerunner_->run_after(a, conditions), false).report;
+    auto report = rerunner_->compare(runs, false).report;
     reruns_->experiments.push_back(experiment_of("both with " + what, report));
     return report;
   }

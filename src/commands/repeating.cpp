@@ -28,7 +28,7 @@ std::optional<std::string> make_repeat(Rerunner& rerunner, const Changes& remedi
     }
     changes.push_back(remedy);
     auto first = run();
-    if (has_failed(first) && make_lenient(changes)) first = run();
+    if (lacks_deterministic_form(first) && make_lenient(changes)) first = run();
     const auto report = rerunner.compare_with_itself(first, run(), stream);
     reruns.experiments.push_back(experiment_of("A against itself, with " + label_of(changes), report));
     if (is_race(report) || report.verdict == Verdict::inconclusive) continue;

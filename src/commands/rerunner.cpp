@@ -3,12 +3,18 @@
 #include <fmt/format.h>
 
 #include "commands/judging.hpp"
+#include "common/system.hpp"
 #include "compare/diff/health.hpp"
 
 namespace repro::commands {
 
 bool has_failed(const Rerun& run) {
   return run.timed_out || std::ranges::any_of(log::read_run(run.log).launches, &log::Launch::failed);
+}
+
+bool lacks_deterministic_form(const Rerun& run) {
+  return has_failed(run) &&
+         read_file(run.output).find("does not have a deterministic implementation") != std::string::npos;
 }
 
 void Rerunner::learn_from(const Report& report) {

@@ -21,6 +21,8 @@ struct RunPair {
 };
 
 bool has_failed(const Rerun& run);
+/// Whether torch has ended it, since one of its operators has no deterministic algorithm.
+bool lacks_deterministic_form(const Rerun& run);
 
 class Rerunner {
  public:

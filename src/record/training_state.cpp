@@ -130,7 +130,10 @@ bool Training::hash_again(NamedTensor& named) {
   if (named.hashed_at) named.hashed_at = framework_->version(named.tensor);
   if (!named.moved) named.moved = std::make_unique<Slot>(Channel::weight, named.value.name);
   named.moved->marks = log::mark::apart;
-  return writer_->current().tensor(*named.moved, *values, Role::frozen);
+  auto& step = writer_->current();
+  if (!step.tensor(*named.moved, *values, Role::frozen))
+    framework_->record(step, Channel::weight, named.value.name, named.tensor, Role::frozen);
+  return true;
 }
 
 // A target network follows its update, and so do clipping and copies of master weights.

@@ -89,10 +89,18 @@ def test_what_an_operator_keeps_for_its_backward_is_not_traced():
                 return output
             @staticmethod
             def backward(context, gradient):
-                return torch.ops.imitation.backward(gradient, *context.saved_tensors)
+                return torch.ops.imitation.backward(gradient, context.saved_tensors[0].clone())
         library.impl("kernel", lambda x: (x * 2, unset()), "CPU")
         library.impl("backward", lambda gradient, kept: gradient * (2 + ("fault" in sys.argv)), "CPU")
-        library.impl("attention", Attention.apply, "CompositeImplicitAutograd")
+        library.define("workspace(Tensor x) -> (Tensor, Tensor)")
+        library.impl("workspace", lambda x: (x * 2, unset()), "CPU")
+        class WithWorkspace(Attention):
+            @staticmethod
+            def forward(context, x):
+                output, kept = torch.ops.imitation.workspace(x)
+                context.save_for_backward(kept)
+                return output
+        library.impl("attention", WithWorkspace.apply, "CompositeImplicitAutograd")
         torch.manual_seed(0)
         model = torch.nn.LSTM(8, 24)
         optimizer = torch.optim.SGD(model.parameters(), 0.1)
@@ -218,10 +226,11 @@ def test_a_copy_from_a_device_of_another_make_is_warned_of(stand_in):
 
 def test_the_suites_programs_can_be_moved_to_a_device(stand_in):
     program = script("""
-        import torch
+        import torch.utils.checkpoint
         model = torch.nn.Sequential(torch.nn.Linear(4, 2), torch.nn.Dropout())
         x, y = torch.randn(3, 4), torch.tensor([0, 1, 0])
-        loss = torch.nn.functional.cross_entropy(model(x), y)
+        output = torch.utils.checkpoint.checkpoint(model, x, use_reentrant=False)
+        loss = torch.nn.functional.cross_entropy(output, y)
         loss.backward()
         print(*(it.device for it in (x, model[0].weight, loss, model[0].weight.grad)))
     """)

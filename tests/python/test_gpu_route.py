@@ -165,6 +165,7 @@ def test_what_moves_between_updates_through_data_is_recorded_as_on_the_host(by):
     """)
     by("host.h5", program)
     by("device.h5", program, "device")
+    by("copies.h5", program, REPRO_CUDA_TAKES_CPU="1", REPRO_CUDA_LIBRARY="none")
 
     def listed(log, step):
         found = shown(log, "--step", step)["streams"][0]["entries"]
@@ -174,6 +175,7 @@ def test_what_moves_between_updates_through_data_is_recorded_as_on_the_host(by):
 
     for step in range(5):
         assert listed("device.h5", step) == listed("host.h5", step)
+    assert listed("copies.h5", 3) == listed("host.h5", 3)
     assert {"target", "moved.moving"} <= {name for _, name, _ in listed("device.h5", 3)}
     assert "fits.weight" in [name for _, name, _ in listed("device.h5", 0)]
 

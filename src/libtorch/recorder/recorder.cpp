@@ -77,10 +77,15 @@ struct Recorder::Impl {
     while (lock && !live().empty()) live().back()->finish(status == 0);
   }
 
+  /// Registers that again, so that it runs before the handlers of a CUDA that was started after the Recorder.
+  static void finish_first_at_exit() { [[maybe_unused]] static const int registered = on_exit(finish_all, nullptr); }
+
   template <typename Action>
   static void run(const std::shared_ptr<Impl>& impl, Action action) noexcept {
     const RecorderLock lock;
-    if (lock && impl) impl->adapter.attempt([&] { action(*impl); });
+    if (!lock || !impl) return;
+    impl->adapter.attempt([&] { action(*impl); });
+    if (impl->adapter.writer().steps() > 0) finish_first_at_exit();
   }
 
   /// For the user's own values.

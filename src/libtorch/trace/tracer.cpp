@@ -71,6 +71,7 @@ struct Call {
   const at::RecordFunction* function = nullptr;
   bool traced = false;
   bool has_garbage_input = false;
+  bool has_saved_input = false;
   bool seeded_on_device = false;
   const c10::FunctionSchema* schema = nullptr;
   std::optional<c10::Device> device{};  // of an input that is not on the host
@@ -211,6 +212,7 @@ void enter(Call& call, const at::RecordFunction& function) {
       if (name == "aten::lift_fresh") garbage.note_written(tensor);
       const bool is_garbage = garbage.holds(tensor);
       call.has_garbage_input = call.has_garbage_input || is_garbage;
+      call.has_saved_input = call.has_saved_input || saved_for_backward.holds(tensor);
       if (call.traced) show(Side::input, tensor, !is_garbage);
     });
   }
@@ -268,6 +270,7 @@ void leave(const Call& call, const at::RecordFunction& function) {
     each_tensor(output, [&](const at::Tensor& tensor) {
       if (std::ranges::any_of(call.written, [&](const at::Tensor& same) { return same.is_same(tensor); })) return;
       if (spoils) garbage.add(tensor);
+      if (copies(name) && call.has_saved_input) saved_for_backward.add(tensor);
       if (call.traced) show(Side::output, tensor, !is_in_flight(name) && !garbage.holds(tensor));
     });
   }

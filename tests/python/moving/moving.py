@@ -47,18 +47,6 @@ class Meeting(TorchFunctionMode):
     def __init__(self, device):
         super().__init__()
         self.device = device
-        self.is_entered = False
-
-    def __enter__(self):
-        self.is_entered = True
-        # cuDNN's defaults round coarsely and race, which no test of the CPU expects.
-        torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = False, True
-        return super().__enter__()
-
-    def __exit__(self, *error):
-        self.is_entered = False
-        torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = True, False
-        return super().__exit__(*error)
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, getattr(function, "__name__", "")
@@ -83,17 +71,43 @@ class Meeting(TorchFunctionMode):
         return function(*moved(args, device), **moved(kwargs, device))
 
 
-def run_backward_on_its_own_thread(mode):
-    """As torch does for a GPU, so that a rehearsal has the program's hooks there too."""
+class Moving(Meeting):
+    """While it is entered, models are moved too."""
+
+    is_entered = False
+
+    def __enter__(self):
+        self.is_entered = True
+        # cuDNN's defaults round coarsely and race, and CUDA's autocast has another dtype, which no test expects.
+        torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = False, True
+        torch.set_autocast_dtype("cuda", torch.bfloat16)
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        self.is_entered = False
+        torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = True, False
+        torch.set_autocast_dtype("cuda", torch.float16)
+        return super().__exit__(*error)
+
+
+def follow_backward(mode):
+    """Torch turns function modes off for a backward pass, which must recompute a checkpoint as the forward did."""
     original = torch.autograd._engine_run_backward
     pools = {}
 
+    def in_the_mode(*args, **kwargs):
+        with Meeting(mode.device):
+            return original(*args, **kwargs)
+
     def run_backward(*args, **kwargs):
         is_traced = any(type(it) is not torch.Tensor for it in tensors_in(args[0]))
-        if not mode.is_entered or is_traced or torch._C._current_graph_task_id() != -1:
+        if not mode.is_entered or is_traced:
             return original(*args, **kwargs)
+        if mode.device != "cpu" or torch._C._current_graph_task_id() != -1:
+            return in_the_mode(*args, **kwargs)
+        # As torch does for a GPU, so that a rehearsal has the program's hooks on another thread too.
         pool = pools.setdefault(os.getpid(), concurrent.futures.ThreadPoolExecutor(1))
-        return pool.submit(original, *args, **kwargs).result()
+        return pool.submit(in_the_mode, *args, **kwargs).result()
 
     torch.autograd._engine_run_backward = run_backward
 
@@ -101,7 +115,7 @@ def run_backward_on_its_own_thread(mode):
 @functools.cache
 def start(device):
     """Returns the mode. Nothing is moved until that is entered."""
-    mode, first = Meeting(device), []
+    mode, first = Moving(device), []
 
     def on_device(tensor):
         # As CUDA would, so that a rehearsal shows it.
@@ -138,6 +152,5 @@ def start(device):
     before(torch.optim.Optimizer, "add_param_group", group)
     before(torch.autocast, "__init__", kind)
     before(torch.amp.GradScaler, "__init__", kind)
-    if device == "cpu":
-        run_backward_on_its_own_thread(mode)
+    follow_backward(mode)
     return mode

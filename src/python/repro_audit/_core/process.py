@@ -243,7 +243,9 @@ def finish(recording: Recording | None, ok: bool) -> None:
     if recording is None:
         return
     if _gather(recording):
-        recording.writer.end(ok)
+        # Other threads go on while it waits for a GPU.
+        with _process.lock:
+            recording.writer.end(ok)
         _process.has_ended_one = _process.has_ended_one or not recording.is_search
     with _process.lock:
         _process.of_threads = [it for it in _process.of_threads if it is not recording]
