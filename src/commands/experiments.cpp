@@ -66,10 +66,9 @@ class Search {
     const auto what =
         fmt::format("{}{}", changes.size() > 3 ? fmt::format("{} changes at once", changes.size()) : label_of(changes),
                     steps > 0 ? fmt::format(", up to step {}", steps) : "");
-    const Conditions conditions{"with " + what, steps, std::nullopt, variables_for(changes)};
-    const auto a = rerunner_->run_a(conditions);
-    const auto runs = lacks_deterministic_form(a) ? RunPair{a, a} : rerunner_->run_after(a, conditions);
-    if (lacks_deterministic_form(runs.b) && rerunner_->can_afford(1) && make_lenient(changes)) {
+    const auto runs = rerunner_->run({"with " + what, steps, std::nullopt, variables_for(changes)});
+    const bool was_refused = lacks_deterministic_form(runs.a) || lacks_deterministic_form(runs.b);
+    if (was_refused && rerunner_->can_afford(1) && make_lenient(changes)) {
       is_lenient = true;
       return attempt(changes, steps);
     }

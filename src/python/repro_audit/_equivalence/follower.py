@@ -73,9 +73,11 @@ class Follower(StateFollower):
 
     def _note_hidden_tf32(self) -> None:
         """Where operators cannot be seen, it is taken to round the whole step."""
+        if not self.tf32:
+            return
         is_hidden = self.hides_operators() or any(step.is_compiled for step in self.steps)
         modules = (it for model in self.models for it in model.modules.values())
-        if self.tf32 and is_hidden and any(tf32.may_be_in(it, self.tf32) for it in modules):
+        if is_hidden and any(tf32.may_be_in(it, self.tf32) for it in modules):
             self.measures.rounding = max(self.measures.rounding, tf32.ROUNDING)
 
     def enter(self, current: Pass, name: str, module: nn.Module, inputs: dict[Key, torch.Tensor]) -> None:
