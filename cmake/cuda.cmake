@@ -69,4 +69,4 @@ repro_cuda_library(repro_cuda ${REPRO_SUPPORT_DIR} ${cuda_sources}/driver.cpp)
 set_source_files_properties(${cuda_sources}/driver.cpp PROPERTIES
   OBJECT_DEPENDS ${cuda_image} COMPILE_DEFINITIONS REPRO_CUDA_IMAGE="${cuda_image}")
 target_sources(repro_cuda PRIVATE ${cuda_image})
-install(TARGETS repro_cuda LIBRARY DESTINATION ${REPRO_SUPPORT_DIR} COMPONENT commands)
+install(TARGETS repro_cuda LIBRARY DESTINATION ${REPRO_SUPPORT_DIR})

@@ -1,17 +1,14 @@
 include(CMakePackageConfigHelpers)
 
-# The component `commands` is what a wheel holds.
-install(TARGETS repro-diff COMPONENT commands)
-install(TARGETS repro EXPORT repro_targets COMPONENT commands)
-install(TARGETS repro_core EXPORT repro_targets LIBRARY DESTINATION ${REPRO_SUPPORT_DIR} COMPONENT commands)
-install(TARGETS repro_preload LIBRARY DESTINATION ${REPRO_SUPPORT_DIR} COMPONENT commands)
-install(DIRECTORY ${PROJECT_BINARY_DIR}/${REPRO_SUPPORT_DIR}/source DESTINATION ${REPRO_SUPPORT_DIR} COMPONENT commands)
+install(TARGETS repro-diff)
+install(TARGETS repro EXPORT repro_targets)
+install(TARGETS repro_core EXPORT repro_targets LIBRARY DESTINATION ${REPRO_SUPPORT_DIR})
+install(TARGETS repro_preload LIBRARY DESTINATION ${REPRO_SUPPORT_DIR})
+install(DIRECTORY ${PROJECT_BINARY_DIR}/${REPRO_SUPPORT_DIR}/source DESTINATION ${REPRO_SUPPORT_DIR})
 install(TARGETS repro_diff EXPORT repro_targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/repro TYPE INCLUDE)
 if(TARGET repro_recorder)
-  install(TARGETS repro_recorder EXPORT repro_targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   install(TARGETS repro_attach repro_trace LIBRARY DESTINATION ${REPRO_SUPPORT_DIR}/torch-${Torch_VERSION})
-  set_target_properties(repro_recorder PROPERTIES INSTALL_RPATH $ORIGIN/repro)
   set_target_properties(repro_attach PROPERTIES INSTALL_RPATH $ORIGIN/..)
 endif()
 

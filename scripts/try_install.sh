@@ -25,6 +25,7 @@ quietly() { "$@" >"$work/output" 2>&1 || { tail -n 40 "$work/output" >&2; return
 record_and_diff() {
   local bin=$1 log reader
   shift
+  rm -f a.h5 b.h5
   for log in a.h5 b.h5; do quietly "$bin/repro" record -o "$log" -- "$@"; done
   "$bin/repro-diff" a.h5 b.h5 | head -n 1
   [[ -n ${LOGS:-} ]] || return 0
@@ -50,6 +51,10 @@ published() {
 # consume HOW_TO_GET_REPRO CMAKE_ARGUMENT...: a project with a Recorder, gated by repro_add_check.
 consume() {
   mkdir consumer
+  cat >consumer/compare.cpp <<'TEXT'
+#include <repro/compare.hpp>
+int main(int, char** logs) { return repro::exit_code(repro::diff(logs[1], logs[2]).verdict); }
+TEXT
   cat >consumer/CMakeLists.txt <<TEXT
 cmake_minimum_required(VERSION 3.25)
 project(consumer C CXX)
@@ -60,6 +65,8 @@ target_link_libraries(train PRIVATE repro::recorder \${TORCH_LIBRARIES})
 add_executable(plain EXCLUDE_FROM_ALL "$root/examples/train.cpp")
 target_compile_features(plain PRIVATE cxx_std_20)
 target_link_libraries(plain PRIVATE \${TORCH_LIBRARIES})
+add_executable(compare compare.cpp)
+target_link_libraries(compare PRIVATE repro::compare)
 enable_testing()
 repro_add_check(NAME repeats COMMAND train {run_dir}/own.h5)
 TEXT
@@ -69,6 +76,8 @@ TEXT
   quietly cmake -S consumer -B built "$@"
   quietly cmake --build built --parallel 2
   quietly ctest --test-dir built --no-tests=error --output-on-failure
+  quietly built/train alone.h5
+  quietly built/compare alone.h5 alone.h5
 }
 
 with_torch() {
@@ -79,8 +88,17 @@ with_torch() {
   export PATH=$work/venv/bin:$PATH
 }
 
+torch_prefix() { python -c 'import torch; print(torch.utils.cmake_prefix_path)'; }
+
+# consume_beside_pypis_torch PREFIX_OF_REPRO
+consume_beside_pypis_torch() {
+  # Without that flag, no program links to PyPI's torch where the system has an older NCCL.
+  consume 'find_package(repro REQUIRED)' "-DCMAKE_PREFIX_PATH=$1;$(torch_prefix)" \
+    -DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined
+}
+
 names_an_operator() {
-  repro explain --budget 5 "$@" >report 2>progress || true
+  repro explain --verbose --budget 5 "$@" >report 2>progress || true
   grep 'origin  *aten::' report || { cat progress report >&2; return 1; }
 }
 
@@ -145,7 +163,7 @@ try() {
       with_dev_environment
       quietly cmake --install "$root/build/dev" --prefix first
       mv first moved
-      consume 'find_package(repro REQUIRED)' "-DCMAKE_PREFIX_PATH=$PWD/moved;$CONDA_PREFIX"
+      consume 'find_package(repro REQUIRED)' "-DCMAKE_PREFIX_PATH=$(moved/bin/repro setup --cmake-prefix);$CONDA_PREFIX"
       record_and_diff moved/bin built/train own.h5
       ;;
     archive)
@@ -176,6 +194,9 @@ FetchContent_MakeAvailable(repro)" "-DCMAKE_PREFIX_PATH=$CONDA_PREFIX" -DREPRO_W
       quietly ls "$work"/venv/lib/*/site-packages/repro_audit/lib/repro/librepro_cuda.so
       follow_getting_started
       use_from_python
+      quietly pip install cmake
+      consume_beside_pypis_torch "$(repro setup --cmake-prefix)"
+      record_and_diff "$work/venv/bin" built/train own.h5
       ;;
     wheel-tests)
       with_wheel
@@ -183,14 +204,10 @@ FetchContent_MakeAvailable(repro)" "-DCMAKE_PREFIX_PATH=$CONDA_PREFIX" -DREPRO_W
       ;;
     debian)
       with_torch
-      local prefix
-      prefix=$(python -c 'import torch; print(torch.utils.cmake_prefix_path)')
-      quietly cmake -S "$root" -B own "-DCMAKE_PREFIX_PATH=$prefix" -DREPRO_WITH_TORCH=ON -DREPRO_WITH_PYTHON=OFF
+      quietly cmake -S "$root" -B own "-DCMAKE_PREFIX_PATH=$(torch_prefix)" -DREPRO_WITH_TORCH=ON -DREPRO_WITH_PYTHON=OFF
       quietly cmake --build own --parallel 2
       quietly cmake --install own --prefix installed
-      # Otherwise no program links to PyPI's torch where the system has an older NCCL.
-      consume 'find_package(repro REQUIRED)' "-DCMAKE_PREFIX_PATH=$PWD/installed;$prefix" \
-        -DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined
+      consume_beside_pypis_torch "$PWD/installed"
       record_and_diff installed/bin built/train own.h5
       quietly cmake --build built --target plain
       quietly installed/bin/repro record --ops 1 -o traced.h5 -- built/plain

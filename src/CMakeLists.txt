@@ -47,7 +47,7 @@ add_library(repro_core SHARED ${core_objects})
 repro_guest_library(repro_core ${REPRO_SUPPORT_DIR})
 target_link_libraries(repro_core PRIVATE repro_record)
 target_link_options(repro_core PRIVATE LINKER:-Bsymbolic LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/record/exports.map)
-set_target_properties(repro_core PROPERTIES OUTPUT_NAME repro_core-${PROJECT_VERSION} LINKER_LANGUAGE CXX)
+set_target_properties(repro_core PROPERTIES EXPORT_NAME core OUTPUT_NAME repro_core-${PROJECT_VERSION} LINKER_LANGUAGE CXX)
 
 # This lands in every child of a recorded command, so it must bring no library along. It suits any LibTorch.
 add_library(repro_preload MODULE libtorch/preload/environment.cpp libtorch/preload/loader.cpp libtorch/preload/preload.cpp
@@ -58,7 +58,7 @@ target_compile_options(repro_preload PRIVATE -fno-exceptions -fasynchronous-unwi
 target_link_options(repro_preload PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections LINKER:-z,muldefs)
 target_link_libraries(repro_preload PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 
-# What `repro setup` compiles for another LibTorch.
+# What `repro setup` and repro-config.cmake compile for the user's LibTorch.
 file(GLOB setup_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
   libtorch/*/* common/*.hpp digest/*.hpp log/*.hpp record/*.hpp)
 repro_copy_files(repro_setup_sources ${CMAKE_CURRENT_SOURCE_DIR} ${REPRO_SUPPORT_DIR}/source ${setup_sources})
@@ -127,7 +127,6 @@ repro_guest_library(repro_recorder ${CMAKE_INSTALL_LIBDIR})
 repro_use_torch(repro_recorder)
 target_link_libraries(repro_recorder PRIVATE repro_torch PUBLIC repro_core)
 target_include_directories(repro_recorder PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-set_target_properties(repro_recorder PROPERTIES EXPORT_NAME recorder)
 
 add_library(repro_attach MODULE $<TARGET_OBJECTS:repro_attaching>)
 repro_guest_library(repro_attach ${REPRO_SUPPORT_DIR}/torch-${Torch_VERSION})

@@ -51,6 +51,21 @@ void check_replaceable(const std::string& path) {
         fmt::format("{} is no report, and the report would replace it. Give -o another path, or remove it.", path));
 }
 
+/// So that nobody has to make the runs again for the rest of a report. Returns where that is to be had.
+std::string keep_beside_the_logs(const diagnose::Examination& examination) {
+  if (examination.reruns && !examination.reruns->logs.empty()) {
+    const std::filesystem::path logs = examination.reruns->logs;
+    try {
+      write_file_atomically(logs / "report.txt", report::as_text(examination, false));
+      write_file_atomically(logs / "report.html", report::as_html(examination));
+      return "in report.txt and report.html, beside the logs";
+    } catch (const Error& error) {
+      warn(error.what());
+    }
+  }
+  return "with --verbose";
+}
+
 }  // namespace
 
 // CLI11 would take a leading zero for the sign of an octal number.
@@ -174,6 +189,7 @@ void Output::add_to(CLI::App& command) {
       .add_option_function<std::string>("-o,--output", read_file,
                                         "Write the report to a file, or with - to standard output")
       ->type_name("FILE");
+  command.add_flag("-v,--verbose", is_verbose, "Print the whole report, and not only what fits a screen");
 }
 
 report::Format Output::format() const {
@@ -190,11 +206,16 @@ report::Format Output::format() const {
 }
 
 int Output::emit(const diagnose::Examination& examination) const {
+  const auto whole = keep_beside_the_logs(examination);
+  const auto printed = [&](bool colour) {
+    return is_verbose ? report::as_text(examination, colour) : report::as_screen(examination, colour, whole);
+  };
   // Whoever reads the CI job's output needs the answer too.
-  if (examination.reruns && !file.empty()) std::fputs(report::as_text(examination, false).c_str(), stderr);
+  if (examination.reruns && !file.empty()) std::fputs(printed(false).c_str(), stderr);
   // Again, since a program may have written it by now.
   check_replaceable(file);
-  tools::emit(report::render(examination, format(), file.empty() && use_colour()), file);
+  const bool is_for_a_screen = file.empty() && format() == report::Format::text;
+  tools::emit(is_for_a_screen ? printed(use_colour()) : report::render(examination, format()), file);
   return exit_code(examination.report.verdict);
 }
 

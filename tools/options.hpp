@@ -29,10 +29,11 @@ void add_rerun_options(CLI::App& command, rerun::Options& options);
 /// --restart and --at. The command must have --resume already.
 void add_interruption_options(CLI::App& command, rerun::Interruption& interruption);
 
-/// --format and -o.
+/// --format, -o and --verbose.
 struct Output {
   std::optional<report::Format> chosen;
   std::string file;
+  bool is_verbose = false;
 
   void add_to(CLI::App& command);
   [[nodiscard]] report::Format format() const;

@@ -33,6 +33,7 @@ class Check {
   explicit Check(const CheckRequest& request)
       : request_(&request), options_(request.options.comparing), workspace_("check", request.options) {
     reruns_.title = request.command.shown();
+    reruns_.has_baseline = has_baseline();
     // `check_lengths` then passes only those runs of other lengths that --steps has cut.
     options_.common_steps = step_limit() > 0;
   }
@@ -47,11 +48,6 @@ class Check {
     const auto& report = result.report;
     if (passes(report) && request_->vary) vary(first, result.chart.environment);
     if (passes(report) && request_->update) update(report, first);
-    if (report.verdict == Verdict::diverged) {
-      // The last line is the one to run.
-      reruns_.next.insert(reruns_.next.begin(), fmt::format("repro-diff {} {} --format html -o report.html",
-                                                            shell_quoted(report.path_a), shell_quoted(report.path_b)));
-    }
     reruns_.runs = workspace_.runs();
     if (!passes(report)) {
       workspace_.keep();

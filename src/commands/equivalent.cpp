@@ -144,9 +144,10 @@ class Equivalence {
       return would_show_it && 2 * diagnose::most_levels * it.level > fault.distance;
     };
     if (std::ranges::any_of(outer.result.places, is_too_coarse)) return;
-    reruns_.notes.push_back(fmt::format(
-        "the runs differ by {:.1e} within the model, at `{}`, and that reaches neither its outputs nor its gradients",
-        fault.distance, fault.module));
+    reruns_.notes.push_back(
+        fmt::format("`{}` is written otherwise in the two runs, so the verdict rests on the whole model's outputs and "
+                    "gradients, which are close",
+                    fault.module));
     judge = std::move(outer);
   }
 

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "commands/explain/chain.hpp"
 #include "commands/explain/chance.hpp"
 #include "commands/explain/experiments.hpp"
 #include "commands/explain/lines.hpp"
@@ -55,8 +56,8 @@ class Explanation {
     reruns.title = sides_->a.shown();
     if (const auto* b = second_command()) reruns.title += " against " + b->shown();
     reruns.runs = rerunner_.workspace().runs();
-    if (result.report.verdict == Verdict::diverged && !is_proved(result.report))
-      reruns.next = {next_command(result.report)};
+    reruns.chain = chain_of(result.report, reruns, origin_line_);
+    if (result.report.verdict == Verdict::diverged && !is_proved(result.report)) reruns.next = next_commands();
     if (exit_code(result.report.verdict) != 0 || reruns.non_finite) {
       rerunner_.workspace().keep();
       reruns.logs = rerunner_.workspace().path().string();
@@ -179,6 +180,7 @@ class Explanation {
       test_suspects(rerunner_, result, findings_, times, suspects(result, {differs_by_chance, has_other_sets}));
     if (differs_by_chance && !is_proved(report)) weigh_unproved_chance(again.runs.value_or(runs), report);
     lines.add_lines(report);
+    if (report.first) origin_line_ = lines.origin_of(*report.first);
     return std::nullopt;
   }
 
@@ -231,24 +233,22 @@ class Explanation {
   }
 
   /// What would show more, where no cause was proved.
-  [[nodiscard]] std::string next_command(const Report& report) const {
-    if (findings_.needs_tracer) return "repro setup   # and then this command again";
+  [[nodiscard]] std::vector<std::string> next_commands() const {
+    if (findings_.needs_tracer) return {"repro setup   # and then this command again"};
+    if (!findings_.needs_more_runs) return {};
     const auto pair_options = diagnose::pair_options(sides_->options.comparing);
-    if (!findings_.needs_more_runs) {
-      const auto b = sides_->are_one_run() ? pair_options : " " + shell_quoted(report.path_b);
-      return fmt::format("repro-diff {}{} --format html -o report.html", shell_quoted(report.path_a), b);
-    }
     auto command = fmt::format("repro explain --budget {}", 2 * sides_->budget);
     if (sides_->resume) command += sides_->interruption.as_options();
     command += pair_options + " " + shell_quoted(sides_->a.shown());
     if (const auto* b = second_command()) command += " " + shell_quoted(b->shown());
-    return command;
+    return {command};
   }
 
   const rerun::Sides* sides_;
   rerun::Rerunner rerunner_;
   Findings findings_;
   OriginSearch origin_;
+  CodeLine origin_line_;
   std::optional<ResumeInquiry> resume_;
 };
 

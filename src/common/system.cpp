@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -95,6 +96,9 @@ std::string random_id() {
   std::random_device source("/dev/urandom");
   return fmt::format("{:08x}{:08x}", source(), source());
 }
+
+// glibc has `gettid` only from 2.30 on.
+bool is_main_thread() { return syscall(SYS_gettid) == getpid(); }
 
 std::string host_name() {
   std::array<char, 256> name{};

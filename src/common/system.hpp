@@ -40,6 +40,8 @@ std::string random_id();
 
 std::string host_name();
 
+bool is_main_thread();
+
 /// When a living process started, in ticks since boot. With its id, this names it for good.
 std::optional<std::int64_t> process_start(std::int64_t process_id);
 

@@ -40,6 +40,13 @@ struct MissingState {
   std::vector<SourceLine> lines{};
 };
 
+/// A line of the program, with those around it.
+struct Link {
+  SourceLine at;
+  std::int64_t first_line = 0;
+  std::vector<std::string> source;
+};
+
 /// What `repro check` and `repro explain` add to a report.
 struct Reruns {
   std::string title{};
@@ -47,11 +54,13 @@ struct Reruns {
   std::vector<Experiment> experiments{};
   std::vector<Experiment> variations{};
   std::optional<Changed> changed{};
+  bool has_baseline = false;  // without which nobody has asked what changed
   std::optional<std::vector<MissingState>> missing_state{};  // under --resume
   bool fix_was_run = false;            // the lines of that, as they are printed, and the runs were then identical
   bool ends_alike = true;              // or else only the steps are then identical
   std::vector<std::string> changes{};  // that those lines need beside them, in both runs
   std::optional<compare::NonFiniteOrigin> non_finite{};
+  std::vector<Link> chain{};  // from the blamed line towards the first difference
   std::vector<std::string> notes{};
   std::vector<std::string> unsettled{};
   std::string logs{};               // where they were kept

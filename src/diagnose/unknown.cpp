@@ -81,8 +81,8 @@ Finding what_was_ruled_out(const Case& it) {
            "the recorded ones agree");
   rule_out(log::is_computed(it.channel) && it.rounding && !it.may_be_rounding(), "threads, kernels or devices",
            "the difference is more than rounding");
-  rule_out(it.may_be_rounding() && it.either_has("threads", "1") && !it.differs("threads"), "threads or a race",
-           "both runs have one thread");
+  rule_out(it.may_be_rounding() && it.either_has("threads", "1") && !it.differs("threads"), "torch's own threads",
+           "it runs each operator on one, in both runs");
   rule_out(
       it.may_be_rounding() && !it.in_a("cpu_dispatch").empty() && !it.differs("cpu_dispatch") && !it.differs("torch"),
       "dispatch or versions", "they are the same");

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "common/callers.hpp"
+#include "common/harmless.hpp"
 #include "common/secrets.hpp"
 #include "common/text.hpp"
 #include "process/query.hpp"
@@ -56,6 +57,35 @@ void look_up(const std::string& binary, const std::vector<std::string>& addresse
 
 std::vector<std::string> addresses_in(const std::string& callers) { return split(callers.substr(1), '|'); }
 
+std::vector<std::string> read_lines(const std::filesystem::path& file, std::int64_t first, std::int64_t last) {
+  std::vector<std::string> lines;
+  if (std::error_code ignored; !is_regular_file(file, ignored)) return lines;
+  std::ifstream source(file);
+  std::string text;
+  for (std::int64_t number = 1; number <= last && std::getline(source, text); ++number) {
+    if (number >= first) lines.push_back(text);
+  }
+  return lines;
+}
+
+std::string as_shown(std::string_view line) {
+  const auto text = printable(without_secrets(line));
+  return longest_line.allows(text.size()) ? text : printable(text.substr(0, longest_line.most())) + "...";
+}
+
+std::string without_quoted(std::string line) {
+  for (auto open = line.find_first_of("\"'"); open != std::string::npos;) {
+    auto close = open + 1;
+    while (close < line.size() && line[close] != line[open]) close += line[close] == '\\' ? 2 : 1;
+    if (const auto text = line.substr(open + 1, close - open - 1); !text.empty() && !is_harmless(text)) {
+      line.replace(open + 1, text.size(), secret_mark);
+      close = open + 1 + secret_mark.size();
+    }
+    open = line.find_first_of("\"'", close + 1);
+  }
+  return line;
+}
+
 }  // namespace
 
 std::string CallSite::shown() const {
@@ -88,15 +118,14 @@ std::map<std::string, std::vector<CallSite>> find_call_sites(const std::set<std:
 }
 
 std::string text_of_line(const std::filesystem::path& file, std::int64_t line) {
-  std::error_code ignored;
-  if (!is_regular_file(file, ignored)) return "";
-  std::ifstream source(file);
-  std::string text;
-  for (std::int64_t number = 0; number < line; ++number) {
-    if (!std::getline(source, text)) return "";
-  }
-  text = printable(without_secrets(trimmed(text)));
-  return longest_line.allows(text.size()) ? text : printable(text.substr(0, longest_line.most())) + "...";
+  const auto lines = read_lines(file, line, line);
+  return lines.empty() ? "" : as_shown(trimmed(lines.front()));
+}
+
+std::vector<std::string> lines_between(const std::filesystem::path& file, std::int64_t first, std::int64_t last) {
+  auto lines = read_lines(file, first, last);
+  for (auto& line : lines) line = as_shown(without_quoted(replaced(replaced(line, "\t", "    "), "\r", "")));
+  return lines;
 }
 
 }  // namespace repro::launch

@@ -26,4 +26,8 @@ std::map<std::string, std::vector<CallSite>> find_call_sites(const std::set<std:
 /// As a report shows it. Empty where it cannot be read.
 std::string text_of_line(const std::filesystem::path& file, std::int64_t line);
 
+/// The lines from `first` to `last` that the file has. None of them was blamed, so a text in quotes is hidden unless
+/// it is harmless.
+std::vector<std::string> lines_between(const std::filesystem::path& file, std::int64_t first, std::int64_t last);
+
 }  // namespace repro::launch

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "common/system.hpp"
+#include "repro/error.hpp"
 
 namespace repro::launch {
 
@@ -29,6 +30,13 @@ std::filesystem::path support_folder() { return from_program(REPRO_SUPPORT_FOLDE
 std::filesystem::path python_package() { return from_program(REPRO_PACKAGE_FOLDER); }
 
 std::filesystem::path core_library() { return support_folder() / "librepro_core-" REPRO_VERSION ".so"; }
+
+std::filesystem::path cmake_prefix() {
+  const auto prefix = std::filesystem::canonical(from_program(".."));
+  if (!exists(support_folder().parent_path() / "cmake/repro/repro-config.cmake"))
+    throw Error(fmt::format("{} has no CMake package. If it is a build folder, run `cmake --install` first.", prefix.string()));
+  return prefix;
+}
 
 std::filesystem::path cache_folder() {
   static const auto build = fmt::format("{}-{:016x}", REPRO_VERSION, hash_of_sources());

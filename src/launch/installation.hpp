@@ -11,6 +11,9 @@ std::filesystem::path support_folder();
 std::filesystem::path python_package();
 std::filesystem::path core_library();
 
+/// Where `find_package(repro)` finds this installation. Throws in a build folder, which has no such files.
+std::filesystem::path cmake_prefix();
+
 /// Where `repro setup` puts what it builds, in a folder for each version of torch.
 std::filesystem::path cache_folder();
 

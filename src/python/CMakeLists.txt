@@ -15,5 +15,5 @@ file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/r
 repro_copy_files(repro_python_package ${CMAKE_CURRENT_SOURCE_DIR}/repro_audit ${REPRO_PACKAGE_DIR} ${files})
 add_dependencies(repro_python_package repro_python)
 
-install(TARGETS repro_python LIBRARY DESTINATION ${REPRO_PACKAGE_DIR} COMPONENT commands)
+install(TARGETS repro_python LIBRARY DESTINATION ${REPRO_PACKAGE_DIR})
 install(DIRECTORY repro_audit/ DESTINATION ${REPRO_PACKAGE_DIR} PATTERN __pycache__ EXCLUDE)

@@ -26,7 +26,7 @@ std::vector<std::string> table_of(const std::vector<MissingState>& all) {
   for (const auto& it : all) {
     const auto problem = it.problem.empty() ? "" : replaced(it.problem, "-", " ") + ": ";
     lines.push_back(fmt::format("{:{}}  {}{}{}", it.path, width, problem, it.what,
-                                it.can_be_transplanted ? "" : "; it could not be transplanted"));
+                                it.can_be_transplanted ? "" : "; it could not be copied to the resumed run"));
   }
   return lines;
 }
@@ -38,7 +38,7 @@ void add_code(Section& section, const char* label, const std::vector<MissingStat
     if ((it.*code).empty() || std::ranges::count(places, it.*place) > 0) continue;
     places.push_back(it.*place);
     section.push_back({label, {it.*place + ":"}});
-    section.push_back({"", {}, false});
+    section.push_back({.label = "", .lines = {}, .wraps = false});
     for (const auto& other : all) {
       for (const auto& line : other.*place == it.*place ? other.*code : std::vector<std::string>())
         section.back().lines.push_back("    " + line);
@@ -74,14 +74,14 @@ std::string proof_headline(const diagnose::Reruns& reruns) {
   if (count("overwritten") == std::ssize(all)) what = "the resume loads and then overwrites";
   const auto* given = all.size() == 1 ? "it from the whole run" : "them from the whole run";
   return fmt::format("{} {}. With {}, the resumed run is identical {}", what, counted(std::ssize(all), "thing"),
-                     reruns.fix_was_run ? "the lines below" : given,
+                     reruns.fix_was_run ? "the fix" : given,
                      reruns.ends_alike ? "to the end" : "in every step");
 }
 
 Section missing_state_section(const diagnose::Reruns& reruns) {
   const auto confirmed = listed(reruns, true);
   Section section;
-  if (!confirmed.empty()) section.push_back({"missing", table_of(confirmed), false});
+  if (!confirmed.empty()) section.push_back({.label = "missing", .lines = table_of(confirmed), .wraps = false, .is_list = true});
   std::vector<SourceLine> lines;
   for (const auto& it : confirmed) {
     const auto is_shown = [&](const SourceLine& line) { return line.line == it.lines.front().line; };
@@ -89,6 +89,7 @@ Section missing_state_section(const diagnose::Reruns& reruns) {
       lines.push_back(it.lines.front());
   }
   if (!lines.empty()) section.push_back({"where", describe_lines(lines)});
+  const auto fix = section.size();
   if (!reruns.changes.empty() && !confirmed.empty()) section.push_back({"first", reruns.changes});
   const bool has_code = std::ranges::any_of(confirmed, [](const MissingState& it) { return !it.restore.empty(); });
   if (has_code && !reruns.fix_was_run) section.push_back({"advice", {"what follows could not be run for you"}});
@@ -100,8 +101,10 @@ Section missing_state_section(const diagnose::Reruns& reruns) {
                        {"`state` is a dict that goes into the checkpoint. `torch.load` needs `weights_only=False` "
                         "for anything in it but tensors and plain values"}});
   }
+  // Part of it would not be the fix that was run.
+  for (auto i = fix + 1; i < section.size(); ++i) section[i].is_attached = true;
   if (const auto others = listed(reruns, false); !others.empty())
-    section.push_back({"unproved", table_of(others), false});
+    section.push_back({.label = "unproved", .lines = table_of(others), .need = Need::caveat, .wraps = false, .is_list = true});
   return section;
 }
 

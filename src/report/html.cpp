@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "common/limit.hpp"
 #include "html_page.hpp"
 #include "report/json.hpp"
@@ -20,6 +22,20 @@ Json sections_json(const diagnose::Examination& examination) {
       all.push_back(list_of(section, [](const Row& row) { return Json{{"label", row.label}, {"lines", row.lines}}; }));
   }
   return all;
+}
+
+Json chain_json(const diagnose::Examination& examination) {
+  if (!examination.reruns || examination.reruns->chain.empty()) return {};
+  const auto& report = examination.report;
+  const auto link_json = [](const diagnose::Link& it) {
+    return Json{{"file", it.at.file}, {"line", it.at.line},          {"text", it.at.text},
+                {"what", it.at.what}, {"first_line", it.first_line}, {"source", it.source}};
+  };
+  auto ends = Json::array();
+  for (const auto& [name, it] : {std::pair("first difference", &report.first), {"first real difference", &report.later}}) {
+    if (*it) ends.push_back({{"name", fmt::format("{}, at {}", name, when(**it))}, {"what", describe(report, **it)}});
+  }
+  return {{"links", list_of(examination.reruns->chain, link_json)}, {"ends", ends}};
 }
 
 Json point_json(const compare::Chart::Point& point) {
@@ -78,6 +94,7 @@ std::string as_html(const diagnose::Examination& examination) {
                   {"a", report.path_a},
                   {"b", report.path_b},
                   {"causes", as_json(report.causes)},
+                  {"chain", chain_json(examination)},
                   {"sections", sections_json(examination)},
                   {"lock_step", examination.lock_step ? as_json(*examination.lock_step) : Json()},
                   {"chart", chart_json(report, examination.chart)}};

@@ -73,7 +73,7 @@ Section lock_step_section(const diagnose::LockStep& lock_step) {
     section.back().lines.push_back(
         fmt::format("{}; a fault begins at {:g} times that", against_level(worst), diagnose::most_levels));
   section.push_back({"compared",
-                     {fmt::format("{} places: the modules' inputs and outputs, gradients, losses, updates and "
+                     {fmt::format("{} values: the modules' inputs and outputs, gradients, losses, updates and "
                                   "results, as far as the runs have them",
                                   grouped(std::ssize(places)))}});
   return section;

@@ -37,9 +37,10 @@ std::string as_markdown(const diagnose::Examination& examination) {
   auto text =
       fmt::format("### {}{}\n\n| | |\n|---|---|\n", shouted(report.verdict), markdown_escaped(headline(examination)));
   for (const auto& section : sections_of(examination, most_lines.most()).in_order()) {
-    for (auto [label, lines, wraps] : section) {
-      for (auto& line : lines) line = markdown_escaped(line);
-      text += fmt::format("| **{}** | {} |\n", markdown_escaped(label), join(lines, "<br>"));
+    for (auto row : section) {
+      for (auto& line : row.lines) line = markdown_escaped(line);
+      const auto label = row.label.empty() ? "" : "**" + markdown_escaped(row.label) + "**";
+      text += fmt::format("| {} | {} |\n", label, join(row.lines, "<br>"));
     }
   }
   return text;

@@ -1,6 +1,7 @@
 // What a report says, as labelled rows. Text, Markdown and HTML differ only in how they set them.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -8,25 +9,31 @@
 
 namespace repro::report {
 
+/// What gets room first, where a report has to fit a screen.
+enum class Need : std::uint8_t { answer, caveat, support, detail };
+
 struct Row {
   std::string label;
   std::vector<std::string> lines;
-  bool wraps = true;  // not so for a command, which is to be copied
+  Need need = Need::answer;
+  bool wraps = true;         // not so for a command, which is to be copied
+  bool is_list = false;      // its first lines make sense without the rest
+  bool is_attached = false;  // it is shown with the row before it, or not at all
 };
 
 using Section = std::vector<Row>;
 
 struct Sections {
-  Section difference;
-  Section causes;
   Section missing_state;
   Section later;
+  Section causes;
+  Section difference;
   Section reruns;
   Section scope;
   Section next;
 
   [[nodiscard]] std::vector<Section> in_order() const {
-    return {difference, later, causes, missing_state, reruns, scope, next};
+    return {missing_state, later, causes, difference, reruns, scope, next};
   }
 };
 

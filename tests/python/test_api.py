@@ -331,12 +331,11 @@ def test_an_exception_or_a_recorder_left_open_is_a_failed_run():
     assert ids(repro_audit.diff("a.h5", "b.h5").reasons) == ["failed", "failed"]
 
 
-def test_an_inconclusive_report_ends_with_what_to_do():
+def test_an_inconclusive_report_begins_with_the_reason():
     with pytest.raises(KeyError), repro_audit.Recorder("a.h5") as recorder, recorder.step():
         raise KeyError
     report = repro_audit.diff("a.h5", "a.h5")
-    assert "\n  because " in report.text
-    assert report.text.splitlines()[-1].endswith('mend what stands under "because", and compare again')
+    assert report.text.splitlines()[2].startswith("  because ")
 
 
 def test_set_up_errors_are_loud_and_lose_nothing():

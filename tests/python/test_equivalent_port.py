@@ -49,7 +49,6 @@ def test_the_guides_commands_print_its_report(port):
     printed = run("sh", "-ec", commands, status=1).stdout.splitlines()
     # The distances depend on the processor.
     assert [line for line in shown.splitlines() if line not in printed and "rounding explains" not in line] == []
-    assert printed[-1].split(maxsplit=1) == ["next", "follow the advice above, and compare again"]
 
 
 @pytest.mark.parametrize(

@@ -132,7 +132,7 @@ def test_the_channel_map_shows_what_differs_from_when(diverged):
 
 def test_drift_is_on_a_log_scale_with_the_onset_marked(diverged):
     expect(diverged.locator("#drift .onset")).to_have_text("onset: step 8")
-    *decades, zero = diverged.locator("#drift .level").all_text_contents()
+    *decades, zero = diverged.locator("#drift .tick").all_text_contents()
     assert zero == "bit-equal"
     assert len(decades) > 1
     assert len(set(np.diff(np.log10([float(text) for text in decades])).round(6))) == 1
@@ -352,3 +352,38 @@ def test_a_lock_step_draws_each_modules_distance_against_its_rounding(browser):
     fault.hover(force=True)
     expect(page.get_by_text("units.1.drop: output")).to_be_visible()
     assert problems == []
+
+
+def test_the_labels_of_an_axis_take_no_colour_or_stroke_from_a_series(diverged):
+    styles = diverged.locator(".plot text:not(.row-name, .mark text)").evaluate_all(
+        "all => all.map(node => `${getComputedStyle(node).fill} ${getComputedStyle(node).stroke}`)"
+    )
+    assert set(styles) == {"rgb(93, 104, 119) none"}
+
+
+def test_the_chain_leads_from_the_blamed_line_to_the_first_difference(browser):
+    program = script("""
+        import random, torch
+        torch.manual_seed(0)
+        login = "hunter2 <img src=x>"
+        chance = random.Random()
+        model = torch.nn.Linear(2, 1)  # </script><b>bold</b>
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for _ in range(3):
+            model(torch.ones(2) * chance.random()).sum().backward()
+            optimizer.step()
+    """)
+    printed = run("repro", "explain", python(program), status=1).stdout
+    assert len(printed.splitlines()) <= 25
+    (kept,) = Path("repro-logs").glob("*/report.html")
+    assert "hunter2" not in kept.read_text()
+    assert "  growth  " in kept.with_suffix(".txt").read_text()
+    page = browser.new_page(offline=True)
+    page.goto(kept.resolve().as_uri())
+    first, *_, last = page.locator("#chain li").all()
+    assert first.locator(".blamed").inner_text().strip() == "chance = random.Random()"
+    assert first.locator(".blamed").get_attribute("data-line") == "5"
+    expect(first).to_contain_text("model = torch.nn.Linear(2, 1)  # </script><b>bold</b>")
+    expect(page.locator("#chain .blamed").last).to_contain_text("chance.random()")
+    expect(last).to_contain_text("The first difference, at step 1: batch")
+    page.close()

@@ -131,11 +131,11 @@ std::optional<rerun::Control> MissingStateSearch::prepare(const rerun::Rerun& fi
   step_ = report.streams.empty() ? 0 : report.streams.front().offset;
   if (step_ <= 0) {
     findings_->note_unsettled(
-        "nothing was transplanted, since the second command was not seen to start from a step of the first");
+        "no lost state was looked for, since the second command was not seen to start from a step of the first");
     return std::nullopt;
   }
   if (!is_one_training(report)) {
-    findings_->note_unsettled("nothing was transplanted, since several processes or threads train, and are not ranks");
+    findings_->note_unsettled("no lost state was looked for, since several processes or threads train, and are not ranks");
     return std::nullopt;
   }
   if (rerunner_->runs_left() < runs_needed) return std::nullopt;
@@ -344,7 +344,7 @@ void MissingStateSearch::narrow(const Suspects& suspects, Report& report) {
   } else if (mends(needed, needed) == false) {
     findings_->note_unsettled(
         "lines that save and restore this were run, and did not make the resume identical, so they are not shown: no "
-        "line of the program is at the moment where the transplant was made");
+        "line of the program is at the moment where it has to be restored");
     for (auto& it : needed) it.save = it.restore = "";
   }
   conclude(needed, rerun::picked(suspects, smallest.undecided), report);
@@ -379,8 +379,8 @@ void MissingStateSearch::note_failure() {
     return;
   }
   findings_->note_unsettled(
-      found_.empty() ? "nothing that could be read differs where the runs rejoin, so nothing was transplanted"
-                     : "no transplant made the resumed run identical, so something that matters is out of reach");
+      found_.empty() ? "nothing that could be read differs where the runs rejoin"
+                     : "the whole run's state did not make the resumed run identical, so something that matters is out of reach");
   if (is_cpp_) {
     findings_->note_unsettled(
         "a C++ program's own variables cannot be seen, such as a `std::mt19937`, a position in the data, or the "

@@ -201,7 +201,7 @@ void LockStep::follow_dropout(const libtorch::Operator& call) {
 
 /// None where it does not draw, or fills a weight. A loader's threads draw in no fixed order.
 IValue LockStep::draw_of(const libtorch::Operator& call) const {
-  const bool is_own_thread = models_.empty() ? gettid() == getpid() : thread_ == std::this_thread::get_id();
+  const bool is_own_thread = models_.empty() ? is_main_thread() : thread_ == std::this_thread::get_id();
   if (!is_own_thread || !draws(call.name) || !is_b()) return {};
   if (call.is_in_place() && call.inputs.front().toTensor().requires_grad()) return {};
   Values arguments;

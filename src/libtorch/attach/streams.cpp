@@ -1,15 +1,13 @@
 #include "libtorch/attach/streams.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 
+#include "common/system.hpp"
 #include "libtorch/adapter/update_finder.hpp"
 
 namespace repro::attach {
 namespace {
 
-bool is_main_thread() { return gettid() == getpid(); }
 
 /// A log that exists has its name and its options already.
 bool can_take_recorder(ForwardFinder& finder, const std::string& role, const record::Options& options) {

@@ -45,7 +45,7 @@ class Lines {
   void add(FileEvent event, const char* path, long long size = 0, long long time = 0) {
     const long long own_steps = stepping_process == getpid() ? steps.load() : 0;
     size_ += 1 + std::snprintf(&text_[size_], longest_line, "%c %d %d %lld %lld %lld %.*s", static_cast<char>(event),
-                               getpid(), gettid(), own_steps, size, time, PATH_MAX, path);
+                               getpid(), static_cast<int>(syscall(SYS_gettid)), own_steps, size, time, PATH_MAX, path);
   }
 
   // A journal with a hole is removed, so that the run's files count as not covered.

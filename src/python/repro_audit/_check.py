@@ -63,7 +63,7 @@ def _line(program: Program) -> str:
 
 def _check(program: Program, steps: int | None, options: Options, *mode: str) -> None:
     __tracebackhide__ = True
-    arguments = [_tool(), "check", *(shlex.split(options) if isinstance(options, str) else options), *mode]
+    arguments = [_tool(), "check", "--verbose", *(shlex.split(options) if isinstance(options, str) else options), *mode]
     if steps is not None:
         arguments += ["--steps", str(steps)]
     done = subprocess.run([*arguments, "--", *_words(program)], stdout=subprocess.PIPE, text=True, errors="replace")

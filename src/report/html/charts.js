@@ -231,7 +231,7 @@ function drawCurves({ title, points, series, marks, across, up, zero = null }, w
   const floor = zero ? bottom - 28 : bottom;
   const x = (step) => left + 6 + across.share(step) * (right - left - 12);
   const y = (value) => (zero && value === 0 ? bottom - 10 : floor - up.share(value) * (floor - top));
-  const level = (at, text) => label(left - 8, at + 4, "end", text, { class: "level" });
+  const level = (at, text) => label(left - 8, at + 4, "end", text, { class: "tick" });
   const place = (step, value) => (value === null ? null : `${x(step).toFixed(1)},${y(value).toFixed(1)}`);
   const shown = marks.filter(({ step }) => points[0].step - 1 <= step && step <= points.at(-1).step + 1);
 

@@ -37,6 +37,23 @@ function causesSection(causes) {
   return causes.length ? html("section", { id: "causes" }, causes.map(cause)) : null;
 }
 
+function chainSection(chain) {
+  if (!chain) return null;
+  const step = (name, what, ...body) => html("li", {}, html("p", {}, name, " ", withCode(what)), ...body);
+  const link = ({ file, line, text, what, first_line, source }) => {
+    // The blamed line is shown as the text report has it, since those around it hide more.
+    const row = (code, index) => {
+      const isBlamed = first_line + index === line;
+      const shown = isBlamed ? code.match(/^ */)[0] + text : code;
+      return html("span", { "data-line": first_line + index, class: isBlamed ? "blamed" : "" }, `${shown}\n`);
+    };
+    const name = html("b", { class: "mono" }, `${file.split("/").pop()}:${line}`);
+    return step(name, what, source.length > 0 && html("pre", { class: "mono" }, source.map(row)));
+  };
+  const ends = chain.ends.map(({ name, what }) => step(html("b", {}, `The ${name}:`), what));
+  return section("chain", "From the line to the first difference", null, html("ol", {}, chain.links.map(link), ends));
+}
+
 function findingsSection(sections) {
   const group = (rows) => labelled(rows.map((row) => [row.label, row.lines]));
   const groups = sections.filter((rows) => rows.length).map(group);
@@ -215,6 +232,7 @@ function show(report) {
   filled(document.querySelector("main"), { "data-verdict": report.verdict }, [
     heading(report),
     causesSection(report.causes),
+    chainSection(report.chain),
     findingsSection(report.sections),
     lockStepSections(report.lock_step),
     channelsSection(chart),
