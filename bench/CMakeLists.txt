@@ -18,7 +18,10 @@ repro_compile_options(bench_digest)
 target_compile_options(bench_digest PRIVATE -O3 -march=native)
 target_link_libraries(bench_digest PRIVATE repro_digest OpenMP::OpenMP_CXX)
 
+add_executable(bench_compare EXCLUDE_FROM_ALL compare.cpp)
+target_link_libraries(bench_compare PRIVATE repro::compare)
+
 add_executable(bench_peak EXCLUDE_FROM_ALL peak.cpp)
 
-add_custom_target(repro_bench DEPENDS repro_tools bench_peak bench_steps bench_logs bench_digest)
+add_custom_target(repro_bench DEPENDS repro_tools bench_compare bench_peak bench_steps bench_logs bench_digest)
 add_dependencies(repro_bench repro_cuda_on_cpu)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
+from features import files, reports, start_up, whole_programs
 from instructions import instructions_in_a_step
 from reruns import WORK
 from tables import heading, interval, quartiles, row
@@ -220,9 +221,10 @@ def reruns() -> None:
         row(name, *times, quartiles((own[index] / real[index] for real, own in turns), ".2f"))
 
 
+OF_A_STEP = (python, cpp, peers, gpu_host, instructions, floor)
 PARTS = {
     it.__name__.replace("_", "-"): it
-    for it in (python, cpp, peers, gpu_host, instructions, floor, digest, memory, scale, size, diff, reruns)
+    for it in (*OF_A_STEP, digest, memory, scale, size, diff, reruns, whole_programs, files, reports, start_up)
 }
 
 if __name__ == "__main__":

@@ -25,14 +25,14 @@ def mlp(batch: int = 128) -> Workload:
     return model, torch.randn(batch, 784), torch.randint(10, (batch,))
 
 
-def cnn() -> Workload:
+def cnn(batch: int = 32) -> Workload:
     model, channels = nn.Sequential(), 3
     for width in (32, 32, 64, 64, 128, 128):
         stride = 2 if width > channels > 3 else 1
         model.extend([nn.Conv2d(channels, width, 3, stride, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU()])
         channels = width
     model.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 10)])
-    return model, torch.randn(32, 3, 32, 32), torch.randint(10, (32,))
+    return model, torch.randn(batch, 3, 32, 32), torch.randint(10, (batch,))
 
 
 def many(layers: int = 150) -> Workload:
@@ -40,12 +40,12 @@ def many(layers: int = 150) -> Workload:
     return nn.Sequential(*[nn.Linear(4, 4) for _ in range(layers)]), torch.randn(2, 4), torch.randint(4, (2,))
 
 
-def transformer() -> Workload:
+def transformer(batch: int = 8, length: int = 128) -> Workload:
     words, width = 4096, 256
     layer = nn.TransformerEncoderLayer(width, nhead=4, dim_feedforward=1024, batch_first=True)
     model = nn.Sequential(nn.Embedding(words, width), nn.TransformerEncoder(layer, num_layers=4))
     model.extend([nn.Linear(width, words), nn.Flatten(0, 1)])
-    return model, torch.randint(words, (8, 128)), torch.randint(words, (8 * 128,))
+    return model, torch.randint(words, (batch, length)), torch.randint(words, (batch * length,))
 
 
 class Gpt(nn.Module):  # type: ignore[misc]

@@ -13,7 +13,9 @@ Action define_setup(CLI::App& command) {
   // A wheel's launcher sets it. As the option's own variable, it would count as given, and rule out --libtorch.
   if (const auto own = environment_variable("REPRO_PYTHON"); !own.empty()) request->python = own;
   command.description("Build the operator tracer for your own torch, once for each version.");
-  command.footer("Examples:\n  repro setup\n  repro setup --libtorch /opt/libtorch\n  cmake -B build -DCMAKE_PREFIX_PATH=$(repro setup --cmake-prefix)");
+  command.footer(
+      "Examples:\n  repro setup\n  repro setup --libtorch /opt/libtorch\n  cmake -B build -DCMAKE_PREFIX_PATH=$(repro "
+      "setup --cmake-prefix)");
   auto* python = command.add_option("--python", request->python, "The interpreter that has your torch")
                      ->capture_default_str()
                      ->type_name("PATH");
@@ -28,7 +30,8 @@ Action define_setup(CLI::App& command) {
       ->capture_default_str()
       ->type_name("PATH");
   command.add_flag("-f,--force", request->force, "Build it even if it is there");
-  const auto* prefix = command.add_flag("--cmake-prefix", "Build nothing, and print the folder for CMAKE_PREFIX_PATH")->excludes("--python", "--libtorch", "--force");
+  const auto* prefix = command.add_flag("--cmake-prefix", "Build nothing, and print the folder for CMAKE_PREFIX_PATH")
+                           ->excludes("--python", "--libtorch", "--force");
   return [request, prefix] {
     if (*prefix) {
       emit(launch::cmake_prefix().string() + "\n");

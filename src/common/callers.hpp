@@ -32,6 +32,8 @@ using Callers = std::array<char, 1024>;
 struct Binary {
   const char* path = nullptr;  // empty for the executable, and null where there is none
   std::uintptr_t base = 0;
+  std::uintptr_t start = 0;  // of the segment that has the address
+  std::uintptr_t size = 0;
 };
 
 /// Not by dladdr, which also searches LibTorch's symbols one by one.
@@ -41,7 +43,7 @@ inline Binary binary_of(const void* address) {
     auto& [wanted, found] = *static_cast<decltype(search)*>(context);
     for (const auto& part : std::span(binary->dlpi_phdr, binary->dlpi_phnum)) {
       if (part.p_type == PT_LOAD && wanted - binary->dlpi_addr - part.p_vaddr < part.p_memsz)
-        found = {binary->dlpi_name, binary->dlpi_addr};
+        found = {binary->dlpi_name, binary->dlpi_addr, binary->dlpi_addr + part.p_vaddr, part.p_memsz};
     }
     return found.path ? 1 : 0;
   };
@@ -95,9 +97,15 @@ inline Callers program_callers() {
   std::array<void*, 96> frames{};
   const int depth = backtrace(frames.data(), frames.size());
   Callers text{};
+  Binary binary;
+  bool is_own = false;
   for (int i = 0, kept = 0; i < depth && kept < most_kept; ++i) {
-    const auto binary = binary_of(frames[i]);
-    if (!binary.path || !is_the_programs(binary)) continue;
+    // Most frames lie in the same library as the last, and a search takes longer than unwinding one.
+    if (reinterpret_cast<std::uintptr_t>(frames[i]) - binary.start >= binary.size) {
+      binary = binary_of(frames[i]);
+      is_own = binary.path && is_the_programs(binary);
+    }
+    if (!is_own) continue;
     note_binary(binary);
     // A return address belongs to what follows the call.
     const auto offset = reinterpret_cast<std::uintptr_t>(frames[i]) - 1 - binary.base;

@@ -54,7 +54,7 @@ struct Reruns {
   std::vector<Experiment> experiments{};
   std::vector<Experiment> variations{};
   std::optional<Changed> changed{};
-  bool has_baseline = false;  // without which nobody has asked what changed
+  bool has_baseline = false;                                 // without which nobody has asked what changed
   std::optional<std::vector<MissingState>> missing_state{};  // under --resume
   bool fix_was_run = false;            // the lines of that, as they are printed, and the runs were then identical
   bool ends_alike = true;              // or else only the steps are then identical

@@ -34,7 +34,8 @@ std::filesystem::path core_library() { return support_folder() / "librepro_core-
 std::filesystem::path cmake_prefix() {
   const auto prefix = std::filesystem::canonical(from_program(".."));
   if (!exists(support_folder().parent_path() / "cmake/repro/repro-config.cmake"))
-    throw Error(fmt::format("{} has no CMake package. If it is a build folder, run `cmake --install` first.", prefix.string()));
+    throw Error(
+        fmt::format("{} has no CMake package. If it is a build folder, run `cmake --install` first.", prefix.string()));
   return prefix;
 }
 

@@ -47,6 +47,17 @@ void redirect(const std::filesystem::path& output) {
   dup2(STDERR_FILENO, STDOUT_FILENO);
 }
 
+/// System calls come in bursts, as when torch is imported, and waking an idle processor takes longer than serving one.
+/// So this stays awake for a moment after each, unless something else wants the processor.
+pid_t next_event(int& status) {
+  constexpr auto time_awake = 200us;
+  for (const auto end = std::chrono::steady_clock::now() + time_awake; std::chrono::steady_clock::now() < end;) {
+    if (const pid_t thread = waitpid(-1, &status, __WALL | WNOHANG); thread != 0) return thread;
+    std::this_thread::yield();
+  }
+  return waitpid(-1, &status, __WALL);
+}
+
 class Reaper {
  public:
   void run(const Job& job, const std::function<bool()>& is_stopped) {
@@ -87,7 +98,7 @@ class Reaper {
     guarded([&] { guard_->attach(command); });
     if (is_refused_) kill(command, SIGKILL);
     int status = 0;
-    for (pid_t thread = 0; (thread = waitpid(-1, &status, __WALL)) > 0 || errno == EINTR;) {
+    for (pid_t thread = 0; (thread = next_event(status)) > 0 || errno == EINTR;) {
       if (thread > 0) guarded([&] { guard_->handle(thread, status); });
       if (thread != command || WIFSTOPPED(status) || has_status_) continue;
       ending.status = status;

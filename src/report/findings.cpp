@@ -74,14 +74,14 @@ std::string proof_headline(const diagnose::Reruns& reruns) {
   if (count("overwritten") == std::ssize(all)) what = "the resume loads and then overwrites";
   const auto* given = all.size() == 1 ? "it from the whole run" : "them from the whole run";
   return fmt::format("{} {}. With {}, the resumed run is identical {}", what, counted(std::ssize(all), "thing"),
-                     reruns.fix_was_run ? "the fix" : given,
-                     reruns.ends_alike ? "to the end" : "in every step");
+                     reruns.fix_was_run ? "the fix" : given, reruns.ends_alike ? "to the end" : "in every step");
 }
 
 Section missing_state_section(const diagnose::Reruns& reruns) {
   const auto confirmed = listed(reruns, true);
   Section section;
-  if (!confirmed.empty()) section.push_back({.label = "missing", .lines = table_of(confirmed), .wraps = false, .is_list = true});
+  if (!confirmed.empty())
+    section.push_back({.label = "missing", .lines = table_of(confirmed), .wraps = false, .is_list = true});
   std::vector<SourceLine> lines;
   for (const auto& it : confirmed) {
     const auto is_shown = [&](const SourceLine& line) { return line.line == it.lines.front().line; };
@@ -104,7 +104,8 @@ Section missing_state_section(const diagnose::Reruns& reruns) {
   // Part of it would not be the fix that was run.
   for (auto i = fix + 1; i < section.size(); ++i) section[i].is_attached = true;
   if (const auto others = listed(reruns, false); !others.empty())
-    section.push_back({.label = "unproved", .lines = table_of(others), .need = Need::caveat, .wraps = false, .is_list = true});
+    section.push_back(
+        {.label = "unproved", .lines = table_of(others), .need = Need::caveat, .wraps = false, .is_list = true});
   return section;
 }
 

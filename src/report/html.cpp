@@ -32,7 +32,8 @@ Json chain_json(const diagnose::Examination& examination) {
                 {"what", it.at.what}, {"first_line", it.first_line}, {"source", it.source}};
   };
   auto ends = Json::array();
-  for (const auto& [name, it] : {std::pair("first difference", &report.first), {"first real difference", &report.later}}) {
+  for (const auto& [name, it] :
+       {std::pair("first difference", &report.first), {"first real difference", &report.later}}) {
     if (*it) ends.push_back({{"name", fmt::format("{}, at {}", name, when(**it))}, {"what", describe(report, **it)}});
   }
   return {{"links", list_of(examination.reruns->chain, link_json)}, {"ends", ends}};

@@ -11,7 +11,8 @@ bool is_report(std::string_view start) {
   const auto headline = start.substr(0, start.find('\n'));
   const auto body = start.substr(headline.size());
   for (const std::string verdict : {"IDENTICAL", "CLOSE", "DIVERGED", "INCONCLUSIVE"}) {
-    const bool has_rows = body.starts_with("\n\n  ") || body.starts_with("\n\nCONFIRMED: ") || body.starts_with("\n\nFOUND: ");
+    const bool has_rows =
+        body.starts_with("\n\n  ") || body.starts_with("\n\nCONFIRMED: ") || body.starts_with("\n\nFOUND: ");
     if (has_rows && (headline.starts_with(verdict + " ") || headline.starts_with(verdict + ":"))) return true;
     if (headline.starts_with("### " + verdict) && body.starts_with("\n\n| | |\n|---|---|\n")) return true;
   }

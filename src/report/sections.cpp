@@ -40,7 +40,8 @@ std::string describe_environment(const EnvironmentDifference& row) {
     });
     if (of_a.empty() != of_b.empty())
       return fmt::format("command: only {} has `{}`", of_a.empty() ? "B" : "A", join(of_a.empty() ? of_b : of_a, " "));
-    if (in_both > 0 && !of_a.empty()) return fmt::format("command: `{}` against `{}`", join(of_a, " "), join(of_b, " "));
+    if (in_both > 0 && !of_a.empty())
+      return fmt::format("command: `{}` against `{}`", join(of_a, " "), join(of_b, " "));
   }
   return fmt::format("{}: {} against {}", row.key, row.a.value_or("(none)"), row.b.value_or("(none)"));
 }
@@ -133,7 +134,8 @@ class Builder {
         "not clear: it may be the code or the machine",
         "perhaps nothing: two runs of this very command already differ from each other"};
     if (reruns.non_finite) rows(answer, "first not finite", describe_non_finite(*reruns.non_finite));
-    if (reruns.changed && reruns.has_baseline) row(answer, "what changed", changes.at(static_cast<std::size_t>(*reruns.changed)));
+    if (reruns.changed && reruns.has_baseline)
+      row(answer, "what changed", changes.at(static_cast<std::size_t>(*reruns.changed)));
     Lines lines;
     for (const auto& experiment : reruns.experiments)
       lines.push_back(fmt::format("{}: {}", experiment.what, result_of(experiment)));
@@ -196,7 +198,8 @@ class Builder {
     if (it.elements && !it.elements->file.empty())
       section_.push_back(
           {"both tensors", {fmt::format("safetensors.torch.load_file(\"{}\")", it.elements->file)}, detail, false});
-    for (const auto& draws : it.extra_draws | std::views::take(most_lines_)) rows(caveat, "draws", describe_draws(pair, draws));
+    for (const auto& draws : it.extra_draws | std::views::take(most_lines_))
+      rows(caveat, "draws", describe_draws(pair, draws));
     if (it.extra_draws.size() > most_lines_)
       row(detail, "draws", fmt::format("from {} more lines, in --format json", it.extra_draws.size() - most_lines_));
   }

@@ -97,8 +97,8 @@ class Layout {
       const auto part = row.is_list ? fmt::format("{} ({})", row.label, row.lines.size() - shown) : row.label;
       if (std::ranges::count(parts, part) == 0) parts.push_back(part);
     }
-    return fmt::format("all {} lines {}{}{}", whole_height_, whole_, parts.empty() ? "" : "; not shown here: ",
-                       join(parts));
+    return fmt::format("all {} lines {}{}{}", whole_height_, whole_,
+                       parts.empty() ? "" : "; not shown here: ", join(parts));
   }
 
   const diagnose::Examination* examination_;

@@ -135,7 +135,8 @@ std::optional<rerun::Control> MissingStateSearch::prepare(const rerun::Rerun& fi
     return std::nullopt;
   }
   if (!is_one_training(report)) {
-    findings_->note_unsettled("no lost state was looked for, since several processes or threads train, and are not ranks");
+    findings_->note_unsettled(
+        "no lost state was looked for, since several processes or threads train, and are not ranks");
     return std::nullopt;
   }
   if (rerunner_->runs_left() < runs_needed) return std::nullopt;
@@ -379,8 +380,9 @@ void MissingStateSearch::note_failure() {
     return;
   }
   findings_->note_unsettled(
-      found_.empty() ? "nothing that could be read differs where the runs rejoin"
-                     : "the whole run's state did not make the resumed run identical, so something that matters is out of reach");
+      found_.empty()
+          ? "nothing that could be read differs where the runs rejoin"
+          : "the whole run's state did not make the resumed run identical, so something that matters is out of reach");
   if (is_cpp_) {
     findings_->note_unsettled(
         "a C++ program's own variables cannot be seen, such as a `std::mt19937`, a position in the data, or the "

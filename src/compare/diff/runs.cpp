@@ -209,9 +209,14 @@ class Comparison {
           {{"after-common-steps", fmt::format("what follows step {} of {}, and the final state", common_end, name_a)}});
     } else if (pair.steps_a != end_b && (pair.steps_a < end_b ? a : b).last().ending() == log::Ending::ok) {
       // Only another command can have asked for another length.
-      const bool may_be_meant = pair.offset == 0 && a.last().environment_at(0)["command"] != b.last().environment_at(0)["command"];
-      report_.reason({{"lengths", fmt::format("{} ends at step {}, and {} at step {}. Look at what ends the loop{}", name_a, pair.steps_a, name_b, end_b,
-          may_be_meant ? "; only if one was meant to be shorter, give repro-diff --common-steps" : ", such as a count of steps or early stopping")}});
+      const bool may_be_meant =
+          pair.offset == 0 && a.last().environment_at(0)["command"] != b.last().environment_at(0)["command"];
+      report_.reason(
+          {{"lengths",
+            fmt::format("{} ends at step {}, and {} at step {}. Look at what ends the loop{}", name_a, pair.steps_a,
+                        name_b, end_b,
+                        may_be_meant ? "; only if one was meant to be shorter, give repro-diff --common-steps"
+                                     : ", such as a count of steps or early stopping")}});
     }
   }
 

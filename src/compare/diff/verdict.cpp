@@ -204,7 +204,7 @@ void ReportBuilder::note_omissions(const Context& context) {
   if (const auto words = words_for(omissions.unseen - listed_as_unseen_); !words.empty())
     left_out({{"not-covered", fmt::format("what the two logs do not show alike, in some steps or all: {}", words)}});
   if (!omissions.idle_generators.empty()) {
-    left_out({{"idle-generator", fmt::format("{}, which differs, but which neither run draws from",
+    left_out({{"idle-generator", fmt::format("{}, which differs, but which neither run draws from while it trains",
                                              some_of(omissions.idle_generators))}});
   }
   std::map<std::string, std::vector<std::string>> by_cause;

@@ -8,7 +8,6 @@
 namespace repro::attach {
 namespace {
 
-
 /// A log that exists has its name and its options already.
 bool can_take_recorder(ForwardFinder& finder, const std::string& role, const record::Options& options) {
   const bool asks_for_nothing = role.empty() && options.as_facts() == record::Options().as_facts();
