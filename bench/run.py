@@ -22,6 +22,12 @@ HEAPS = {"default": {}, "kept": STEADY_HEAP}
 OURS = {"control": "control", "repro": "`repro record`"}
 CHEAPEST_PEER = {"hash-tensor": "`hash_tensor` loop"}
 OTHER_PEERS = {"sha256": "SHA-256 loop", "debug-mode": "`DebugMode`", "ops": "`--ops 0:`"}
+STAND_IN = {
+    "REPRO_CUDA_LIBRARY": f"{BUILT.parent}/tests/librepro_cuda_on_cpu.so",
+    "REPRO_CUDA_TAKES_CPU": "1",
+    "REPRO_CUDA_ON_CPU_FAULT": "busy",
+    "PYTHONPATH": f"{HERE.parent}/fixtures/python",
+}
 
 
 def variant(name: str, language: str, model: str, device: str) -> Command:
@@ -31,15 +37,7 @@ def variant(name: str, language: str, model: str, device: str) -> Command:
     if name in ("repro", "ops"):
         return recorded(plain, *(["--ops", "0:"] if name == "ops" else []))
     if name == "stand-in":
-        stand_in = f"REPRO_CUDA_LIBRARY={BUILT.parent}/tests/librepro_cuda_on_cpu.so"
-        return [
-            "env",
-            stand_in,
-            "REPRO_CUDA_TAKES_CPU=1",
-            "REPRO_CUDA_ON_CPU_FAULT=busy",
-            f"PYTHONPATH={HERE.parent}/fixtures/python",
-            *recorded(trainer(language, model, name)),
-        ]
+        return ["env", *map("=".join, STAND_IN.items()), *recorded(trainer(language, model, name))]
     return [*plain, name] if language == "C++" else trainer(language, model, name, device)
 
 
@@ -64,18 +62,23 @@ def cpp() -> None:
 
 def instructions() -> None:
     heading("thousands of instructions in a step", "plain", "added by recording")
-    # The emulator is slow at products, so the mlp has a batch of 2.
+    # The emulator is slow at products, so the batches are small. What is hashed of a model stays the same.
     for language, model, names in (
         ("Python", "mlp:2", ["repro"]),
-        ("Python", "many", ["repro"]),
+        ("Python", "cnn:2", ["repro"]),
+        ("Python", "transformer:1:4", ["repro"]),
+        ("Python", "many", ["repro", "stand-in"]),
         ("C++", "tiny", ["repro", "recorder"]),
     ):
         plain = instructions_in_a_step(trainer(language, model), is_recorded=False)
         for name in names:
-            command = trainer(language, model, *[name] * (name == "recorder"))
-            added = instructions_in_a_step(command, is_recorded=name == "repro") - plain
-            title = f"{model.partition(':')[0]}, {language}" + ", with a Recorder" * (name == "recorder")
-            row(title, f"{plain / 1000:,.0f}", f"{added / 1000:,.0f}")
+            added = instructions_in_a_step(
+                trainer(language, model, *[name] * (name != "repro")),
+                is_recorded=name != "recorder",
+                variables=STAND_IN if name == "stand-in" else {},
+            )
+            title = f"{model.partition(':')[0]}, {language}" + f", {name}" * (name != "repro")
+            row(title, f"{plain / 1000:,.0f}", f"{(added - plain) / 1000:,.0f}")
 
 
 def floor() -> None:

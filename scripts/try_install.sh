@@ -123,14 +123,31 @@ with_wheel() {
   quietly pip install --force-reinstall --no-index --find-links "$wheels" repro-audit
 }
 
-# Of the build they get only their own helpers. So `repro` is the wheel's, and each program starts the real Python.
+# tests/warm, for this Python.
+build_warm_start() {
+  local warm=$PWD/helpers/tests/warm
+  # It would list leaks at each exit. The CPU does not need it.
+  quietly pip uninstall --yes triton
+  mkdir -p "$warm/bin" helpers/lib/repro
+  ln -s "$(repro setup --cmake-prefix)/lib/repro/librepro_preload.so" helpers/lib/repro
+  ln -s "$work"/venv/{lib,lib64,pyvenv.cfg} "$warm"
+  cp "$root/build/dev/tests/warm/bin/torchrun" "$warm/bin"
+  quietly c++ -std=c++20 -O1 -shared -fPIC "$root/tests/warm/interpreter.cpp" -o "$warm/libwarm_interpreter.so" \
+    "-I$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')" "-DREPRO_INTERPRETER=\"$warm/libwarm_interpreter.so\""
+  quietly c++ -std=c++20 -O1 "$root/tests/warm/python.cpp" -o "$warm/bin/python" \
+    "-DREPRO_IMAGES=\"$warm/images\"" "-DREPRO_REAL_PYTHON=\"$work/venv/bin/python\""
+}
+
+# Of the build they get only their own helpers, so `repro` is the wheel's.
 run_python_tests() {
   quietly pip install --requirement "$root/env/test-packages.txt" cmake h5py ninja pytest-xdist
   mkdir -p helpers/tests
   cp "$root"/build/dev/tests/{*.so,fixture_confined,fixture_raw_writer} helpers/tests
+  if python -c 'import sys; sys.exit(sys.version_info < (3, 12))'; then build_warm_start; fi
   python -c 'import torch, repro_audit; print("torch", torch.__version__, "with", repro_audit.__file__)'
   unset PYTHONDONTWRITEBYTECODE
-  REPRO_BUILD=$PWD/helpers pytest --quiet --numprocesses auto --dist loadfile "$root/tests/python" "${pytest_arguments[@]}"
+  KMP_BLOCKTIME=1 REPRO_BUILD=$PWD/helpers pytest --quiet --numprocesses auto --dist loadfile "$root/tests/python" \
+    --ignore "$root/tests/python/test_warm_start.py" "${pytest_arguments[@]}"
 }
 
 follow_getting_started() {

@@ -29,7 +29,7 @@ STARTS_WARM = (WARM / "bin/python").exists() and MOVE_TO is None and "TESTS_FRES
 
 @pytest.fixture(scope="session")
 def images():
-    preloaded = BUILD.resolve() / "lib/repro/librepro_preload.so"
+    preloaded = (BUILD / "lib/repro/librepro_preload.so").resolve()
     command = [sys.executable, HERE.parent / "warm/images.py", WARM.resolve(), preloaded]
     subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)
 
