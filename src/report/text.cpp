@@ -52,11 +52,14 @@ class Layout {
     page.gap();
     if (const auto& reruns = examination_->reruns; reruns && has_proof(*reruns))
       page.heading(reruns->fix_was_run ? "CONFIRMED" : "FOUND", ": " + proof_headline(*reruns), Colour::green);
+    // A command to run stays the last line.
+    const bool ends_with_command = !rows_.empty() && rows_.back().row.label == "next";
     for (const auto& [row, starts_section, shown] : rows_) {
       if (starts_section) page.gap();
+      if (!whole_.empty() && ends_with_command && &row == &rows_.back().row) page.row("more", the_rest());
       for (std::size_t i = 0; i < shown; ++i) page.row(i == 0 ? row.label : "", row.lines[i], row.wraps);
     }
-    if (!whole_.empty()) page.row("more", the_rest());
+    if (!whole_.empty() && !ends_with_command) page.row("more", the_rest());
     return page.text();
   }
 

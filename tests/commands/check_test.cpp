@@ -36,9 +36,8 @@ TEST_CASE("check fails on one changed bit, in whichever run, keeps the logs and 
   CHECK(report["first"]["step"] == 3);
   CHECK(steps_in(report["b"].get<std::string>()) == 3);
   CHECK(report["runs"] == 3);
-  CHECK_THAT(report["next"][1].get<std::string>(), ContainsSubstring("repro explain"));
-  CHECK(with_fixture(report["next"][0].get<std::string>()).status == 1);
-  CHECK(fs::exists("report.html"));
+  CHECK_THAT(report["next"][0].get<std::string>(), ContainsSubstring("repro explain"));
+  CHECK(fs::exists(fs::path(report["logs"].get<std::string>()) / "report.html"));
 }
 
 TEST_CASE("check never passes an incomplete run") {

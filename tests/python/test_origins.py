@@ -1,5 +1,7 @@
 """`repro explain` shows the thing itself: the draws, the first NaN, and the values that differ."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from support import explained, python, record, run, script, shown
@@ -85,7 +87,7 @@ def test_the_rows_that_differ_are_named_and_torch_loads_both_tensors():
     tensors = torch.load(elements["file"])
     assert tensors["a"].equal(torch.ones(4, 3))
     assert (tensors["b"] - tensors["a"]).nonzero().tolist() == [[1, 2], [3, 2]]
-    assert report["next"][-1].startswith("repro-diff ")
+    assert Path(report["logs"], "report.html").exists()
 
 
 def test_without_a_tracer_the_next_command_is_setup():

@@ -148,7 +148,7 @@ def test_what_cannot_be_transplanted_is_listed_as_unproved():
     assert not missing(report)
     assert not missing(report, confirmed=False)["numbers"]["transplantable"]
     assert "confirmed" not in [cause["confidence"] for cause in report["causes"]]
-    assert report["next"]
+    assert report["unsettled"]
 
 
 def test_a_whole_checkpoint_lacks_nothing():
@@ -169,7 +169,7 @@ def test_a_failed_check_ends_with_the_command_that_explains_it():
         "agent",
         status=1,
     )
-    command = checked.stdout.splitlines()[-1].strip()
+    command = checked.stdout.splitlines()[-1].split(maxsplit=1)[1]
     assert command.startswith("repro explain --resume ")
     text = run("sh", "-c", command, status=1).stdout
     assert "CONFIRMED: the resume does not load 1 thing." in text

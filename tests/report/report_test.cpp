@@ -54,6 +54,7 @@ TEST_CASE("a long report is cut to a screen, with the cause first and the rest c
   const auto screen = shell("repro-diff a.h5 b.h5").out;
   const auto lines = lines_of(screen);
   CHECK(lines.size() <= 25);
+  CHECK(lines.back().starts_with("  next  "));
   CHECK_THAT(lines.at(2), ContainsSubstring(" cause  "));
   CHECK_THAT(screen, ContainsSubstring("\n  fix  ") && ContainsSubstring("\n  first difference  ") &&
                          ContainsSubstring("left out") &&
