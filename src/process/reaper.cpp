@@ -70,7 +70,11 @@ class Reaper {
       if (guard_) guard_->submit();
     };
     std::thread waiter;
-    const auto wait = [&](pid_t command) { waiter = std::thread([this, command] { wait_for_all(command); }); };
+    const auto wait = [&](pid_t command) {
+      // A copy that goes past `ulimit -f` is then refused in words. The command has its own setting by now.
+      std::signal(SIGXFSZ, SIG_IGN);
+      waiter = std::thread([this, command] { wait_for_all(command); });
+    };
     if (start_child(job.command, variables, ending.start_error, submit, wait) < 0) return;
     while (!has_ended_ && !is_stopped()) {
     }

@@ -10,6 +10,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import torch
 
 import repro_audit
 
@@ -19,6 +20,8 @@ LOOPS = SOURCE / "fixtures/python/loops.py"
 # A kill takes the last step with it, where a GPU has yet to finish that.
 MAY_LOSE = (0,) if os.environ["TESTS_DEVICE"] == "host" else (0, 1)
 COMPILES = pytest.mark.fresh("the compiler must be imported after the recorder has attached")
+HAS_SCRIPT = hasattr(torch.jit, "script")
+SCRIPTS = pytest.mark.skipif(not HAS_SCRIPT, reason="this torch has no TorchScript")
 
 
 def run(*command, status=0, **variables):

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from support import EXAMPLES, entries, ids, outcome, record, run, script, shown, steps
+from support import EXAMPLES, SCRIPTS, entries, ids, outcome, record, run, script, shown, steps
 from tiny import start, train
 from torch import nn
 
@@ -176,6 +176,7 @@ def test_options_and_vocabularies_among_a_forwards_arguments_are_no_batch():
 
 
 @pytest.mark.filterwarnings("ignore")
+@SCRIPTS
 def test_torchscript_and_inspect_still_know_the_wrapped_functions():
     def slope(x: torch.Tensor):
         torch.autograd.backward([x.sum()])
@@ -404,6 +405,8 @@ def test_an_optimizers_count_is_the_highest_of_its_parameters():
 
 
 def test_a_crash_within_hdf5_is_an_error_here(monkeypatch):
+    if not Path(os.environ["REPRO_BUILD"], "bin").exists():
+        pytest.skip("a wheel's HDF5 is linked in, so no fault can be planted in it")
     with Recorder("a.h5"):
         train(*start(), 1)
     monkeypatch.setenv("LD_PRELOAD", os.environ["REPRO_BUILD"] + "/tests/libfixture_hostile_system.so")

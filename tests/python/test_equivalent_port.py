@@ -6,13 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
-from support import COMPILES, SOURCE, blocks_of, equivalent, libtorch_fixture, python, run
+from support import COMPILES, HAS_SCRIPT, SOURCE, blocks_of, equivalent, libtorch_fixture, python, run
 
 pytestmark = pytest.mark.not_moved("it compares with what was computed on a CPU")
 
 MODEL = SOURCE / "examples/port/model.py"
-HAS_SCRIPT = hasattr(torch.jit, "script")
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ import pytest
 import safetensors.torch
 import torch
 from knobs import X, blend, compared, place
-from support import entries, ids, shown
+from support import SCRIPTS, entries, ids, shown
 from tiny import start, train
 from torch import nn
 from torch.distributed import checkpoint
@@ -56,7 +56,13 @@ def functional_gradient(model, knob):
         (lambda model, knob: (model(X) - knob).square().mean().item(), False, "main", None),
         (lambda model, knob: float((model(X) - knob).square().mean()), True, "main", None),
         (lambda model, knob: nn.MSELoss()(model(X), X[:, :1] * knob), False, "input.1", "MSELoss"),
-        (lambda model, knob: torch.jit.freeze(torch.jit.trace(model, X))(X * knob), False, "input.0", None),
+        pytest.param(
+            lambda model, knob: torch.jit.freeze(torch.jit.trace(model, X))(X * knob),
+            False,
+            "input.0",
+            None,
+            marks=SCRIPTS,
+        ),
         (lambda model, knob: torch.compile(lambda x: model(x) * knob, backend="eager")(X), False, "output", None),
         (lambda model, knob: torch.compile(lambda x: model(x) * knob, backend="eager")(X), True, "output", None),
         (functional_gradient, True, "output.0", "torch.func.grad"),
@@ -91,7 +97,7 @@ def scripted(tensor):
         (lambda it: safetensors.torch.save_file({"w": it}, "a.safetensors"), "saved.w"),
         (lambda it: checkpoint.save({"w": it}, checkpoint_id="folder"), "saved.w"),
         (lambda it: checkpoint.async_save({"w": it}, checkpoint_id="folder").result(), "saved.w"),
-        (scripted, "saved.kept"),
+        pytest.param(scripted, "saved.kept", marks=SCRIPTS),
     ],
 )
 def test_what_is_saved_is_compared_by_its_place(save, entry):

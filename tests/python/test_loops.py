@@ -6,13 +6,16 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import COMPILES, LOOPS, entries, outcome, record, run, script, steps
+from support import COMPILES, HAS_SCRIPT, LOOPS, entries, outcome, record, run, script, steps
 
 import repro_audit
 
 WEIGHTS = ["body.weight", "body.bias", "norm.weight", "norm.bias", "head.weight", "head.bias"]
-EAGER = """plain accumulation checkpointing autocast several_optimizers fused closure subclass scaler fused_scaler lazy
-    scripted workers transformer""".split()
+EAGER = (
+    """plain accumulation checkpointing autocast several_optimizers fused closure subclass scaler fused_scaler lazy
+    workers transformer""".split()
+    + ["scripted"] * HAS_SCRIPT
+)
 
 # Each loop in a forked child of its own, so that torch is imported once and each is a stream.
 EACH_IN_A_CHILD = f"""
@@ -40,7 +43,7 @@ def test_eager_loops_are_unchanged_and_recorded():
         number = EAGER.index(loop) + 1
         return entries("a.h5", step, channel, "--stream", "main" if number == 1 else f"main.{number}")
 
-    for loop in ("plain", "checkpointing", "autocast", "fused", "subclass", "scripted", "workers"):
+    for loop in ("plain", "checkpointing", "autocast", "fused", "subclass", "workers", *["scripted"] * HAS_SCRIPT):
         assert list(seen(loop, 2, "batch")) == ["input.0", "input.1"], loop
         assert list(seen(loop, 2, "loss")) == ["loss"], loop
         assert list(seen(loop, 2, "gradient")) == list(seen(loop, 2, "weight")) == WEIGHTS, loop

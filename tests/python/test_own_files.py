@@ -234,7 +234,7 @@ def test_a_command_is_ended_at_the_step_that_cannot_be_redirected(step, cause):
     Path("data/rows").write_bytes(bytes(1 << 20))
     before = all_files()
     command = checking(sys.executable, "-c", f"import ctypes, os; {step}; open('last.pt', 'w')")
-    assert cause in run("sh", "-c", 'trap "" XFSZ; ulimit -f 500; exec "$@"', "sh", *command, status=2).stderr
+    assert cause in run("sh", "-c", 'ulimit -f 500; exec "$@"', "sh", *command, status=2).stderr
     assert all_files() == before
 
 

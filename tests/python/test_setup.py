@@ -54,6 +54,7 @@ def test_setup_compiles_for_the_abi_of_the_libtorch_itself(tmp_path):
 
 def test_setup_says_what_stands_in_its_way(tmp_path):
     cache = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    run("repro", "setup", **cache)
     assert "built already" in run("repro", "setup", **cache).stderr
     assert "no LibTorch" in run("repro", "setup", "--libtorch", ".", status=2, **cache).stderr
     # A wheel's launcher names its own Python in this way.
@@ -111,9 +112,10 @@ def test_a_build_without_a_compiler_says_the_same(monkeypatch):
 
 
 def test_a_recorder_of_another_release_keeps_the_program_running_and_is_named(tmp_path):
+    program = example("with_recorder")
     (core,) = Path(os.environ["REPRO_BUILD"], "lib/repro").glob(f"librepro_core-{repro_audit.__version__}.so")
     other = shutil.copy(core, tmp_path / "librepro_core-0.0.1.so")
-    linked = ["sh", "-c", f"LD_PRELOAD=\"$LD_PRELOAD {other}\" '{example('with_recorder')}' own.h5"]
+    linked = ["sh", "-c", f"LD_PRELOAD=\"$LD_PRELOAD {other}\" '{program}' own.h5"]
     for log in "a.h5", "b.h5":
         assert "of another release" in run("repro", "record", "-o", log, "--", *linked).stderr
     assert steps("a.h5")["main"] > 0

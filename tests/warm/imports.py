@@ -79,7 +79,7 @@ class Finder:
     def find_spec(self, name, path=None, target=None):
         stage = next((it for it, modules in hidden.items() if name in modules), None)
         spec = stage and PathFinder.find_spec(name, path)
-        if not spec or spec.origin != hidden[stage][name].__file__:
+        if not spec or not spec.origin or not os.path.samefile(spec.origin, hidden[stage][name].__file__):
             return None
         spec.loader = Loader(stage, hidden[stage][name])
         return spec
