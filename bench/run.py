@@ -65,8 +65,8 @@ def instructions() -> None:
     # The emulator is slow at products, so the batches are small. What is hashed of a model stays the same.
     for language, model, names in (
         ("Python", "mlp:2", ["repro"]),
-        ("Python", "cnn:2", ["repro"]),
-        ("Python", "transformer:1:4", ["repro"]),
+        ("Python", "cnn:2:2", ["repro"]),
+        ("Python", "transformer:1:1", ["repro"]),
         ("Python", "many", ["repro", "stand-in"]),
         ("C++", "tiny", ["repro", "recorder"]),
     ):

@@ -25,14 +25,14 @@ def mlp(batch: int = 128) -> Workload:
     return model, torch.randn(batch, 784), torch.randint(10, (batch,))
 
 
-def cnn(batch: int = 32) -> Workload:
+def cnn(batch: int = 32, size: int = 32) -> Workload:
     model, channels = nn.Sequential(), 3
     for width in (32, 32, 64, 64, 128, 128):
         stride = 2 if width > channels > 3 else 1
         model.extend([nn.Conv2d(channels, width, 3, stride, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU()])
         channels = width
     model.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 10)])
-    return model, torch.randn(batch, 3, 32, 32), torch.randint(10, (batch,))
+    return model, torch.randn(batch, 3, size, size), torch.randint(10, (batch,))
 
 
 def many(layers: int = 150) -> Workload:

@@ -141,6 +141,8 @@ build_warm_start() {
 # Of the build they get only their own helpers, so `repro` is the wheel's.
 run_python_tests() {
   quietly pip install --requirement "$root/env/test-packages.txt" cmake h5py ninja pytest-xdist
+  # Some of those ask for a newer one.
+  quietly pip install "${TORCH:-torch}"
   mkdir -p helpers/tests
   cp "$root"/build/dev/tests/{*.so,fixture_confined,fixture_raw_writer} helpers/tests
   if python -c 'import sys; sys.exit(sys.version_info < (3, 12))'; then build_warm_start; fi

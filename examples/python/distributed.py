@@ -7,7 +7,7 @@ import argparse
 
 import torch
 from torch import distributed, nn
-from torch.distributed.fsdp import fully_shard
+from torch.distributed import fsdp
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--fsdp", action="store_true", help="shard with FSDP2, instead of replicating with DDP")
@@ -19,7 +19,7 @@ distributed.init_process_group("gloo")
 rank = distributed.get_rank()
 torch.manual_seed(0)
 net = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
-model = fully_shard(net) if options.fsdp else nn.parallel.DistributedDataParallel(net)
+model = fsdp.fully_shard(net) if options.fsdp else nn.parallel.DistributedDataParallel(net)
 optimizer = torch.optim.Adam(model.parameters())
 
 torch.manual_seed(1 + rank)
