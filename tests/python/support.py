@@ -18,7 +18,7 @@ SOURCE = Path(__file__).parents[2]
 EXAMPLES = SOURCE / "examples/python"
 LOOPS = SOURCE / "fixtures/python/loops.py"
 # A kill takes the last step with it, where a GPU has yet to finish that.
-MAY_LOSE = (0,) if os.environ["TESTS_DEVICE"] == "host" else (0, 1)
+MAY_LOSE = (0,) if os.environ.get("TESTS_DEVICE", "host") == "host" else (0, 1)
 COMPILES = pytest.mark.fresh("the compiler must be imported after the recorder has attached")
 HAS_SCRIPT = hasattr(torch.jit, "script")
 SCRIPTS = pytest.mark.skipif(not HAS_SCRIPT, reason="this torch has no TorchScript")
