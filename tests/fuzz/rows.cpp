@@ -116,7 +116,8 @@ void examine(const fs::path& edited, const fs::path& other, unsigned choice) try
   if (choice & 4U) options.offset = 8;
   const auto examination = diagnose::examine({choice & 8U ? edited : other}, {{choice & 8U ? other : edited}}, options,
                                              choice & 16U ? diagnose::With::chart : diagnose::With::report);
-  report::render(examination, static_cast<report::Format>((choice >> 5) % report::format_names.size()), false);
+  report::render(examination, static_cast<report::Format>((choice >> 5) % report::format_names.size()));
+  report::as_screen(examination, false, "with --verbose");
   if (choice % 4 != 0) return;
   const auto overview = diagnose::examine_alone(log::read_run(edited), {});
   report::overview_text(overview, true, false);
